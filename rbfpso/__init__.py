@@ -1,0 +1,24 @@
+"""Tiny Gaussian RBF networks from a CSV, exported as verified C and ONNX."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rbfpso import exporters
+    from rbfpso.api import train
+    from rbfpso.errors import RbfpsoError
+    from rbfpso.model import Model
+    from rbfpso.model_file import load
+
+__all__ = ["Model", "RbfpsoError", "exporters", "load", "train"]
+
+_HOMES = {"Model": "model", "RbfpsoError": "errors", "load": "model_file", "train": "api"}
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use, so that `rbfpso --help` does not wait for NumPy.
+    if name == "exporters":
+        return import_module("rbfpso.exporters")
+    if name in _HOMES:
+        return getattr(import_module(f"rbfpso.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'rbfpso' has no attribute {name!r}")

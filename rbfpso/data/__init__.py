@@ -1,0 +1,1 @@
+"""From files and arrays to the rows that a design method fits."""

@@ -1,0 +1,32 @@
+"""From the arrays and data frames that Python callers pass to plain rows of numbers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rbfpso.data.names import find_column
+from rbfpso.errors import RbfpsoError
+
+
+def as_rows(values: Any, names: Sequence[str]) -> NDArray[np.floating]:
+    """[rows, len(names)]. A frame's columns are bound by name, an array's by position.
+
+    A flat array is a column where one name is wanted, and otherwise one row.
+    """
+    labels = list(getattr(values, "columns", ()))
+    if any(isinstance(label, str) for label in labels):
+        texts = [str(label) for label in labels]
+        values = values[[labels[find_column(name, texts)] for name in names]]
+    try:
+        rows = np.asarray(values, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise RbfpsoError(f"expected numbers: {error}") from None
+    if rows.ndim < 2:
+        rows = rows.reshape((-1, 1) if len(names) == 1 else (1, -1))
+    if rows.ndim != 2 or rows.shape[1] != len(names):
+        raise RbfpsoError(
+            f"expected rows of {len(names)} values ({', '.join(names)}), not shape {rows.shape}"
+        )
+    return rows

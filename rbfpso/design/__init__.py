@@ -1,0 +1,1 @@
+"""Design methods. Each is a function `design(data, options, progress) -> Design`."""

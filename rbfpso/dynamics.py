@@ -1,0 +1,32 @@
+"""What makes a model dynamic: which past sample each of its inputs is."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Lag:
+    """The value of `column`, `delay` samples ago."""
+
+    column: str
+    delay: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.column}[t-{self.delay}]" if self.delay else f"{self.column}[t]"
+
+
+@dataclass(frozen=True)
+class Dynamics:
+    """`lags[i]` is the model's input i; its column is one of `drivers` or one of the outputs.
+
+    `drivers` are the selected non-target columns in file order: the `u` of a step, whether or not
+    a lag reads them. `sample_period` is in the time column's unit, seconds for date-times.
+    """
+
+    drivers: tuple[str, ...]
+    lags: tuple[Lag, ...]
+    sample_period: float | None = None
+
+    @property
+    def longest_lag(self) -> int:
+        return max(lag.delay for lag in self.lags)

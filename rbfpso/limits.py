@@ -1,0 +1,17 @@
+"""The stated limits. Input past one is refused before any work is done."""
+
+from rbfpso.errors import RbfpsoError
+
+MAX_INPUTS = 64
+MAX_TARGETS = 16
+MAX_NODES = 128
+MAX_FEATURES = 128
+MAX_LAG = 4096
+MAX_ROWS = 10_000_000
+MAX_MODEL_BYTES = 16_000_000
+
+
+def check_limit(count: int, limit: int, what: str) -> None:
+    """Refuse `count` of `what`, a plural noun, if it passes the limit."""
+    if count > limit:
+        raise RbfpsoError(f"{count:,} {what}: the limit is {limit:,}")

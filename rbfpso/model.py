@@ -1,0 +1,134 @@
+"""The frozen Model and its forward pass. This module is all that an exporter imports."""
+
+import os
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from rbfpso.data.arrays import as_rows
+from rbfpso.dynamics import Dynamics, Lag
+from rbfpso.network import SCALED_LIMIT, Flags, Floats, Ints, Network
+from rbfpso.report import Report
+from rbfpso.scaling import Input, InputScaler, Output
+
+__all__ = [
+    "FLOAT_TOLERANCE",
+    "INVALID",
+    "MAX_CONDITION",
+    "OK",
+    "OUT_OF_RANGE",
+    "SCALED_LIMIT",
+    "Dynamics",
+    "Flags",
+    "Floats",
+    "Input",
+    "Ints",
+    "Lag",
+    "Model",
+    "Network",
+    "Output",
+    "Statuses",
+]
+
+Statuses = NDArray[np.int32]
+OK, OUT_OF_RANGE, INVALID = 0, 1, 2
+
+FLOAT_TOLERANCE = 1e-5  # of the target's range, plus one float32 ulp of the value
+MAX_CONDITION = 60.0  # float32 arithmetic errs by up to about 1e-7 x condition of the range
+_BLOCK_ROWS = 2048  # a block's activations stay in the cache
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A trained network in the user's units: clamp, warp, scale, network, unscale."""
+
+    inputs: tuple[Input, ...]
+    outputs: tuple[Output, ...]
+    network: Network
+    dynamics: Dynamics | None = None
+    report: Report = field(default_factory=Report)
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.inputs)
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.outputs)
+
+    @property
+    def nodes(self) -> int:
+        return self.network.nodes
+
+    @property
+    def parameters(self) -> int:
+        return self.network.parameters
+
+    @property
+    def condition(self) -> float:
+        """How much rounding errors are magnified, as a multiple of the target's range."""
+        shares = [column.scale / column.span for column in self.outputs]
+        return float((self.network.rounding_gain * shares).max())
+
+    @overload
+    def predict(self, x: ArrayLike, return_status: Literal[False] = False) -> Floats: ...
+    @overload
+    def predict(self, x: ArrayLike, return_status: Literal[True]) -> tuple[Floats, Statuses]: ...
+    def predict(
+        self, x: ArrayLike, return_status: bool = False
+    ) -> Floats | tuple[Floats, Statuses]:
+        """Predict from [rows, inputs], or from a data frame, whose columns are bound by name.
+
+        The result is [rows] for one target and [rows, targets] for several. `return_status` adds
+        each row's status: 0 in range, 1 out of range, 2 not finite (every output is then NaN).
+        """
+        y, status = self.forward(as_rows(x, self.input_names))
+        y = y[:, 0] if len(self.outputs) == 1 else y
+        return (y, status) if return_status else y
+
+    def forward(self, x: NDArray[np.floating]) -> tuple[Floats, Statuses]:
+        """[rows, inputs] -> ([rows, outputs], [rows]): the answers that exports must reproduce."""
+        y = np.empty((len(x), len(self.outputs)))
+        status = np.zeros(len(x), np.int32)
+        offset, scale = self._output_map
+        for start in range(0, len(x), _BLOCK_ROWS):
+            rows = slice(start, start + _BLOCK_ROWS)
+            y[rows] = self.network(self._scaler(self._clamp(x[rows], status[rows])))
+        y *= scale
+        y += offset
+        y[status == INVALID] = np.nan
+        return y, status
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write model.json, whole or not at all."""
+        from rbfpso.model_file import save
+
+        save(self, path)
+
+    def _clamp(self, x: NDArray[np.floating], status: Statuses) -> Floats:
+        """Hold x within the limits, and write each row's status."""
+        low, high, lowest, highest = self._bounds
+        columns = np.array(x.T, np.float64, order="C")
+        inside = (columns >= low) & (columns <= high)
+        if not inside.all():
+            used = self.network.used_inputs
+            status[~inside[used].all(axis=0)] = OUT_OF_RANGE
+            status[~np.isfinite(columns[used]).all(axis=0)] = INVALID
+            columns = np.fmin(np.fmax(columns, lowest), highest)  # these also replace NaN
+        return columns.T
+
+    @cached_property
+    def _bounds(self) -> tuple[Floats, ...]:
+        table = np.array([column.range + column.limits for column in self.inputs])
+        return tuple(table.T[:, :, None])
+
+    @cached_property
+    def _scaler(self) -> InputScaler:
+        return InputScaler(self.inputs)
+
+    @cached_property
+    def _output_map(self) -> tuple[Floats, ...]:
+        return tuple(np.array([(column.offset, column.scale) for column in self.outputs]).T)

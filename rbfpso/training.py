@@ -1,0 +1,97 @@
+"""One training run: from a dataset, through a design method, to a Model with its report."""
+
+from dataclasses import replace
+from importlib import import_module
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from rbfpso.data.dataset import Dataset
+from rbfpso.data.splits import hold_out
+from rbfpso.data.training_set import TrainingSet, static_rows
+from rbfpso.design.contract import Design, Method, Progress, goal_rmse
+from rbfpso.model import Floats, Model
+from rbfpso.options import Options
+from rbfpso.report import Report, Setting
+
+_SAMPLE_ROWS = 4096
+_METHOD_HOMES = {
+    "auto": "two_stage:two_stage",
+    "two-stage": "two_stage:two_stage",
+}
+
+
+def fit(
+    dataset: Dataset,
+    options: Options,
+    validation: Dataset | None = None,
+    progress: Progress = lambda share: None,
+) -> Model:
+    """Train on `dataset`. Without `validation`, the rows to check on come from the dataset."""
+    module, function = _METHOD_HOMES[options.method].split(":")
+    method: Method = getattr(import_module(f"rbfpso.design.{module}"), function)
+    given = None if validation is None else static_rows(validation)
+    data = TrainingSet.of(dataset.inputs, dataset.targets, static_rows(dataset), None, given)
+    # One BLAS thread: faster on matrices this small, and the sums do not depend on the core count.
+    with threadpool_limits(1):
+        design = method(data, options, progress)
+        return replace(design.model, report=_report(data, options, design))
+
+
+def _report(data: TrainingSet, options: Options, design: Design) -> Report:
+    predicted, _ = design.model.forward(data.rows.x)
+    errors = {
+        "training": np.sqrt(np.mean((predicted - data.rows.y) ** 2, axis=0)),
+        "validation": design.validation_rmse,
+        "straight_line": _straight_line_rmse(data, options.seed),
+        **design.errors,
+    }
+    goal = goal_rmse(data, options)
+    return Report(
+        method=options.method,
+        settings=_settings(data, options) | design.settings,
+        rows=len(data),
+        errors={kind: tuple(rmse.tolist()) for kind, rmse in errors.items()},
+        sizes=design.sizes,
+        importance=tuple(_importance(design.model, data.rows.x).tolist()),
+        wild_rows=tuple(int(data.rows.origin[row]) + 1 for row in design.wild_rows),
+        goal_met=None if goal is None else bool((design.validation_rmse <= goal).all()),
+        notes=design.notes,
+    )
+
+
+def _settings(data: TrainingSet, options: Options) -> dict[str, Setting]:
+    """The options that were given and that shape the result, which the number of jobs does not."""
+    settings: dict[str, Setting] = {
+        name: np.asarray(value).item()
+        for name, value in vars(options).items()
+        if value is not None and name not in ("method", "goal", "lags", "jobs")
+    }
+    if (goal := goal_rmse(data, options)) is not None:
+        pairs = zip(data.outputs, goal.tolist(), strict=True)
+        settings["goal"] = {column.name: rmse for column, rmse in pairs if np.isfinite(rmse)}
+    return settings
+
+
+def _straight_line_rmse(data: TrainingSet, seed: int) -> Floats:
+    """The held-out error of a plane through the data: the figure that a network has to beat."""
+    fitted, held = hold_out(data, seed)
+    z_mean, t_mean = fitted.z.mean(axis=0), fitted.t.mean(axis=0)
+    centred = fitted.z - z_mean
+    slopes = np.linalg.lstsq(centred.T @ centred, centred.T @ fitted.t, rcond=1e-13)[0]
+    residual = (held.z - z_mean) @ slopes + t_mean - held.t
+    return np.sqrt(np.mean(residual**2, axis=0)) * data.target_scales
+
+
+def _importance(model: Model, x: Floats) -> Floats:
+    """[inputs]: each one's share of the mean square change in the outputs when it is shuffled."""
+    rng = np.random.default_rng(0)
+    sample = x[rng.integers(len(x), size=_SAMPLE_ROWS)]
+    scales = [column.scale for column in model.outputs]
+    before, _ = model.forward(sample)
+    change = np.zeros(len(model.inputs))
+    for i in np.flatnonzero(model.network.used_inputs):
+        shuffled = sample.copy()
+        shuffled[:, i] = np.roll(sample[:, i], 1)
+        change[i] = np.mean(((model.forward(shuffled)[0] - before) / scales) ** 2)
+    return change / (change.sum() or 1.0)
