@@ -1,0 +1,101 @@
+"""A network under construction, in the form that is easiest to tune."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from rbfpso.network import Flags, Floats, Network
+
+
+@dataclass(frozen=True, eq=False)
+class Draft:
+    """t = bias + u·linear + Σⱼ weightsⱼ exp(−½ Σₖ (slopesⱼₖ fₖ − shiftsⱼₖ)²), with f = mixing·u.
+
+    A slope is 1 / width and a shift is centre / width, so a term fades out smoothly as both go to
+    zero. An exact zero is an absent parameter, and the 1 in each row of `mixing` is held fixed.
+    """
+
+    mixing: Floats  # [features, inputs]
+    slopes: Floats  # [nodes, features]
+    shifts: Floats  # [nodes, features]
+    weights: Floats  # [nodes, outputs]
+    linear: Floats  # [inputs, outputs]
+    bias: Floats  # [outputs]
+
+    @classmethod
+    def of_plane(cls, linear: Floats, bias: Floats) -> Self:
+        """No nodes yet, and the bare inputs as features."""
+        inputs, outputs = linear.shape
+        no_terms = np.zeros((0, inputs))
+        return cls(np.eye(inputs), no_terms, no_terms, np.zeros((0, outputs)), linear, bias)
+
+    @property
+    def nodes(self) -> int:
+        return len(self.slopes)
+
+    def with_node(self, slopes: Floats, shifts: Floats, weights: Floats) -> Self:
+        return replace(
+            self,
+            slopes=np.vstack([self.slopes, slopes]),
+            shifts=np.vstack([self.shifts, shifts]),
+            weights=np.vstack([self.weights, weights]),
+        )
+
+    def with_feature(self, row: Floats) -> Self:
+        """One more feature, which no node reads yet."""
+        unread = np.zeros((self.nodes, 1))
+        return replace(
+            self,
+            mixing=np.vstack([self.mixing, row]),
+            slopes=np.hstack([self.slopes, unread]),
+            shifts=np.hstack([self.shifts, unread]),
+        )
+
+    def keep_nodes(self, kept: Flags) -> Self:
+        return replace(
+            self, slopes=self.slopes[kept], shifts=self.shifts[kept], weights=self.weights[kept]
+        )
+
+    def activations(self, u: Floats) -> Floats:
+        """[inputs, rows] -> [nodes, rows]."""
+        features = self.mixing @ u
+        exponent = (self.slopes * self.shifts) @ features
+        exponent -= 0.5 * self.slopes**2 @ features**2
+        exponent -= 0.5 * (self.shifts**2).sum(axis=1, keepdims=True)
+        return np.exp(np.maximum(exponent, -40.0))
+
+    def __call__(self, u: Floats) -> Floats:
+        """[inputs, rows] -> [outputs, rows]."""
+        return self.weights.T @ self.activations(u) + self.linear.T @ u + self.bias[:, None]
+
+    def network(self, centre: Floats, transform: Floats) -> Network:
+        """The same function of z, where u = transform·(z − centre), with no idle feature."""
+        read = self.slopes.any(axis=0)
+        rows = self.mixing[read] @ transform
+        pivots = rows[np.arange(len(rows)), np.abs(rows).argmax(axis=1)]
+        projection = rows / pivots[:, None]
+        terms = self.slopes[:, read] != 0
+        slopes = np.where(terms, self.slopes[:, read] * pivots, 1.0)
+        centres = np.where(terms, self.shifts[:, read] / slopes + projection @ centre, 0.0)
+        widths = np.where(terms, 1 / np.abs(slopes), np.inf)
+        linear = transform.T @ self.linear
+        network = Network(
+            centres,
+            widths,
+            self.weights,
+            self.bias - centre @ linear,
+            linear if linear.any() else None,
+            projection,
+        )
+        return _without_bare_projection(network, projection)
+
+
+def _without_bare_projection(network: Network, projection: Floats) -> Network:
+    """Leave the projection out if it only picks inputs, each at most once."""
+    picks = projection != 0
+    if (picks.sum(axis=1) > 1).any() or (picks.sum(axis=0) > 1).any():
+        return network
+    widths = np.full((network.nodes, network.n_inputs), np.inf)
+    widths[:, picks.argmax(axis=1)] = network.widths
+    return replace(network, centres=network.centres @ projection, widths=widths, projection=None)
