@@ -1,0 +1,28 @@
+"""A test that needs a missing tool is skipped, or fails where RBFPSO_REQUIRE_TOOLS=1, as in CI."""
+
+import os
+import shutil
+
+import pytest
+
+from rbfpso.errors import RbfpsoError
+from rbfpso.exporters.verify.targets import find_target
+
+
+def unavailable(reason):
+    stop = pytest.fail if os.environ.get("RBFPSO_REQUIRE_TOOLS") == "1" else pytest.skip
+    stop(reason)
+
+
+def require_tools(*tools):
+    for tool in tools:
+        if not shutil.which(tool):
+            unavailable(f"{tool} is not installed; .ci/install-tools installs it")
+
+
+def require_target(name):
+    """The compiler and emulator of "host" or of a chip."""
+    try:
+        find_target(name)
+    except RbfpsoError as error:
+        unavailable(str(error))
