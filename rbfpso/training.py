@@ -18,6 +18,13 @@ _SAMPLE_ROWS = 4096
 _METHOD_HOMES = {
     "auto": "two_stage:two_stage",
     "two-stage": "two_stage:two_stage",
+    "forward-pso": "two_stage:forward_pso",
+    "tss": "two_stage:tss",
+    "ipso-rols": "ipso_rols:ipso_rols",
+    "ols": "ols:ols",
+    "ols-loo": "ols:ols_loo",
+    "rols": "ols:rols",
+    "ols-dopt": "ols:ols_dopt",
 }
 
 

@@ -16,7 +16,7 @@ _CENTRE_REACH = 1.5  # this and the widths are in half ranges of the input
 _NARROWEST, _WIDEST = 0.03, 10.0
 _START_WIDTHS = (0.3, 1.2)  # times √inputs, so that a new node sees a fair share of the rows
 _BLOCK_VALUES = 65_536  # a block's activations stay in the cache
-_FAINTEST_EXPONENT = np.float32(-40)  # squares of smaller activations are denormal, and slow
+FAINTEST_EXPONENT = np.float32(-40)  # squares of smaller activations are denormal, and slow
 _ROUNDING = 2e-6  # of p·p: what float32 leaves of a column that lies in the basis
 
 
@@ -104,7 +104,7 @@ class NodeSearch:
         step = max(_BLOCK_VALUES // len(exponents), 256)
         for start in range(0, len(probes), step):
             columns = exponents @ self._powers[:, start : start + step]
-            np.exp(np.maximum(columns, _FAINTEST_EXPONENT, out=columns), out=columns)
+            np.exp(np.maximum(columns, FAINTEST_EXPONENT, out=columns), out=columns)
             overlaps += columns @ probes[start : start + step]
             energy += np.vecdot(columns, columns)
         return overlaps, energy

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from rbfpso.design.layer import Layer
-from rbfpso.design.node_search import NodeSearch
+from rbfpso.design.node_search import Node, NodeSearch
+from rbfpso.design.pool import POOL_ROWS, Pool, fixed_width
 from rbfpso.design.procedure import Procedure, Proposal, Task
 from rbfpso.design.stepwise import Finder, Regression, grow, refine
 from rbfpso.swarm import Swarm
@@ -58,6 +59,20 @@ def by_swarm(task: Task) -> Finder:
     return lambda fit: search.best(fit.basis, fit.residuals, swarm, task.rng, fit.ridge)
 
 
+def from_pool(task: Task) -> Finder:
+    """The best candidate that is not yet in the network, all of one width."""
+    pool, search = Pool.of(task), NodeSearch(task.z)
+    widths = np.broadcast_to(fixed_width(task) * pool.unit, pool.centres.shape)
+
+    def find(fit: Regression) -> Node:
+        gains = search.gains(fit.basis, fit.residuals, fit.ridge)(pool.centres, widths)
+        for node in fit.nodes:
+            gains[(pool.centres == node.centre).all(axis=1)] = -np.inf
+        return Node(pool.centres[gains.argmax()], widths[0])
+
+    return find
+
+
 two_stage = Procedure(
     Stages(by_swarm, passes=3, fitted_per_input=2).propose,
     takes=("swarm", "iterations", "passes"),
@@ -67,4 +82,9 @@ forward_pso = Procedure(
     Stages(by_swarm, passes=0, fitted_per_input=2).propose,
     takes=("swarm", "iterations"),
     search_rows=_SEARCH_ROWS,
+)
+tss = Procedure(
+    Stages(from_pool, passes=5, fitted_per_input=0).propose,
+    takes=("width", "passes"),
+    search_rows=POOL_ROWS,
 )
