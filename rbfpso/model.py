@@ -102,6 +102,26 @@ class Model:
         y[status == INVALID] = np.nan
         return y, status
 
+    def simulate(
+        self,
+        u: ArrayLike | None = None,
+        y: ArrayLike | None = None,
+        *,
+        warmup: int | None = None,
+        steps: int | None = None,
+        return_status: bool = False,
+    ) -> Floats | tuple[Floats, Statuses]:
+        """Run a model with lags on its own outputs, for each row of u, or for `steps` samples.
+
+        u is [rows, drivers]. Only the first `warmup` rows of y are read, and they are returned as
+        they are. The default is all of a y that is shorter than the run, else the longest lag.
+        """
+        from rbfpso.simulation import simulate_arrays
+
+        run, status = simulate_arrays(self, u, y, warmup, steps)
+        run = run[:, 0] if len(self.outputs) == 1 else run
+        return (run, status) if return_status else run
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write model.json, whole or not at all."""
         from rbfpso.model_file import save

@@ -37,11 +37,17 @@ def fit(
     """Train on `dataset`. Without `validation`, the rows to check on come from the dataset."""
     module, function = _METHOD_HOMES[options.method].split(":")
     method: Method = getattr(import_module(f"rbfpso.design.{module}"), function)
-    given = None if validation is None else static_rows(validation)
-    data = TrainingSet.of(dataset.inputs, dataset.targets, static_rows(dataset), None, given)
     # One BLAS thread: faster on matrices this small, and the sums do not depend on the core count.
     with threadpool_limits(1):
-        design = method(data, options, progress)
+        if options.lags is None:
+            given = None if validation is None else static_rows(validation)
+            rows = static_rows(dataset)
+            data = TrainingSet.of(dataset.inputs, dataset.targets, rows, None, given)
+            design = method(data, options, progress)
+        else:
+            from rbfpso.design.plant import design_with_lags  # imports numba
+
+            data, design = design_with_lags(method, dataset, options, validation, progress)
         return replace(design.model, report=_report(data, options, design))
 
 

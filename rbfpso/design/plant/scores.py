@@ -1,0 +1,49 @@
+"""How well a model with lags predicts one step ahead and runs freely, beside two baselines."""
+
+import numpy as np
+
+from rbfpso.data.lags import run_ages
+from rbfpso.data.training_set import Rows, TrainingSet
+from rbfpso.model import OUT_OF_RANGE, Floats, Ints, Model, Network
+from rbfpso.recurrence import feed_back, feedback
+
+
+def unmeasured(model: Model, x: Floats, ages: Ints) -> Floats:
+    """A copy of x with NaN for each output that is younger than its row's run."""
+    sources, delays = feedback(model)
+    return np.ascontiguousarray(np.where((sources >= 0) & (delays <= ages[:, None]), np.nan, x))
+
+
+def free_run_rmse(model: Model, rows: Rows, horizon: int | None = None) -> Floats:
+    """[outputs]: the error of runs that start from measured outputs at each break or horizon."""
+    x = unmeasured(model, rows.x, run_ages(rows.origin, horizon))
+    return _rms(feed_back(model, x) - rows.y)
+
+
+def linear_arx(data: TrainingSet) -> Model:
+    """The least-squares linear model on the same lags."""
+    centre, mean = data.z.mean(axis=0), data.t.mean(axis=0)
+    slopes = np.linalg.lstsq(data.z - centre, data.t - mean)[0]
+    no_terms, no_weights = np.zeros((0, len(centre))), np.zeros((0, len(mean)))
+    return data.model(Network(no_terms, no_terms, no_weights, mean - centre @ slopes, slopes))
+
+
+def dynamic_errors(model: Model, data: TrainingSet) -> tuple[dict[str, Floats], tuple[str, ...]]:
+    """RMSEs for the report, on the validation file or else on the training data, and any note."""
+    rows, arx = data.given_validation or data.rows, linear_arx(data)
+    x = unmeasured(model, rows.x, run_ages(rows.origin))
+    errors = {
+        "one_step": _rms(model.forward(rows.x)[0] - rows.y),
+        "free_run": _rms(feed_back(model, x) - rows.y),
+        "arx_one_step": _rms(arx.forward(rows.x)[0] - rows.y),
+        "arx_free_run": free_run_rmse(arx, rows),
+    }
+    if (follows := np.diff(rows.origin) == 1).any():
+        errors["last_sample"] = _rms(np.diff(rows.y, axis=0)[follows])
+    strays = np.count_nonzero(model.forward(x)[1] == OUT_OF_RANGE)
+    note = f"the free run is outside the training range in {strays:,} of its {len(x):,} steps"
+    return errors, (note,) if strays else ()
+
+
+def _rms(errors: Floats) -> Floats:
+    return np.sqrt(np.mean(errors**2, axis=0))
