@@ -16,7 +16,7 @@ from rbfpso.report import Report, Setting
 
 _SAMPLE_ROWS = 4096
 _METHOD_HOMES = {
-    "auto": "two_stage:two_stage",
+    "auto": "auto.method:auto",
     "two-stage": "two_stage:two_stage",
     "forward-pso": "two_stage:forward_pso",
     "tss": "two_stage:tss",
@@ -52,6 +52,9 @@ def fit(
 
 
 def _report(data: TrainingSet, options: Options, design: Design) -> Report:
+    wild_rows = tuple(int(data.rows.origin[row]) + 1 for row in design.wild_rows)
+    if wild_rows:
+        data = data.take(np.delete(np.arange(len(data)), design.wild_rows))
     predicted, _ = design.model.forward(data.rows.x)
     errors = {
         "training": np.sqrt(np.mean((predicted - data.rows.y) ** 2, axis=0)),
@@ -67,7 +70,7 @@ def _report(data: TrainingSet, options: Options, design: Design) -> Report:
         errors={kind: tuple(rmse.tolist()) for kind, rmse in errors.items()},
         sizes=design.sizes,
         importance=tuple(_importance(design.model, data.rows.x).tolist()),
-        wild_rows=tuple(int(data.rows.origin[row]) + 1 for row in design.wild_rows),
+        wild_rows=wild_rows,
         goal_met=None if goal is None else bool((design.validation_rmse <= goal).all()),
         notes=design.notes,
     )

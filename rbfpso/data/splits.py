@@ -23,7 +23,7 @@ def repeat_groups(x: Floats) -> Ints:
 def fold_labels(data: TrainingSet, seed: int, folds: int = FOLDS) -> Ints:
     """[rows]: each row's fold. Repeats share a fold; with lags, folds are stretches of time."""
     if data.dynamics is not None:
-        stretches = np.arange(len(data)) * (folds * _STRETCHES_PER_FOLD) // len(data)
+        stretches = np.arange(len(data)) * min(folds * _STRETCHES_PER_FOLD, len(data)) // len(data)
         return (folds - 1 - stretches) % folds
     groups = repeat_groups(data.z)
     return (np.random.default_rng(seed).permutation(groups.max() + 1) % folds)[groups]

@@ -1,12 +1,13 @@
 """What a design method is given and what it returns."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from rbfpso.data.names import find_column
 from rbfpso.data.training_set import TrainingSet
+from rbfpso.errors import RbfpsoError
 from rbfpso.model import Floats, Model
 from rbfpso.options import Options
 from rbfpso.report import Setting, SizePoint
@@ -43,3 +44,15 @@ def goal_rmse(data: TrainingSet, options: Options) -> Floats | None:
     for name, rmse in options.goal.items():
         goals[find_column(name, [column.name for column in data.outputs])] = rmse
     return goals
+
+
+def first_to_reach(errors: Floats, goal: Floats) -> int:
+    """The first row of `errors`, [sizes, targets], within the goal; if none is, the nearest."""
+    return int(np.maximum((errors / goal).max(axis=1), 1.0).argmin())
+
+
+def refuse_unused(options: Options, takes: Collection[str]) -> None:
+    """Refuse, rather than ignore, an option that only other methods read."""
+    for name in ("swarm", "iterations", "passes", "width", "horizon"):
+        if getattr(options, name) is not None and name not in takes:
+            raise RbfpsoError(f"--method {options.method} does not use --{name}")

@@ -8,14 +8,13 @@ import numpy as np
 
 from rbfpso.data.splits import hold_out, repeat_groups
 from rbfpso.data.training_set import TrainingSet
-from rbfpso.design.contract import Design, Progress, goal_rmse
-from rbfpso.design.layer import RIDGE_PER_ROW, Layer, fit_weights
+from rbfpso.design.contract import Design, Progress, first_to_reach, goal_rmse, refuse_unused
+from rbfpso.design.layer import Layer, fit_weights
 from rbfpso.errors import RbfpsoError
 from rbfpso.network import Flags, Floats, Ints
 from rbfpso.options import MIN_NODES, Options
 from rbfpso.report import Setting, SizePoint
 
-_METHOD_OPTIONS = ("swarm", "iterations", "passes", "width", "horizon")
 _SEARCH_SHARE = 0.9  # of the progress bar
 
 
@@ -40,14 +39,13 @@ class Task:
         """One row for each distinct set of inputs."""
         return np.unique(repeat_groups(self.z), return_index=True)[1]
 
-    @property
-    def ridge(self) -> float:
-        return RIDGE_PER_ROW * len(self.data)
-
     def aic(self, residuals: Floats, parameters: int) -> float:
         """Akaike's criterion, from [targets, rows]. Copies of a row are not further evidence."""
         count = self._evidence * len(residuals)
-        return count * np.log(np.mean(residuals**2) + np.finfo(float).tiny) + 2 * parameters
+        # A third of the usual small-sample correction, as a swarm fits its parameters only in part.
+        spare = 1 - parameters / (3 * count)
+        penalty = 2 * parameters / spare if spare > 0 else np.inf
+        return count * np.log(np.mean(residuals**2) + np.finfo(float).tiny) + penalty
 
     @cached_property
     def _evidence(self) -> int:
@@ -76,7 +74,7 @@ class Procedure:
     search_rows: int
 
     def __call__(self, data: TrainingSet, options: Options, progress: Progress) -> Design:
-        self._refuse_unused(options)
+        refuse_unused(options, self.takes)
         goal, used = goal_rmse(data, options), data.varying
         rng = np.random.default_rng(options.seed)
         fitted, held = hold_out(data, options.seed)
@@ -86,7 +84,7 @@ class Procedure:
 
         networks = [fit_weights(layer, fitted, used) for layer in proposal.layers]
         errors = np.array([held.rmse(network) for network in networks])
-        choice = task.sizes.index(proposal.size) if goal is None else _first_to_reach(errors, goal)
+        choice = task.sizes.index(proposal.size) if goal is None else first_to_reach(errors, goal)
         layer, network = proposal.layers[choice], networks[choice]
         if len(fitted) < len(data):
             del fitted, held  # a large table is not kept twice
@@ -99,11 +97,6 @@ class Procedure:
             for tried, rmse in zip(networks, errors, strict=True)
         )
         return Design(data.model(network), errors[choice], sizes, proposal.settings)
-
-    def _refuse_unused(self, options: Options) -> None:
-        for name in _METHOD_OPTIONS:
-            if getattr(options, name) is not None and name not in self.takes:
-                raise RbfpsoError(f"--method {options.method} does not use --{name}")
 
     def _sample(self, data: TrainingSet, rng: np.random.Generator) -> TrainingSet:
         if len(data) <= self.search_rows:
@@ -129,8 +122,3 @@ def _sizes(task: Task) -> range:
             f"--nodes {least} is more than the {most} distinct rows that there are to fit"
         )
     return range(options.nodes or min(MIN_NODES, most), most + 1)
-
-
-def _first_to_reach(errors: Floats, goal: Floats) -> int:
-    """The first row of `errors`, [sizes, targets], within the goal; if none is, the nearest."""
-    return int(np.maximum((errors / goal).max(axis=1), 1.0).argmin())

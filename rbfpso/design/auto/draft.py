@@ -57,13 +57,25 @@ class Draft:
             self, slopes=self.slopes[kept], shifts=self.shifts[kept], weights=self.weights[kept]
         )
 
+    def keep_inputs(self, kept: Flags) -> Self:
+        """The other inputs held at zero. Features and nodes that read nothing else are dropped."""
+        left = self.mixing[:, kept].any(axis=1)
+        mixing, pivots = _pivoted(self.mixing[np.ix_(left, kept)])
+        slopes, shifts = self.slopes[:, left] * pivots, self.shifts[:, left]
+        weights = self.weights * np.exp(-0.5 * (self.shifts[:, ~left] ** 2).sum(axis=1))[:, None]
+        linear = self.linear[kept]
+        held = replace(
+            self, mixing=mixing, slopes=slopes, shifts=shifts, weights=weights, linear=linear
+        )
+        return held.keep_nodes(slopes.any(axis=1))
+
     def activations(self, u: Floats) -> Floats:
         """[inputs, rows] -> [nodes, rows]."""
         features = self.mixing @ u
         exponent = (self.slopes * self.shifts) @ features
         exponent -= 0.5 * self.slopes**2 @ features**2
         exponent -= 0.5 * (self.shifts**2).sum(axis=1, keepdims=True)
-        return np.exp(np.maximum(exponent, -40.0))
+        return np.exp(np.clip(exponent, -40.0, 0.0))
 
     def __call__(self, u: Floats) -> Floats:
         """[inputs, rows] -> [outputs, rows]."""
@@ -72,9 +84,7 @@ class Draft:
     def network(self, centre: Floats, transform: Floats) -> Network:
         """The same function of z, where u = transform·(z − centre), with no idle feature."""
         read = self.slopes.any(axis=0)
-        rows = self.mixing[read] @ transform
-        pivots = rows[np.arange(len(rows)), np.abs(rows).argmax(axis=1)]
-        projection = rows / pivots[:, None]
+        projection, pivots = _pivoted(self.mixing[read] @ transform)
         terms = self.slopes[:, read] != 0
         slopes = np.where(terms, self.slopes[:, read] * pivots, 1.0)
         centres = np.where(terms, self.shifts[:, read] / slopes + projection @ centre, 0.0)
@@ -89,6 +99,12 @@ class Draft:
             projection,
         )
         return _without_bare_projection(network, projection)
+
+
+def _pivoted(rows: Floats) -> tuple[Floats, Floats]:
+    """Each row over its largest entry, and those entries."""
+    pivots = rows[np.arange(len(rows)), np.abs(rows).argmax(axis=1)]
+    return rows / pivots[:, None], pivots
 
 
 def _without_bare_projection(network: Network, projection: Floats) -> Network:

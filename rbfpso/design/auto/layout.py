@@ -1,6 +1,6 @@
 """A draft's parameters as one flat vector, and the network's derivatives with respect to it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -24,6 +24,10 @@ class Pass:
     distances: Reals  # [terms, rows]: slope · feature − shift
     activations: Reals  # [nodes, rows]
     outputs: Reals  # [outputs, rows]
+    scale: Reals | float = 1.0  # [rows]: multiplies the Jacobian
+
+    def scaled(self, scale: Reals) -> "Pass":
+        return replace(self, scale=scale)
 
 
 class Layout:
@@ -88,26 +92,28 @@ class Layout:
         """[len(places[output]), rows]: the derivatives of one output."""
         terms, nodes, dtype = self.terms, len(run.activations), run.u.dtype
         jacobian = np.empty((len(self.places[output]), run.u.shape[1]), dtype)
-        by_shift = self._by_shift(theta, run, output, out=jacobian[terms : 2 * terms])
+        by_weight = np.multiply(run.activations, run.scale, out=jacobian[self.shared :][:nodes])
+        by_shift = self._by_shift(theta, run, by_weight, output, out=jacobian[terms : 2 * terms])
         np.multiply(by_shift, (-run.features)[self.term_feature], out=jacobian[:terms])
         if self.shared > 2 * terms:
             by_feature = -self._term_matrix(theta, dtype).T @ by_shift
             feature, source = self._mixed
             np.multiply(by_feature[feature], run.u[source], out=jacobian[2 * terms : self.shared])
-        jacobian[self.shared : self.shared + nodes] = run.activations
-        jacobian[self.shared + nodes : -1] = run.u[self._own[output, nodes:-1]]
-        jacobian[-1] = 1
+        jacobian[self.shared + nodes : -1] = run.u[self._own[output, nodes:-1]] * run.scale
+        jacobian[-1] = run.scale
         return jacobian
 
     def input_gradient(self, theta: Floats, run: Pass, output: int) -> Reals:
         """[inputs, rows]: the derivatives of one output with respect to u."""
         term_slopes = self._term_matrix(theta, run.u.dtype)[:, :-1] @ self._mixing(theta)
         linear = self._own_table(theta)[output, len(run.activations) : -1]
-        return linear[:, None] - term_slopes.T @ self._by_shift(theta, run, output)
+        return linear[:, None] - term_slopes.T @ self._by_shift(theta, run, run.activations, output)
 
-    def _by_shift(self, theta: Floats, run: Pass, output: int, out: Reals | None = None) -> Reals:
+    def _by_shift(
+        self, theta: Floats, run: Pass, by_weight: Reals, output: int, out: Reals | None = None
+    ) -> Reals:
         weights = self._own_table(theta)[output, : len(run.activations), None]
-        weighted = run.activations * weights.astype(run.u.dtype)
+        weighted = by_weight * weights.astype(run.u.dtype)
         return np.multiply(weighted[self.term_node], run.distances, out=out)
 
     def _term_matrix(self, theta: Floats, dtype: np.dtype[np.floating]) -> Reals:

@@ -11,7 +11,7 @@ from rbfpso.design.auto.layout import BIAS, KINDS, Layout
 from rbfpso.design.auto.objective import Objective
 from rbfpso.network import Floats
 
-_TYPICAL_VARIANCE = np.array([0.5, 1.0, 0.1, 1.0, 0.1, 1e3])  # by kind, before any data
+TYPICAL_VARIANCE = np.array([0.5, 1.0, 0.1, 1.0, 0.1, 1e3])  # by kind, before any data
 _TYPICAL_COUNT = 2.0  # how many parameters' worth of say that has
 _STEPS_PER_PRIOR = 5
 _MAX_REFUSALS = 8
@@ -42,18 +42,28 @@ class Fit:
     def determined(self) -> Floats:
         """[parameters]: from 0 for one that the prior sets to 1 for one that the data sets."""
         variances = np.einsum("ij,ij->j", self.root, self.root)
-        return 1 - self.penalties[self.layout.kinds] * variances
+        return np.maximum(1 - self.penalties[self.layout.kinds] * variances, 0)
+
+    @cached_property
+    def noise_variance(self) -> float:
+        return max(self.sse, 1e-30) / self._spare
 
     @property
-    def noise_variance(self) -> float:
-        return self.sse / max(self.count - self.determined.sum(), 1.0)
+    def expected_error(self) -> float:
+        """The mean square error on new data, by generalised cross-validation."""
+        return self.noise_variance * self.count / self._spare
+
+    @property
+    def _spare(self) -> float:
+        """The residuals' degrees of freedom."""
+        return max(self.count - self.determined.sum(), 1.0)
 
     def evidence_penalties(self) -> Floats:
         """The penalties that make the data most probable, given this fit."""
         kinds = self.layout.kinds
-        squares = np.bincount(kinds, self.theta**2, len(KINDS)) + _TYPICAL_COUNT * _TYPICAL_VARIANCE
+        squares = np.bincount(kinds, self.theta**2, len(KINDS)) + _TYPICAL_COUNT * TYPICAL_VARIANCE
         variances = squares / (np.bincount(kinds, self.determined, len(KINDS)) + _TYPICAL_COUNT)
-        variances[BIAS] = _TYPICAL_VARIANCE[BIAS]
+        variances[BIAS] = TYPICAL_VARIANCE[BIAS]
         return self.noise_variance / variances
 
 
@@ -74,7 +84,7 @@ def tune(
     trial = objective(layout, theta)
     curvature, descent = trial.normal_equations()
     if earlier is None:
-        penalties, damping = trial.sse / objective.count / _TYPICAL_VARIANCE, 1e-2 * trial.sse
+        penalties, damping = trial.sse / objective.count / TYPICAL_VARIANCE, 1e-2 * trial.sse
     else:
         penalties, damping = earlier.evidence_penalties(), earlier.damping
     while True:

@@ -1,0 +1,46 @@
+"""The final network: the most promising start, taught by all of them and tuned on every row."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from rbfpso.design.auto.consensus import with_consensus
+from rbfpso.design.auto.objective import RowErrors
+from rbfpso.design.auto.plan import Plan
+from rbfpso.design.auto.search import Search
+from rbfpso.design.auto.space import Space
+from rbfpso.design.auto.verdict import Verdict
+from rbfpso.model import Floats, Model
+
+_SHAPING_ROWS = 10_000  # the structure is settled on this many
+_AUDITION_STEPS = 5
+_ROUNDS = 2
+_REPLACEMENTS = 0
+_FINAL_STEPS, _FINAL_TOLERANCE = 200, 2e-3
+_LARGE_TABLE_STEPS = 3
+
+
+def finish(
+    plan: Plan, space: Space, rows: RowErrors, verdict: Verdict, size: int, rng: np.random.Generator
+) -> tuple[Model, Floats]:
+    """The model, and its mean square error on `rows` for each standardised target."""
+    useful, sample = verdict.useful_inputs(), rows.sample(_SHAPING_ROWS, rng)
+    taught = with_consensus(sample, verdict.teachers(), verdict.parameters(size), rng)
+    search = Search(plan, space.keep(useful), replace(taught, u=taught.u[useful]), rng)
+    rivals = [start.fits[size] for start in verdict.starts]
+    auditions = [search.tune(fit.draft.keep_inputs(useful), _AUDITION_STEPS, fit) for fit in rivals]
+    fit = min(auditions, key=lambda rival: rival.expected_error)
+    while fit.draft.nodes < plan.sizes[size]:  # some nodes read only idle inputs
+        fit = search.grow(fit)
+    for _ in range(_ROUNDS):
+        fit = search.settle(fit)
+    for _ in range(_REPLACEMENTS * plan.passes):
+        fit = search.replace_node(fit)
+    fit = search.polish(fit.draft, _FINAL_STEPS, fit, _FINAL_TOLERANCE)
+    rows = replace(rows, u=rows.u[useful])
+    if len(sample) < len(rows):
+        search.rows = rows
+        fit = search.polish(fit.draft, _LARGE_TABLE_STEPS, fit)
+    return search.space.model(fit.draft), np.mean(
+        rows.residuals(fit.layout, fit.theta) ** 2, axis=1
+    )

@@ -1,0 +1,85 @@
+"""One line of search: grow a network a node at a time, tuning and pruning it as it goes."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rbfpso.design.auto import growth
+from rbfpso.design.auto.draft import Draft
+from rbfpso.design.auto.objective import RowErrors
+from rbfpso.design.auto.plan import Plan
+from rbfpso.design.auto.pruning import prune
+from rbfpso.design.auto.space import Space
+from rbfpso.design.auto.tuner import TYPICAL_VARIANCE, Fit, tune
+from rbfpso.design.auto.wild import wild_rows
+from rbfpso.model import MAX_CONDITION
+
+STEPS = 10
+NEW_TERMS = 12
+TOLERANCE = 2e-3
+_FLOAT32_NOISE = 1e-7  # times the rows: a noise variance under it is lost in a float32 JᵀJ
+_LEAST_NOISE = 1e-14  # in the priors: what float32 exports resolve
+
+
+@dataclass(eq=False)
+class Search:
+    """Every fit that `settle` returns is within the budget and conditioned well enough to export."""
+
+    plan: Plan
+    space: Space
+    rows: RowErrors
+    rng: np.random.Generator
+    least_noise: float = _LEAST_NOISE  # the priors assume this much, which bounds the weights
+
+    def plane(self) -> Fit:
+        """The fit with no nodes."""
+        linear = np.full((len(self.rows.u), len(self.rows.t)), 1e-3)
+        return self.tune(Draft.of_plane(linear, np.zeros(len(self.rows.t))), STEPS // 2)
+
+    def grow_through(self, sizes: range) -> list[Fit]:
+        """A fit of each size. Rows that look wild are set aside, and judged again at each node."""
+        fit, fits = self.plane(), []
+        for nodes in range(1, sizes.stop):
+            trust = 1.0 - wild_rows(fit, self.rows)
+            if (trust != (1 if self.rows.trust is None else self.rows.trust)).any():
+                self.rows = replace(self.rows, trust=trust)
+                fit = self.tune(fit.draft, 2, fit)
+            fit = self.grow(fit)
+            if nodes in sizes:
+                fits.append(fit)
+        return fits
+
+    def grow(self, fit: Fit) -> Fit:
+        """One more node."""
+        self.least_noise = max(self.least_noise / 2, _LEAST_NOISE)
+        draft = growth.add_node(fit, self.rows, self.plan.swarm, self.rng)
+        return self.settle(self.tune(draft, STEPS, fit))
+
+    def replace_node(self, fit: Fit) -> Fit:
+        """Trade a weak node for a new one, if that is better."""
+        smaller = self.tune(growth.drop_node(fit, self.rows, self.rng), STEPS // 3, fit)
+        return min(fit, self.grow(smaller), key=lambda rival: rival.expected_error)
+
+    def settle(self, fit: Fit, steps: int | None = None) -> Fit:
+        """Try more terms, then prune those that do not pay."""
+        steps = steps or STEPS // 2
+        count = max(NEW_TERMS, len(self.rows.u)) + len(self.rows.t) - 1
+        fit = self.tune(growth.add_terms(fit, self.rows, count), steps, fit)
+        return self.polish(prune(fit, self.plan.budget), steps, fit)
+
+    def polish(self, draft: Draft, steps: int, earlier: Fit, tolerance: float | None = None) -> Fit:
+        """Tune, with priors as much firmer as it takes for float32 to follow the network."""
+        fit = self.tune(draft, steps, earlier, tolerance)
+        while self.space.model(fit.draft).condition > MAX_CONDITION:
+            self.least_noise = 3 * max(self.least_noise, (fit.penalties * TYPICAL_VARIANCE).min())
+            fit = self.tune(fit.draft, STEPS, fit)
+        return fit
+
+    def tune(
+        self, draft: Draft, steps: int, earlier: Fit | None = None, tolerance: float | None = None
+    ) -> Fit:
+        noisy = earlier is not None and earlier.noise_variance > _FLOAT32_NOISE * len(self.rows)
+        rows = self.rows.in_float32 if noisy else self.rows
+        return tune(
+            rows, draft, steps, earlier, tolerance or TOLERANCE, self.least_noise / TYPICAL_VARIANCE
+        )

@@ -1,0 +1,64 @@
+"""Independent starts: each grows networks of every size and tries them on rows it has not seen."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from joblib import Parallel, delayed
+
+from rbfpso.design.auto.objective import RowErrors
+from rbfpso.design.auto.plan import Plan
+from rbfpso.design.auto.search import Search
+from rbfpso.design.auto.space import Space
+from rbfpso.design.auto.tuner import Fit
+from rbfpso.design.contract import Progress
+from rbfpso.network import Flags, Floats, Ints
+
+SEARCH_ROWS = 2000
+_CHECK_ROWS = 10_000
+_LEAST_EFFORT = 15  # nodes placed: a start with a short way to grow spends the rest on replacing
+
+
+@dataclass(frozen=True, eq=False)
+class Start:
+    fits: list[Fit]  # one for each size
+    held: Ints  # the rows that it was tried on
+    errors: Floats  # [sizes, outputs, held rows]
+    reliance: Floats  # [inputs, held rows]: the square error that shuffling each input adds
+
+
+def run_starts(
+    plan: Plan,
+    space: Space,
+    rows: RowErrors,
+    checks: Sequence[Flags],
+    rng: np.random.Generator,
+    jobs: int | None,
+    progress: Progress,
+) -> list[Start]:
+    """One start for each set of rows to check on. Each has its own random stream."""
+    tasks = []
+    for check, stream in zip(checks, rng.spawn(len(checks)), strict=True):
+        fitted = stream.permutation(np.flatnonzero(~check))[:SEARCH_ROWS]
+        held = stream.permutation(np.flatnonzero(check))[:_CHECK_ROWS]
+        search = Search(plan, space, rows.take(fitted), stream)
+        tasks.append(delayed(_run_start)(search, held, rows.take(held)))
+    starts = []
+    for start in Parallel(jobs or -1, prefer="threads", return_as="generator")(tasks):
+        starts.append(start)
+        progress(len(starts) / len(tasks))
+    return starts
+
+
+def _run_start(search: Search, held: Ints, check: RowErrors) -> Start:
+    fits = search.grow_through(search.plan.sizes)
+    for _ in range(search.plan.passes * max(_LEAST_EFFORT - fits[-1].draft.nodes, 0)):
+        fits[-1] = search.replace_node(fits[-1])
+    errors = np.array([check.t - fit.draft(check.u) for fit in fits])
+    best = np.abs(errors).sum(axis=(1, 2)).argmin()
+    reliance = np.empty(check.u.shape)
+    for i, values in enumerate(search.rows.u):
+        u = check.u.copy()
+        u[i] = search.rng.choice(values, len(check))
+        reliance[i] = ((check.t - fits[best].draft(u)) ** 2 - errors[best] ** 2).mean(axis=0)
+    return Start(fits, held, errors, reliance)
