@@ -14,10 +14,10 @@ class Header:
     @cached_property
     def name(self) -> str:
         """The prefix of its functions: the --name that it was exported with."""
-        found = re.search(r"\b(\w+)_predict\s*\(\s*const\s+float\b", self._code)
-        if not found:
-            raise RbfpsoError("not a header from `rbfpso export --c`: it has no predict function")
-        return found[1]
+        for name in re.findall(r"\b(\w+)_predict\s*\(", self._code):
+            if re.search(rf"define\s+{name.upper()}_N_OUTPUTS\s+\(?\d", self._code):
+                return str(name)
+        raise RbfpsoError("not a header from `rbfpso export --c`: it has no predict function")
 
     @cached_property
     def macros(self) -> dict[str, int]:
