@@ -1,1 +1,19 @@
 """From a Model to C and ONNX."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rbfpso.exporters.c.header import to_c
+    from rbfpso.exporters.onnx_graph import to_onnx
+
+__all__ = ["to_c", "to_onnx"]
+
+_HOMES = {"to_c": "c.header", "to_onnx": "onnx_graph"}
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use, so that writing a header does not wait for the onnx package.
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

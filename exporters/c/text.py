@@ -1,0 +1,57 @@
+"""Rendering the templates, and writing numbers as C."""
+
+from collections.abc import Iterable
+from functools import cache
+from importlib.resources import files
+
+import jinja2
+import numpy as np
+
+from rbfpso.errors import RbfpsoError
+from rbfpso.exporters.c.names import quoted
+
+_FLOAT32 = np.finfo(np.float32)
+_ROW_WIDTH = 88
+
+
+def render(template: str, **context: object) -> str:
+    """Fill one of templates/c/."""
+    return _environment().get_template(template).render(context)
+
+
+def float_literal(value: float) -> str:
+    """The shortest text that gives the nearest float32."""
+    if not abs(value) <= float(_FLOAT32.max):
+        raise RbfpsoError(
+            f"the model needs the constant {value:.3g}, which is too large for float32; "
+            "train it on columns in less extreme units"
+        )
+    nearest = np.float32(value) + np.float32(0)  # adding zero turns -0.0 into 0.0
+    if nearest == 0 or 1e-4 <= abs(nearest) < 1e9:
+        return np.format_float_positional(nearest, trim="0") + "f"
+    return np.format_float_scientific(nearest, trim="0") + "f"
+
+
+def wrapped(items: Iterable[str], indent: int) -> str:
+    """Items separated by commas, on as many lines as they need."""
+    lines: list[list[str]] = [[]]
+    for item in items:
+        if lines[-1] and indent + len(", ".join([*lines[-1], item])) > _ROW_WIDTH:
+            lines.append([])
+        lines[-1].append(item)
+    return (",\n" + " " * indent).join(map(", ".join, lines))
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    folder = files("rbfpso.templates") / "c"
+    environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(lambda name: (folder / name).read_text(encoding="utf-8")),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"f32": float_literal, "quoted": quoted, "wrapped": wrapped}
+    environment.globals |= {"zip": zip}
+    return environment
