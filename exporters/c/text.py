@@ -47,6 +47,7 @@ def _environment() -> jinja2.Environment:
     folder = files("rbfpso.templates") / "c"
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(lambda name: (folder / name).read_text(encoding="utf-8")),
+        extensions=["jinja2.ext.do"],
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
