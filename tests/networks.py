@@ -1,8 +1,10 @@
 """Seeded random models, with any mix of the stages and of awkward units."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from rbfpso.model import MAX_CONDITION, Input, Model, Network, Output
+from rbfpso.model import MAX_CONDITION, Dynamics, Input, Lag, Model, Network, Output
 
 UNITS = [
     (-1.0, 1.0),
@@ -57,3 +59,19 @@ def random_rows(model, count, seed=0):
     """Rows inside the training range."""
     low, high = np.array([column.range for column in model.inputs]).T
     return np.random.default_rng(seed).uniform(low, high, (count, len(low)))
+
+
+def random_plant(seed, lags, outputs=("y",), drivers=None, gain=0.3, **stages):
+    """A model with `lags`, {column: delays}. A small `gain` on the weights keeps it stable."""
+    rng = np.random.default_rng(seed)
+    drivers = tuple(name for name in lags if name not in outputs) if drivers is None else drivers
+    units = {name: UNITS[rng.integers(len(UNITS))] for name in lags | dict.fromkeys(outputs)}
+    terms = tuple(Lag(name, delay) for name, delays in lags.items() for delay in delays)
+    network = random_model(seed, len(terms), outputs=len(outputs), **stages).network
+    linear = None if network.linear is None else gain * network.linear
+    return Model(
+        tuple(Input.spanning(lag.name, *units[lag.column]) for lag in terms),
+        tuple(Output.standardising(name, np.linspace(*units[name], 50)) for name in outputs),
+        replace(network, weights=gain * network.weights, linear=linear),
+        Dynamics(drivers, terms, sample_period=0.5),
+    )

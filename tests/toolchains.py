@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -26,3 +27,11 @@ def require_target(name):
         find_target(name)
     except RbfpsoError as error:
         unavailable(str(error))
+
+
+def outside_tool(path):
+    """A file or folder that .ci/install-tools puts in its own environment."""
+    found = Path(os.environ.get("RBFPSO_TOOLS", Path.home() / ".cache/rbfpso-tools")) / path
+    if not found.exists():
+        unavailable(f"{found} is not installed; .ci/install-tools installs it")
+    return found
