@@ -91,6 +91,7 @@ class Report(Part):
     wild_rows: tuple[Count, ...] = ()
     goal_met: bool | None = None
     notes: tuple[str, ...] = ()
+    whole_columns: tuple[Name, ...] = ()
 
 
 class Document(Part, kw_only=True):

@@ -32,3 +32,4 @@ class Report:
     wild_rows: tuple[int, ...] = ()
     goal_met: bool | None = None
     notes: tuple[str, ...] = ()
+    whole_columns: tuple[str, ...] = ()  # those that held only whole numbers, such as ADC counts

@@ -48,7 +48,17 @@ def fit(
             from rbfpso.design.plant import design_with_lags  # imports numba
 
             data, design = design_with_lags(method, dataset, options, validation, progress)
-        return replace(design.model, report=_report(data, options, design))
+        report = replace(_report(data, options, design), whole_columns=_whole_columns(dataset))
+        return replace(design.model, report=report)
+
+
+def _whole_columns(dataset: Dataset) -> tuple[str, ...]:
+    """A missing value, being NaN, differs from nothing."""
+    return tuple(
+        name
+        for i, name in enumerate(dataset.columns)
+        if not any((np.floor(r.values[:, i]) < r.values[:, i]).any() for r in dataset.recordings)
+    )
 
 
 def _report(data: TrainingSet, options: Options, design: Design) -> Report:
