@@ -5,6 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from rbfpso.errors import RbfpsoError
+from rbfpso.exporters.c import reference
+from rbfpso.exporters.c.accuracy import narrowest_core
+from rbfpso.exporters.c.decimals import Decimals
+from rbfpso.exporters.c.float_sums import float_sum
 from rbfpso.exporters.c.history import histories
 from rbfpso.exporters.c.names import index_macros, prefix
 from rbfpso.exporters.c.plan import Plan
@@ -34,9 +38,18 @@ def to_c(
     require_conditioned(model)
     plan, x = Plan.of(model), _test_rows(model)
     y, status = model.forward(x)
-    slack = FLOAT_TOLERANCE * np.array([c.span for c in model.outputs]) + 2.0**-22 * np.abs(y)
+    if fixed:
+        core, errors = narrowest_core(model, plan)
+        low = high = reference.predict(core, plan, x)[0].astype(float)
+        integers = None if decimals is None else Decimals.of(model, plan, core, decimals)
+        parts = {"core": core, "errors": errors, "decimals": integers}
+    else:
+        slack = FLOAT_TOLERANCE * np.array([c.span for c in model.outputs]) + 2.0**-22 * np.abs(y)
+        low, high = y - slack, y + slack
+        sums = [float_sum(model, plan, output) for output in range(len(model.outputs))]
+        parts = {"sums": sums, "tolerance": FLOAT_TOLERANCE, "decimals": None}
     return render(
-        "float.h.j2",
+        "fixed.h.j2" if fixed else "float.h.j2",
         mark=MARK,
         m=prefix(name),
         M=prefix(name).upper(),
@@ -44,9 +57,8 @@ def to_c(
         plan=plan,
         macros=index_macros(model),
         histories=histories(model, plan),
-        tests=list(zip(x, y - slack, y + slack, status, strict=True)),
-        tolerance=FLOAT_TOLERANCE,
-        decimals=None,
+        tests=list(zip(x, low, high, status, strict=True)),
+        **parts,
     )
 
 

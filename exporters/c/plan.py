@@ -29,27 +29,8 @@ class Term:
 
 @dataclass(frozen=True)
 class Product:
-    """coefficient · feature, or coefficient · (feature − another) if `less` names one.
-
-    `less` is a newer sample of the same column, so the difference needs no offset.
-    """
-
     coefficient: float
     feature: int
-    less: int | None = None
-
-
-@dataclass(frozen=True)
-class Sum:
-    """An output: base + scale · (bias + the weighted nodes + the slopes).
-
-    The base is the output's offset or, with an `anchor`, that feature's input: the output's own
-    newest sample. The rest is then one step's small change, whose rounding errors are small too.
-    """
-
-    bias: float
-    slopes: list[Product]
-    anchor: int | None
 
 
 @dataclass(frozen=True)
@@ -62,8 +43,8 @@ class Plan:
     table: list[list[Term]]
     written: list[list[Term]]
     weights: Floats  # [nodes, outputs]: the table's nodes, then the written ones
-    sums: list[Sum]
-    carried: dict[int, int]  # feature -> the anchored output of which it is a past sample
+    slopes: Floats  # [used inputs, outputs]: the linear term
+    carried: dict[int, int]  # feature -> the output whose past sample it is; see `_carried`
 
     @classmethod
     def of(cls, model: Model) -> Self:
@@ -75,9 +56,8 @@ class Plan:
         mixes, nodes = _nodes(model, model.network.feature_map[:, slots] * units)
         tabled = _tabled(nodes)
         others = [j for j in range(len(nodes)) if j not in tabled]
-        sources = _sources(model, slots)
-        sums = [_sum(model, output, slots, units, sources) for output in range(len(model.outputs))]
-        anchored = {sources[s.anchor]: o for o, s in enumerate(sums) if s.anchor is not None}
+        linear = model.network.linear
+        slopes = np.zeros((len(slots), len(model.outputs))) if linear is None else linear[slots]
         return cls(
             slots,
             columns,
@@ -85,8 +65,8 @@ class Plan:
             _padded([nodes[j] for j in tabled]),
             [nodes[j] for j in others],
             model.network.weights[tabled + others],
-            sums,
-            {k: anchored[source] for k, source in enumerate(sources) if source in anchored},
+            slopes * units[:, None],
+            _carried(model, slots, slopes),
         )
 
 
@@ -124,29 +104,21 @@ def _padded(nodes: list[list[Term]]) -> list[list[Term]]:
     return [[row.get(k, Term(k, 0.0, 0.0)) for k in features] for row in rows]
 
 
-def _sources(model: Model, slots: list[int]) -> list[str | int]:
+def _carried(model: Model, slots: list[int], slopes: Floats) -> dict[int, int]:
+    """The unwarped lags of each output that has a slope on its own past.
+
+    Such an output may integrate its rounding errors, twice over if it is a position driven by a
+    force. So the state carries, beside each of its samples, what rounding to float32 has lost.
+    """
+    carried = {}
+    for output, name in enumerate(model.output_names if model.dynamics else ()):
+        own = [k for k, source in enumerate(sources(model, slots)) if source == name]
+        if slopes[own, output].any():
+            carried |= dict.fromkeys(own, output)
+    return carried
+
+
+def sources(model: Model, slots: list[int]) -> list[str | int]:
     """For each used input, a key that it shares with the other unwarped lags of its column."""
     lags = model.dynamics.lags if model.dynamics else ()
     return [lags[slot].column if lags and not model.inputs[slot].log else slot for slot in slots]
-
-
-def _sum(
-    model: Model, output: int, slots: list[int], units: Floats, sources: list[str | int]
-) -> Sum:
-    """Slopes on lags of one column nearly cancel, so Σ aₖxₖ becomes (Σ aₖ) x₁ + Σ aₖ (xₖ − x₁)."""
-    column, linear = model.outputs[output], model.network.linear
-    slopes = np.zeros(len(slots)) if linear is None else linear[slots, output] * units
-    offsets = np.array([model.inputs[slot].offset for slot in slots])
-    groups: dict[str | int, list[int]] = {}
-    for k in np.flatnonzero(slopes).tolist():
-        groups.setdefault(sources[k], []).append(k)
-    bias, products, anchor = model.network.bias[output], [], None
-    for source, (newest, *older) in groups.items():
-        total = slopes[newest] + slopes[older].sum()
-        bias += slopes[older] @ (offsets[newest] - offsets[older])
-        if source == column.name:
-            anchor = newest
-            total -= 1 / column.scale
-            bias += (column.offset - offsets[newest]) / column.scale
-        products += [Product(total, newest), *(Product(slopes[k], k, newest) for k in older)]
-    return Sum(bias, products, anchor)
