@@ -23,12 +23,13 @@ class Fitness:
 
     def __init__(self, task: Task, pool: Pool, checks: TrainingSet) -> None:
         self._task, self._checks = task, checks
+        self._ridge = pool.ridge * len(task.data)
         self._distances = pool.distances(task.z)
         self._check_distances = pool.distances(checks.z[:, task.used])
 
     def __call__(self, regulariser: float, width: float, beta: float) -> float:
         task, least, most = self._task, self._task.sizes[0], self._task.sizes[-1]
-        selection = Selection(gaussians(self._distances, width), task.data.t, task.ridge, most)
+        selection = Selection(gaussians(self._distances, width), task.data.t, self._ridge, most)
         selection.extend(d_optimality(regulariser, beta), least, most)
         columns = gaussians(self._check_distances[selection.chosen], width)
         return float(np.mean((selection.predict(columns, regulariser) - self._checks.t) ** 2))

@@ -8,17 +8,20 @@ from rbfpso.data.training_set import TrainingSet
 from rbfpso.model import MAX_CONDITION
 from rbfpso.network import Flags, Floats, Network
 
-RIDGE_PER_ROW = 1e-7  # steers every search away from nodes that need huge, cancelling weights
 _RIDGE_STEP = 1.5
 _BLOCK_ROWS = 4096
 
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """Nodes in the order of selection. `regularisers` are the λ of their orthogonal weights."""
+    """Nodes in the order of selection, with the penalties that they were selected under.
+
+    `ridge` is the cost of a squared weight, for each row. `regularisers` are the λ of ROLS.
+    """
 
     centres: Floats  # [nodes, inputs]
     widths: Floats  # [nodes, inputs]
+    ridge: float
     regularisers: Floats | float = 0.0  # [nodes]
 
     def __len__(self) -> int:
@@ -26,7 +29,7 @@ class Layer:
 
 
 def fit_weights(layer: Layer, data: TrainingSet, used: Flags) -> Network:
-    """Least squares, under the lightest ridge that lets exports hold their tolerance.
+    """Least squares, with the ridge raised until exports can hold their tolerance.
 
     The layer reads the inputs marked in `used`. Memory does not grow with the rows.
     """
@@ -35,7 +38,7 @@ def fit_weights(layer: Layer, data: TrainingSet, used: Flags) -> Network:
     centres[:, used], widths[:, used] = layer.centres, layer.widths
     network = Network(centres, widths, np.zeros((len(layer), targets)), np.zeros(targets))
     gram, moments = _normal_equations(network, data)
-    ridge = RIDGE_PER_ROW * len(data)
+    ridge = layer.ridge * len(data)
     while True:
         factor = ridge_factor(gram, ridge)
         # The squared diagonal is κ, the energy of each orthogonalised column; g = w·t / (κ + λ).

@@ -29,7 +29,8 @@ class FixedWidth:
         task, targets = self.task, len(self.task.data.outputs)
         selection, _ = self._select(Selection.gains)
         scores = [task.aic(selection.residuals(size), size * targets) for size in task.sizes]
-        return self._proposal(selection, task.sizes[np.argmin(scores)])
+        next_is_no_better = np.diff(scores, append=np.inf) >= 0
+        return self._proposal(selection, task.sizes[next_is_no_better.argmax()])
 
     def by_leave_one_out(self) -> Proposal:
         return self._proposal(*self._select(Selection.leave_one_out_gains))
@@ -49,7 +50,7 @@ class FixedWidth:
         for _ in range(_EVIDENCE_ROUNDS):
             selection, _ = self._select(criterion)
             updated = evidence_update(selection, regularisers[selection.chosen])
-            regularisers[:] = np.inf
+            regularisers[:] = _LARGEST_REGULARISER
             regularisers[selection.chosen] = updated
         selection, size = self._select(criterion)
         return self._proposal(selection, size, regularisers[selection.chosen])
@@ -58,7 +59,7 @@ class FixedWidth:
         """A selection of the largest size, and the size at which the criterion would stop."""
         task, most = self.task, self.task.sizes[-1]
         columns = gaussians(self.pool.distances(task.z), self.width)
-        selection = Selection(columns, task.data.t, task.ridge, most)
+        selection = Selection(columns, task.data.t, self.pool.ridge * len(task.data), most)
         selection.extend(criterion, task.sizes[0], most)
         stop = len(selection)
         selection.extend(criterion, most, most)

@@ -13,6 +13,7 @@ from rbfpso.network import Floats
 
 POOL_SIZE = 500
 POOL_ROWS = 2048  # the rows that a pool is scored on, at most
+POOL_RIDGE = 1e-7  # for each row: turns away nodes that need huge, cancelling weights
 _WIDTHS = (0.01, 100.0)
 
 
@@ -22,6 +23,7 @@ class Pool:
 
     centres: Floats  # [candidates, inputs]
     unit: Floats  # [inputs]
+    ridge: float = POOL_RIDGE
 
     @classmethod
     def of(cls, task: Task) -> Self:
@@ -39,7 +41,7 @@ class Pool:
 
     def layer(self, chosen: list[int], width: float, regularisers: Floats | float = 0.0) -> Layer:
         widths = np.tile(width * self.unit, (len(chosen), 1))
-        return Layer(self.centres[chosen], widths, regularisers)
+        return Layer(self.centres[chosen], widths, self.ridge, regularisers)
 
 
 def gaussians(distances: Reals, width: float) -> Reals:

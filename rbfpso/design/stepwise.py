@@ -5,7 +5,7 @@ stands in for the recursions (28) to (37).
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -14,6 +14,11 @@ import numpy as np
 from rbfpso.design.layer import Layer, ridge_factor
 from rbfpso.design.node_search import Node
 from rbfpso.network import Floats
+
+# A weight of 10 standard deviations costs 1% of the squared error. That turns away cancelling
+# nodes, which export badly, and far nodes whose tails fit a few rows and explode beyond them.
+_RIDGE_SHARE = 1e-4
+_LEAST_RIDGE = 1e-8  # for each row
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,16 +36,15 @@ class Regression:
     columns: Floats  # [1 + nodes, rows]
 
     @classmethod
-    def of(cls, z: Floats, t: Floats, ridge: float, layer: Layer | None = None) -> Self:
+    def of(cls, z: Floats, t: Floats, nodes: tuple[Node, ...] = (), ridge: float = 0.0) -> Self:
         """`t` is [rows, targets]."""
-        nodes = () if layer is None else tuple(map(Node, layer.centres, layer.widths))
         columns = np.vstack([np.ones(len(z)), *(node(z) for node in nodes)])
         return cls(z, np.ascontiguousarray(t.T), ridge, nodes, columns)
 
     @property
     def layer(self) -> Layer:
         centres, widths = zip(*((node.centre, node.widths) for node in self.nodes), strict=True)
-        return Layer(np.array(centres), np.array(widths))
+        return Layer(np.array(centres), np.array(widths), self.ridge / len(self.z))
 
     @cached_property
     def basis(self) -> Floats:
@@ -57,13 +61,12 @@ class Regression:
         explained, in_basis = self.residuals @ column, self.basis @ column
         return float(explained @ explained / (column @ column - in_basis @ in_basis + self.ridge))
 
-    def plus(self, node: Node, column: Floats) -> "Regression":
-        columns = np.vstack([self.columns, column])
-        return Regression(self.z, self.t, self.ridge, (*self.nodes, node), columns)
+    def plus(self, node: Node, column: Floats) -> Self:
+        return replace(self, nodes=(*self.nodes, node), columns=np.vstack([self.columns, column]))
 
-    def minus(self, index: int) -> "Regression":
+    def minus(self, index: int) -> Self:
         nodes = self.nodes[:index] + self.nodes[index + 1 :]
-        return Regression(self.z, self.t, self.ridge, nodes, np.delete(self.columns, index + 1, 0))
+        return replace(self, nodes=nodes, columns=np.delete(self.columns, index + 1, axis=0))
 
 
 Finder = Callable[[Regression], Node]  # proposes the node to add
@@ -72,6 +75,8 @@ Finder = Callable[[Regression], Node]  # proposes the node to add
 def grow(fit: Regression, size: int, find: Finder) -> Regression:
     """The first stage: forward selection."""
     while len(fit.nodes) < size:
+        ridge = max(_RIDGE_SHARE * float(np.mean(fit.residuals**2)), _LEAST_RIDGE)
+        fit = replace(fit, ridge=ridge * len(fit.z))
         node = find(fit)
         fit = fit.plus(node, node(fit.z))
     return fit

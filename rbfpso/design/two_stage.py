@@ -28,7 +28,7 @@ class Stages:
         """Refine at every size, each grown from the last, and prefer the lowest AIC."""
         find, passes = self.finder(task), self._passes(task)
         each = self.fitted_per_input * task.z.shape[1] + len(task.data.outputs)
-        fit = Regression.of(task.z, task.data.t, task.ridge)
+        fit = Regression.of(task.z, task.data.t)
         layers: list[Layer] = []
         scores = []
         for size in task.sizes:
@@ -42,8 +42,8 @@ class Stages:
         return Proposal(layers, task.sizes[np.argmin(scores)], revise=self.revise)
 
     def revise(self, task: Task, layer: Layer) -> Layer:
-        find = self.finder(task)
-        fit = Regression.of(task.z, task.data.t, task.ridge, layer)
+        find, nodes = self.finder(task), tuple(map(Node, layer.centres, layer.widths))
+        fit = Regression.of(task.z, task.data.t, nodes, layer.ridge * len(task.data))
         for _ in range(self._passes(task)):
             fit = refine(fit, len(layer), find)
         return fit.layer
@@ -84,7 +84,7 @@ forward_pso = Procedure(
     search_rows=_SEARCH_ROWS,
 )
 tss = Procedure(
-    Stages(from_pool, passes=5, fitted_per_input=0).propose,
+    Stages(from_pool, passes=5, fitted_per_input=1).propose,
     takes=("width", "passes"),
     search_rows=POOL_ROWS,
 )
