@@ -1,1 +1,90 @@
-"""The rbfpso command."""
+"""The rbfpso command. Each subcommand is the `command` of the module of its name."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+import click
+
+from rbfpso.cli.common import example, printable
+from rbfpso.errors import RbfpsoError
+
+_COMMANDS = ("train", "predict", "evaluate", "info", "export", "verify")
+_BAD_INPUT, _INTERRUPTED, _CLOSED_PIPE = 2, 130, 141  # the last two as a shell reports signals
+
+
+class _Commands(click.Group):
+    """Imports only the command that is run."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"rbfpso.cli.{cmd_name}").command if cmd_name in _COMMANDS else None
+
+
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog=example("rbfpso train data.csv -o model.json", "rbfpso export --c model.json"),
+)
+@click.version_option(package_name="rbfpso", message="rbfpso %(version)s")
+def _group() -> None:
+    """Tiny Gaussian RBF networks from a CSV, exported as verified C and ONNX."""
+
+
+def main(args: Sequence[str] | None = None) -> NoReturn:
+    """Run a command. Whatever a user can cause ends in one line and an exit code."""
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")  # for a terminal that lacks µ or °
+    try:
+        _run(list(sys.argv[1:] if args is None else args))
+    except click.exceptions.Exit as stop:
+        sys.exit(stop.exit_code)
+    except (KeyboardInterrupt, click.Abort):
+        _fail("interrupted", _INTERRUPTED)
+    except BrokenPipeError:
+        _discard_output()
+        sys.exit(_CLOSED_PIPE)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(_BAD_INPUT)
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "rbfpso"
+        _fail(f"{error.format_message()} See {command} --help.")
+    except RbfpsoError as error:
+        _fail(str(error))
+    except OSError as error:
+        _fail(
+            f"{error.filename}: {error.strerror}"
+            if error.filename
+            else error.strerror or str(error)
+        )
+    except MemoryError:
+        _fail("out of memory")
+    sys.exit(0)
+
+
+def _run(args: list[str]) -> None:
+    try:
+        with _group.make_context("rbfpso", args) as context:
+            _group.invoke(context)
+    finally:
+        try:
+            sys.stdout.flush()  # a full disk may show only now
+        except OSError:
+            _discard_output()
+            raise
+
+
+def _discard_output() -> None:
+    """Else Python tries to flush it again on exit, and complains."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _fail(message: str, code: int = _BAD_INPUT) -> NoReturn:
+    click.echo(f"rbfpso: {printable(message)}", err=True)
+    sys.exit(code)

@@ -1,18 +1,31 @@
 """Binding a wanted column to one of a table's, by name."""
 
+import unicodedata
 from collections.abc import Sequence
 
 from rbfpso.errors import RbfpsoError
 
+_MOST_LISTED = 30
 
-def find_column(wanted: str, names: Sequence[str]) -> int:
-    """The position of `wanted`: matched exactly, else ignoring letter case and outer spaces."""
-    loose = wanted.strip().casefold()
-    matches = [i for i, name in enumerate(names) if name == wanted] or [
-        i for i, name in enumerate(names) if name.strip().casefold() == loose
+
+def matching_columns(wanted: str, names: Sequence[str]) -> list[int]:
+    """The positions of `wanted`: matched exactly, else ignoring letter case and outer spaces."""
+    return [i for i, name in enumerate(names) if name == wanted] or [
+        i for i, name in enumerate(names) if _loose(name) == _loose(wanted)
     ]
+
+
+def find_column(wanted: str, names: Sequence[str], what: str = "column") -> int:
+    """The one position of `wanted`."""
+    matches = matching_columns(wanted, names)
     if len(matches) == 1:
         return matches[0]
     if matches:
-        raise RbfpsoError(f"{len(matches)} columns are named {wanted!r}; rename all but one")
-    raise RbfpsoError(f"no column is named {wanted!r}; there are {', '.join(map(repr, names))}")
+        raise RbfpsoError(f"{len(matches)} {what}s are named {wanted!r}; rename all but one")
+    listed = ", ".join(map(repr, names[:_MOST_LISTED])) + ", ..." * (len(names) > _MOST_LISTED)
+    raise RbfpsoError(f"no {what} is named {wanted!r}; there are {listed}")
+
+
+def _loose(name: str) -> str:
+    """Also equates the spellings that look alike, such as the two code points for µ."""
+    return unicodedata.normalize("NFKC", name).strip().casefold()

@@ -1,0 +1,5 @@
+"""`python -m rbfpso`."""
+
+from rbfpso.cli import main
+
+main()

@@ -1,0 +1,165 @@
+"""`rbfpso.train`: the train command for arrays, data frames and paths."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import Any, Literal
+
+import numpy as np
+
+from rbfpso.data.frames import INDEX_NAME, beside, is_several, to_table
+from rbfpso.data.reading import Reading
+from rbfpso.data.selection import Selection, Wishes, select
+from rbfpso.data.table import Table
+from rbfpso.design.contract import Progress
+from rbfpso.errors import RbfpsoError
+from rbfpso.model import Model
+from rbfpso.options import Options
+from rbfpso.report import Setting
+from rbfpso.training import fit
+
+Names = str | Sequence[str]
+
+
+def train(
+    X: Any,
+    y: Any = None,
+    *,
+    target: Names = (),
+    inputs: Names | None = None,
+    ignore: Names = (),
+    method: str = "auto",
+    nodes: int | None = None,
+    max_nodes: int | None = None,
+    max_params: int | None = None,
+    goal: float | Mapping[str, float] | None = None,
+    validation: Any = None,
+    lags: Mapping[str, Sequence[int]] | Literal["auto"] | None = None,
+    time: Any = None,
+    sample_period: float | None = None,
+    horizon: int | None = None,
+    swarm: int | None = None,
+    iterations: int | None = None,
+    passes: int | None = None,
+    width: float | None = None,
+    missing: float | str | Sequence[float | str] = (),
+    keep: float | Sequence[float] = (),
+    seed: int = 0,
+    jobs: int | None = None,
+) -> Model:
+    """Train a network that predicts y from X. The keywords are the options of `rbfpso train`.
+
+    X is an array, [rows, inputs], a data frame or the path of a file; or a list of those, one for
+    each recording; or, with lags, None for a bare series. y holds the targets in the same way, or
+    names them among the columns of X; by default it is the last. `validation` is a pair (X, y),
+    or just an X that holds its targets. `time` is a column's name, or its values.
+    """
+    options = Options(
+        method=method,
+        nodes=nodes,
+        max_nodes=max_nodes,
+        max_params=max_params,
+        goal=goal,
+        swarm=swarm,
+        iterations=iterations,
+        passes=passes,
+        width=width,
+        lags=lags,
+        horizon=horizon,
+        sample_period=sample_period,
+        seed=seed,
+        jobs=jobs,
+    )
+    if _is_names(y):
+        target, y = y, None
+    reading = Reading(missing=tuple(map(str, _listed(missing))))
+    lagged = lagged_columns(options)
+    times = None if isinstance(time, str) else time
+    tables, given_targets = _tables(X, y, times, reading, lagged is not None)
+    checks: list[Table] = []
+    if validation is not None:
+        pair = validation if isinstance(validation, tuple) else (validation, None)
+        if len(pair) != 2:
+            raise RbfpsoError("validation is a pair (X, y), or an X that holds its targets")
+        check_y = None if _is_names(pair[1]) else pair[1]
+        checks, _ = _tables(pair[0], check_y, None, reading, lagged is not None)
+    wishes = Wishes(
+        targets=given_targets or _listed(target),
+        inputs=None if inputs is None else _listed(inputs),
+        ignore=_listed(ignore),
+        lagged=lagged,
+        time=time if times is None else None,
+        keep=_listed(keep),
+        keep_constant=y is not None,  # X is then the caller's own choice of inputs
+    )
+    selection = select(tables, checks, wishes)
+    _warn_of_surprises(selection)
+    return fit_selection(selection, options, reading, wishes)
+
+
+def lagged_columns(options: Options) -> list[str] | None:
+    """The columns that `lags` names, or None for a model without lags."""
+    if options.lags is None:
+        return None
+    if options.lags == "auto":
+        return []
+    if not isinstance(options.lags, Mapping) or not options.lags:
+        raise RbfpsoError(f"lags is 'auto' or like {{'y': [1, 2]}}, not {options.lags!r}")
+    return [str(name) for name in options.lags]
+
+
+def fit_selection(
+    selection: Selection,
+    options: Options,
+    reading: Reading,
+    wishes: Wishes,
+    progress: Progress = lambda share: None,
+) -> Model:
+    """Train, and record in the model how later files are to be read."""
+    model = fit(selection.dataset, options, selection.validation, progress)
+    habits: dict[str, Setting] = {"missing": list(reading.missing), "time": wishes.time}
+    settings = model.report.settings | {key: value for key, value in habits.items() if value}
+    return replace(model, report=replace(model.report, settings=settings))
+
+
+def _listed(value: Any) -> list[Any]:
+    return [value] if np.isscalar(value) else list(value)
+
+
+def _is_names(y: Any) -> bool:
+    several = isinstance(y, list | tuple) and y and all(isinstance(name, str) for name in y)
+    return isinstance(y, str) or bool(several)
+
+
+def _tables(
+    X: Any, y: Any, times: Any, reading: Reading, lagged: bool
+) -> tuple[list[Table], list[str]]:
+    """One table for each recording, and the names of the targets that y adds to it."""
+    if X is None and y is None:
+        raise RbfpsoError("there is no data: both X and y are None")
+    several = is_several(y if X is None else X)
+    count = len(y if X is None else X) if several else 1
+    parts = [
+        [None] * count if part is None else part if several else [part] for part in (X, y, times)
+    ]
+    if any(len(part) != count for part in parts):
+        raise RbfpsoError(f"X, y and time must each list all {count} recordings")
+    tables, targets = [], []
+    for x_part, y_part, time_part in zip(*parts, strict=True):
+        pieces = [] if x_part is None else [to_table(x_part, "x", reading, lagged)]
+        if y_part is not None:
+            pieces.append(to_table(y_part, "y", reading, lagged and x_part is None))
+            targets = [name for name in pieces[-1].names if name != INDEX_NAME]
+        if time_part is not None:
+            pieces.append(to_table(np.asarray(time_part), "time", reading, lagged))
+        tables.append(reduce(beside, pieces))
+    return tables, targets
+
+
+def _warn_of_surprises(selection: Selection) -> None:
+    """What the command's summary would say, and a caller has not asked for."""
+    asked = ("in --ignore", "not in --inputs", "the time column")
+    skipped = [f"{name!r} ({why})" for name, why in selection.skipped.items() if why not in asked]
+    for message in [f"skipped {', '.join(skipped)}"] * bool(skipped) + selection.notes:
+        warnings.warn(message, stacklevel=3)

@@ -1,0 +1,132 @@
+"""What the commands share: options, checks on paths, and output that is safe on a terminal."""
+
+import functools
+import os
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rbfpso.data.reading import Reading
+from rbfpso.errors import RbfpsoError
+
+Command = Callable[..., None]
+
+FILE = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+keep_option = click.option(
+    "--keep", type=float, multiple=True, metavar="VALUE", help="A far-off value that is real data."
+)
+time_option = click.option(
+    "--time", metavar="COL", help="The time column of a model with lags, or none."
+)
+
+_READING_OPTIONS = [
+    click.option(
+        "--missing", multiple=True, metavar="VALUE", help='One more spelling of "no value".'
+    ),
+    click.option(
+        "--decimal", type=click.Choice([".", ","]), help="The decimal mark, if it is ambiguous."
+    ),
+    click.option(
+        "--skip",
+        type=click.IntRange(0),
+        default=0,
+        metavar="N",
+        help="Pass over the first N lines.",
+    ),
+    click.option("--sheet", metavar="NAME", help="The sheet of a workbook."),
+    click.option("--encoding", metavar="NAME", help="If not UTF-8, UTF-16 or Windows-1252."),
+]
+
+
+def reading_options(command: Command) -> Command:
+    """Add the options on how to read a data file, which reach the command as `reading`."""
+
+    @functools.wraps(command)
+    def gathered(**options: Any) -> None:
+        reading = Reading(**{name: options.pop(name) for name in vars(Reading())})
+        command(reading=reading, **options)
+
+    for option in reversed(_READING_OPTIONS):
+        option(gathered)
+    return gathered
+
+
+def free_run_options(command: Command) -> Command:
+    """Add --simulate, --warmup and --time."""
+    simulate = click.option(
+        "--simulate", is_flag=True, help="Run a model with lags on its own past outputs."
+    )
+    warmup = click.option(
+        "--warmup",
+        type=click.IntRange(0),
+        metavar="K",
+        help="Measured outputs that start a free run.  [default: the longest lag]",
+    )
+    return simulate(warmup(time_option(command)))
+
+
+def check_free_run(has_lags: bool, simulate: bool, warmup: int | None) -> None:
+    if warmup is not None and not simulate:
+        raise RbfpsoError("--warmup needs --simulate")
+    if simulate and not has_lags:
+        raise RbfpsoError("--simulate needs a model trained with --lags")
+
+
+def example(*lines: str) -> str:
+    """The epilog of a command's help."""
+    return f"\b\nExample{'s' * (len(lines) > 1)}:\n" + "\n".join(f"  {line}" for line in lines)
+
+
+def refuse_overwrite(output: Path, inputs: Iterable[Path | None]) -> None:
+    """Refuse, before any work is done, an output that is also an input or has no folder."""
+    if not output.parent.is_dir():
+        raise RbfpsoError(f"cannot write {output}: there is no folder {output.parent}")
+    if not output.is_file():
+        return
+    for path in inputs:
+        if path is not None and os.path.samestat(output.stat(), _stat(path)):
+            raise RbfpsoError(f"{output} is also an input; choose another output")
+
+
+def _stat(path: Path) -> os.stat_result:
+    return os.fstat(sys.stdin.fileno()) if str(path) == "-" else path.stat()
+
+
+def printable(text: str) -> str:
+    """The text with its control characters spelt out, so that it cannot steer a terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def echo(text: str = "") -> None:
+    """One line of results."""
+    click.echo(printable(text))
+
+
+def notice(text: str) -> None:
+    """One line on standard error."""
+    click.echo(printable(text), err=True)
+
+
+def echo_json(result: object) -> None:
+    """Strict JSON in ASCII, with null for a number that is not finite."""
+    import json
+
+    finite = json.loads(json.dumps(result), parse_constant=lambda constant: None)
+    click.echo(json.dumps(finite, indent=2))
+
+
+def echo_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Aligned columns, the first to the left and the others to the right."""
+    table = [[_cell(value) for value in row] for row in [header, *rows]]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for first, *rest in table:
+        click.echo("  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]).rstrip())
+
+
+def _cell(value: object) -> str:
+    return printable(f"{value:.4g}" if isinstance(value, float) else str(value))

@@ -1,0 +1,75 @@
+"""rbfpso evaluate."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from rbfpso.cli import common
+from rbfpso.cli.common import FILE, echo, notice
+from rbfpso.data.reading import Reading
+
+
+@click.command(
+    "evaluate",
+    epilog=common.example(
+        "rbfpso evaluate model.json test.csv --plot fit.png",
+        "rbfpso evaluate plant.json log.csv --simulate --warmup 50",
+    ),
+)
+@click.argument("model_path", metavar="MODEL", type=FILE)
+@click.argument("data", type=FILE)
+@click.option("--plot", type=FILE, help="Also draw the fit, as .png, .svg or .pdf.")
+@common.free_run_options
+@common.reading_options
+@common.keep_option
+@common.json_option
+def command(
+    model_path: Path,
+    data: Path,
+    plot: Path | None,
+    simulate: bool,
+    warmup: int | None,
+    time: str | None,
+    reading: Reading,
+    keep: tuple[float, ...],
+    as_json: bool,
+) -> None:
+    """Score a model on the measurements in DATA."""
+    from rbfpso.data.binding import read_for_model
+    from rbfpso.data.codes import refuse_codes
+    from rbfpso.model_file import load
+    from rbfpso.scores import compare
+
+    model = load(model_path)
+    common.check_free_run(model.dynamics is not None, simulate, warmup)
+    if plot is not None:
+        common.refuse_overwrite(plot, [model_path, data])
+    ends_of_training = [end for column in model.outputs for end in column.range]
+    dataset = read_for_model(model, data, reading, needs_outputs=True, time=time, tell=notice)
+    refuse_codes(dataset, model.output_names, [*keep, *ends_of_training])
+    comparison = compare(model, dataset, simulate, warmup)
+    scores = dict(zip(model.output_names, comparison.scores(), strict=True))
+    if plot is not None:
+        from rbfpso.plots import save_plot
+
+        save_plot(plot, model, dataset, simulate, warmup)
+    rows = int(comparison.scored.sum())
+    left_out = len(comparison.status) - rows
+    if as_json:
+        outputs = {name: asdict(score) for name, score in scores.items()}
+        counts = {"rows": rows, "left_out": left_out, "out_of_range": comparison.out_of_range}
+        common.echo_json(counts | {"outputs": outputs})
+        return
+    kind = ", free run" if simulate else ", one step ahead" * (model.dynamics is not None)
+    echo(
+        f"{rows:,} rows scored{kind}; {left_out:,} left out; "
+        f"{comparison.out_of_range:,} outside the training range"
+    )
+    common.echo_table(
+        ["Output", "RMSE", "max error", "R2"],
+        [
+            [name, s.rmse, s.max_error, "" if s.r2 is None else f"{s.r2:.6f}"]
+            for name, s in scores.items()
+        ],
+    )

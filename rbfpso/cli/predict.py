@@ -1,0 +1,65 @@
+"""rbfpso predict."""
+
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+
+import click
+
+from rbfpso.cli import common
+from rbfpso.cli.common import FILE, notice
+from rbfpso.data.reading import Reading
+
+
+@click.command(
+    "predict",
+    epilog=common.example(
+        "rbfpso predict model.json new.csv -o out.csv",
+        "rbfpso predict plant.json log.csv --simulate",
+    ),
+)
+@click.argument("model_path", metavar="MODEL", type=FILE)
+@click.argument("data", type=FILE)
+@click.option("-o", "--output", type=FILE, default="-", help="[default: standard output]")
+@common.free_run_options
+@common.reading_options
+def command(
+    model_path: Path,
+    data: Path,
+    output: Path,
+    simulate: bool,
+    warmup: int | None,
+    time: str | None,
+    reading: Reading,
+) -> None:
+    """Predict each row of DATA, as CSV.
+
+    The last column is the status: 0 in the training range, 1 outside it, 2 no answer.
+    """
+    from rbfpso.atomic import atomic_write
+    from rbfpso.data.binding import input_blocks, read_for_model
+    from rbfpso.data.writer import write_predictions
+    from rbfpso.model import INVALID, OUT_OF_RANGE
+    from rbfpso.model_file import load
+    from rbfpso.simulation import predict_recording
+
+    model = load(model_path)
+    common.check_free_run(model.dynamics is not None, simulate, warmup)
+    to_file = str(output) != "-"
+    if to_file:
+        common.refuse_overwrite(output, [model_path, data])
+    if model.dynamics is None:
+        answers = map(model.forward, input_blocks(model, data, reading, notice))
+    else:
+        fed_back = any(lag.column in model.output_names for lag in model.dynamics.lags)
+        dataset = read_for_model(
+            model, data, reading, needs_outputs=fed_back and not simulate, time=time, tell=notice
+        )
+        answers = iter([predict_recording(model, r, simulate, warmup) for r in dataset.recordings])
+    with atomic_write(output) if to_file else nullcontext(sys.stdout.buffer) as stream:
+        counts = write_predictions(stream, model.output_names, answers)
+    if counts[OUT_OF_RANGE]:
+        notice(f"{counts[OUT_OF_RANGE]:,} of {sum(counts):,} rows are outside the training range")
+    if counts[INVALID]:
+        cause = "lack an input" + " or their history" * (model.dynamics is not None)
+        notice(f"{counts[INVALID]:,} of {sum(counts):,} rows {cause}, and have no prediction")

@@ -1,0 +1,184 @@
+"""rbfpso train."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from rbfpso.cli import common
+from rbfpso.cli.common import FILE, echo, notice
+from rbfpso.cli.train_values import parse_goal, parse_lags, split_names
+from rbfpso.data.reading import Reading
+from rbfpso.errors import RbfpsoError
+from rbfpso.options import DEFAULT_MAX_NODES, METHODS, Options
+
+if TYPE_CHECKING:
+    from rbfpso.data.selection import Selection
+    from rbfpso.model import Model
+
+_PROGRESS_STEPS = 1000
+
+
+@click.command(
+    "train",
+    epilog=common.example(
+        "rbfpso train data.csv -o model.json",
+        "rbfpso train data.csv --target pressure --ignore operator --goal 0.5",
+        "rbfpso train log.csv --lags power=1-4 --lags temperature=1,2",
+    ),
+)
+@click.argument("data", nargs=-1, required=True, type=FILE)
+@click.option("-o", "--output", type=FILE, default="model.json", show_default=True)
+@click.option(
+    "--target", multiple=True, metavar="COL", help="Repeatable.  [default: the last numeric column]"
+)
+@click.option(
+    "--inputs", multiple=True, metavar="A,B", help="[default: every other numeric column]"
+)
+@click.option("--ignore", multiple=True, metavar="A,B", help="Columns that are not inputs.")
+@click.option(
+    "--method", default="auto", metavar="M", help=f"{', '.join(METHODS)}.  [default: auto]"
+)
+@click.option("--nodes", type=int, metavar="N", help="Exactly N nodes.")
+@click.option(
+    "--max-nodes", type=int, metavar="N", help=f"At most N nodes.  [default: {DEFAULT_MAX_NODES}]"
+)
+@click.option("--max-params", type=int, metavar="P", help="At most P parameters.")
+@click.option(
+    "--goal",
+    multiple=True,
+    metavar="[COL=]RMSE",
+    help="The smallest network this good, else exit 1.",
+)
+@click.option("--validation", type=FILE, help="Rows to check on.  [default: from DATA]")
+@click.option(
+    "--lags", multiple=True, metavar="COL=1-3|auto", help="Past samples as inputs. Repeatable."
+)
+@common.time_option
+@click.option("--sample-period", type=float, metavar="T", help="Where there is no time column.")
+@click.option("--horizon", type=int, metavar="H", help="With lags, fit for H steps ahead.")
+@click.option("--swarm", type=int, metavar="S", help="Particles in a swarm.")
+@click.option("--iterations", type=int, metavar="I", help="Updates of a swarm.")
+@click.option("--passes", type=int, metavar="K", help="Refinement passes.")
+@click.option("--width", type=float, metavar="W", help="For a method whose nodes share one width.")
+@common.reading_options
+@common.keep_option
+@click.option("--seed", type=int, default=0, metavar="N", show_default=True)
+@click.option("--jobs", type=int, metavar="N", help="Cores to use; the result is the same.")
+@click.option("--quiet", is_flag=True, help="Print no progress and no summary.")
+@common.json_option
+def command(
+    data: tuple[Path, ...],
+    output: Path,
+    target: tuple[str, ...],
+    inputs: tuple[str, ...],
+    ignore: tuple[str, ...],
+    goal: tuple[str, ...],
+    validation: Path | None,
+    lags: tuple[str, ...],
+    time: str | None,
+    reading: Reading,
+    keep: tuple[float, ...],
+    quiet: bool,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """Train a network on the measurements in DATA.
+
+    DATA is one or more text, gzip or .xlsx files, or - for standard input.
+    """
+    options = Options(goal=parse_goal(goal), lags=parse_lags(lags), **settings)
+    if str(output) == "-":
+        raise RbfpsoError("a model is saved to a file, so -o cannot be -")
+    common.refuse_overwrite(output, [*data, validation])
+
+    from rbfpso.api import fit_selection, lagged_columns
+    from rbfpso.cli.summary import echo_summary, summary_json
+    from rbfpso.data.files.reader import read_table
+    from rbfpso.data.selection import Wishes, select
+
+    tables = [read_table(path, reading, keep_stamps=bool(lags)) for path in data]
+    checks = [read_table(validation, reading, keep_stamps=bool(lags))] if validation else []
+    names = tables[0].names
+    wishes = Wishes(
+        targets=split_names(target, names),
+        inputs=split_names(inputs, names) if inputs else None,
+        ignore=split_names(ignore, names),
+        lagged=lagged_columns(options),
+        time=time,
+        keep=keep,
+    )
+    selection = select(tables, checks, wishes)
+    del tables, checks  # the selection has its own copy, and training needs the memory
+    with _progress_bar(hidden=quiet) as progress:
+        model = fit_selection(selection, options, reading, wishes, progress)
+    model.save(output)
+
+    rows = sum(len(recording.values) for recording in selection.dataset.recordings)
+    if as_json:
+        read = {
+            "rows_read": rows,
+            "rows_left_out": rows - model.report.rows,
+            "skipped": selection.skipped,
+        }
+        common.echo_json(summary_json(model) | read)
+    if as_json or quiet:
+        _notice_losses(selection, rows - model.report.rows, lagged=bool(lags))
+    else:
+        _echo_reading(data, selection, rows, model)
+        echo_summary(model)
+        echo()
+        echo(f"Saved {output}")
+    if model.report.goal_met is False:
+        notice(_missed_goal(model))
+        sys.exit(1)
+
+
+@contextmanager
+def _progress_bar(hidden: bool) -> Iterator[Callable[[float], None]]:
+    hidden = hidden or not sys.stderr.isatty()
+    with click.progressbar(
+        length=_PROGRESS_STEPS, label="Training", file=sys.stderr, hidden=hidden, show_eta=False
+    ) as bar:
+        yield lambda share: bar.update(max(0, round(share * _PROGRESS_STEPS) - bar.pos))
+        bar.update(_PROGRESS_STEPS - bar.pos)
+
+
+def _echo_reading(data: Sequence[Path], selection: "Selection", rows: int, model: "Model") -> None:
+    wild = len(model.report.wild_rows)
+    incomplete = rows - model.report.rows - wild
+    cause = "a missing value" + " or no history" * (model.dynamics is not None)
+    counts = [f"{model.report.rows:,} rows used", f"{incomplete:,} left out"]
+    counts[1] += f" for {cause}" * bool(incomplete) + f", {wild:,} set aside as wild" * bool(wild)
+    echo(f"Read     {', '.join(map(str, data))}: {', '.join(counts)}")
+    echo(f"Inputs   {', '.join(selection.dataset.inputs) or 'none but past outputs'}")
+    echo(f"Targets  {', '.join(selection.dataset.targets)}")
+    for name, reason in selection.skipped.items():
+        echo(f"Skipped  {name} ({reason})")
+    for note in selection.notes:
+        echo(f"Note     {note}")
+
+
+def _notice_losses(selection: "Selection", left_out: int, lagged: bool) -> None:
+    """Even without a summary, neither text nor rows are dropped in silence."""
+    for name, reason in selection.skipped.items():
+        if reason.startswith("text"):
+            notice(f"skipped {name} ({reason})")
+    if left_out and not lagged:
+        notice(f"rows left out: {left_out:,}")
+    for note in selection.notes:
+        notice(note)
+
+
+def _missed_goal(model: "Model") -> str:
+    goals = model.report.settings["goal"]
+    assert isinstance(goals, dict)
+    misses = [
+        f"{name} reached {rmse:.4g}, against a goal of {goals[name]:g}"
+        for name, rmse in zip(model.output_names, model.report.errors["validation"], strict=True)
+        if name in goals and not rmse <= goals[name]
+    ]
+    return f"Goal missed: the validation RMSE of {'; '.join(misses)}. The best network is saved."

@@ -1,0 +1,155 @@
+"""Recognising the columns that tell the time, and reading them as numbers."""
+
+import re
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from rbfpso.data.files.cells import CLOCK, Kind, kind_of
+from rbfpso.data.table import Column, Table
+from rbfpso.errors import RbfpsoError
+from rbfpso.network import Floats
+
+NO_TIME = "none"  # as the name of the time column: the rows are evenly sampled, and that is all
+
+_UNITS = "[mnuµμ]?s|m?secs?|(?:milli)?seconds|mins?|minutes|h|hrs?|hours|utc"
+_UNIT = rf"(?:[ _]*[(\[/]? ?(?:{_UNITS})[)\]]?)?"
+_STAMP_NAME = re.compile(
+    r"(?:time[ _]?stamp|date(?:[ _/]?time)?|unix[ _]?time|epoch|uptime|millis|micros)(?:\(\))?"
+    + _UNIT,
+    re.IGNORECASE,
+)
+_TIME_NAME = re.compile(
+    rf"(?:(?:elapsed|sample|rel|relative)?[ _]?time|elapsed|zeit|ticks?|(?-i:t)(?=[ _(\[/])){_UNIT}"
+    r"|seconds|secs?|(?-i:ms)",
+    re.IGNORECASE,
+)
+_DAY = 86_400.0
+_SLICE_ROWS = 1 << 18
+
+
+def is_clock(column: Column) -> bool:
+    """Whether a column is time stamps. A `time` that does not run on is a setting."""
+    if column.stamps is not None or _STAMP_NAME.fullmatch(column.name):
+        return True
+    return bool(_TIME_NAME.fullmatch(column.name)) and _runs_on(column.values)
+
+
+def _runs_on(values: Floats) -> bool:
+    steps = np.diff(values[~np.isnan(values)])
+    against, along = sorted([np.count_nonzero(steps < 0), np.count_nonzero(steps > 0)])
+    return 2 * along > len(steps) and against <= 0.02 * along  # a logger may restart
+
+
+def time_columns(table: Table, wanted: str | None) -> list[Column]:
+    """The time column of a model with lags: none, one, or a date and a time of day."""
+    if wanted is not None:
+        return [] if wanted == NO_TIME else [table.column(wanted)]
+    stamps = [column for column in table.columns if column.stamps is not None]
+    named = [
+        column
+        for column in table.columns
+        if column.stamps is None
+        and column.count
+        and not column.is_text
+        and (
+            _STAMP_NAME.fullmatch(column.name)
+            or _TIME_NAME.fullmatch(column.name)
+            or (column.name == "t" and _runs_on(column.values))
+        )
+    ]
+    if len(stamps) > 1 and ":" not in _first_stamp(stamps[0]):
+        return stamps[:2]
+    # A stamp that is too coarse to tell the rows apart yields to a column of milliseconds.
+    fine = [column for column in stamps if not named or _tells_rows_apart(column)]
+    return (fine or [column for column in named if _runs_on(column.values)] or named)[:1]
+
+
+def read_time(table: Table, wanted: str | None) -> Floats | None:
+    """[rows]: in seconds for dates and times, else in the column's own unit."""
+    columns = time_columns(table, wanted)
+    if not columns:
+        return None
+    if columns[0].stamps is None:
+        return table.numbers(columns[0].name)
+    if len(columns) == 2:
+        return _date_seconds(table, columns[0]) + _clock_seconds(columns[1])
+    if re.fullmatch(CLOCK, _first_stamp(columns[0])):
+        seconds = _clock_seconds(columns[0])
+        known = ~np.isnan(seconds)
+        seconds[known] = np.unwrap(seconds[known], period=_DAY)  # past midnight
+        return seconds
+    return _date_seconds(table, columns[0])
+
+
+def _cells(column: Column) -> NDArray[Any]:
+    assert column.stamps is not None
+    return column.stamps
+
+
+def _first_stamp(column: Column) -> str:
+    return next((cell.strip() for cell in _cells(column) if kind_of(cell) is Kind.STAMP), "")
+
+
+def _tells_rows_apart(column: Column) -> bool:
+    cells = _cells(column)
+    return 2 * np.count_nonzero(cells[1:] != cells[:-1]) >= len(cells)
+
+
+def _slices(column: Column) -> list[NDArray[Any]]:
+    """Python strings are large, so a long column becomes them a slice at a time."""
+    cells = _cells(column)
+    return np.split(cells, range(_SLICE_ROWS, len(cells), _SLICE_ROWS))
+
+
+def _clock_seconds(column: Column) -> Floats:
+    """Times like 18:00, 18:00:01.5, 18.00.01, 6:00 PM or, as Excel shortens them, 00:01.5."""
+    pattern = r"(\d+)[:.](\d\d)(?:[:.](\d\d))?(?:[.,](\d+))? ?([AaPp])?"
+    seconds = []
+    for cells in _slices(column):
+        parts = pd.Series(cells.tolist()).str.extract(pattern)
+        hour, minute, second = (parts[i].astype(float) for i in range(3))
+        fraction, half = ("0." + parts[3]).astype(float), parts[4].str.lower()
+        hour = hour.where(half.isna(), hour % 12 + 12 * (half == "p"))
+        whole = 3600 * hour + 60 * minute + second.fillna(0)
+        shortened = second.isna() & fraction.notna()
+        seconds.append(whole.where(~shortened, whole / 60) + fraction.fillna(0))
+    return np.concatenate(seconds)
+
+
+def _date_seconds(table: Table, column: Column) -> Floats:
+    """01/02 is read both ways: the right one reads more cells, or else spans less time."""
+    first = _first_stamp(column)
+    with warnings.catch_warnings(action="ignore"):  # of the order that is only being tried
+        guess = pd.tseries.api.guess_datetime_format
+        formats = (
+            ["ISO8601"]
+            if re.match(r"\d{4}-\d\d-\d\d([T ]|$)", first)
+            else [guess(first, dayfirst=day_first) or "mixed" for day_first in (False, True)]
+        )
+        readings = [_parse(column, form, i == 1) for i, form in enumerate(formats)]
+    best = min(readings, key=lambda t: (np.isnan(t).sum(), np.fmax.reduce(t) - np.fmin.reduce(t)))
+    if 2 * np.isnan(best).sum() > len(best):
+        raise RbfpsoError(
+            f"{table.source}: the dates in {column.name!r}, such as {first!r}, cannot be read; "
+            "write them like 2024-01-31 14:30:00, or say --time none"
+        )
+    return best
+
+
+def _parse(column: Column, form: str, day_first: bool) -> Floats:
+    """Seconds since the first date, which keeps the precision of short steps."""
+    dates = pd.concat(
+        pd.to_datetime(
+            pd.Series(np.strings.strip(cells).tolist()),
+            format=form,
+            dayfirst=day_first,
+            errors="coerce",
+            utc=True,
+        )
+        for cells in _slices(column)
+    )
+    return (dates - dates.min()).dt.total_seconds().to_numpy(np.float64, na_value=np.nan)

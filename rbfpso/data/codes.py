@@ -1,0 +1,56 @@
+"""Spotting a number that stands for "no value", such as -200 or 9999."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from rbfpso.data.dataset import Dataset
+from rbfpso.errors import RbfpsoError
+from rbfpso.network import Floats
+
+_NINES = re.compile(r"-?9{2,}(\.9+)?")
+_OTHER_CODES = (-127, -32768, 32767, 65535, -(2**31), 2**31 - 1, 2**32 - 1)
+_FEWEST_LEVELS = 12  # with fewer, a column is a few set points, and any of them may lie far off
+
+
+def refuse_codes(dataset: Dataset, names: Sequence[str], keep: Sequence[float]) -> None:
+    """Stop at a likely code in one of these columns, unless the user says to `keep` it."""
+    for name in names:
+        i = dataset.columns.index(name)
+        values = np.concatenate([recording.values[:, i] for recording in dataset.recordings])
+        for value, count in far_off_codes(values):
+            if not np.isclose(value, keep, 1e-6, 0).any():
+                code = repr(value).removesuffix(".0")
+                raise RbfpsoError(
+                    f"{name!r} holds {code} in {count:,} rows, far from its other values; add "
+                    f"--missing {code} if that means no value, or --keep {code} if it is real"
+                )
+
+
+def far_off_codes(values: Floats) -> Iterator[tuple[float, int]]:
+    """Each value, with its count, that is repeated exactly and lies far from all the others."""
+    ends = [np.fmin.reduce(values), np.fmax.reduce(values)]
+    repeated = {end: n for end in ends if end and (n := np.count_nonzero(values == end)) > 1}
+    for code, count in repeated.items():
+        # Judged also without the other end, which may be a second code: -9999 and 9999.
+        for unlike in [code], list(repeated):
+            others = values[~np.isin(values, unlike) & ~np.isnan(values)]
+            if len(others) and _is_code(float(code), count, others):
+                yield float(code), count
+                break
+
+
+def _is_code(code: float, count: int, others: Floats) -> bool:
+    low, high = others.min(), others.max()
+    gap, span = max(low - code, code - high), high - low
+    if 4 * gap < span:
+        return False
+    levels = len(np.unique(others))
+    usual = code in _OTHER_CODES or abs(code) >= 1e30 or bool(_NINES.fullmatch(f"{code:.10g}"))
+    if levels < _FEWEST_LEVELS:
+        return usual and levels > 1 and gap > 5 * span
+    if count < 3 and not usual:
+        return False
+    # A mere gap may be a real set point; not so a usual code, or the only value below zero.
+    return usual or code < 0 <= low or gap > 2 * span

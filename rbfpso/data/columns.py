@@ -1,0 +1,64 @@
+"""From a column that pandas holds to numbers, reading the spellings that pandas does not."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from rbfpso.data.files.cells import NO_VALUE, is_ambiguous, number, plain, shown_mark
+from rbfpso.data.table import Column
+from rbfpso.network import Floats
+
+_EXAMPLE_LENGTH = 40
+
+
+def to_column(
+    name: str,
+    cells: pd.Series,
+    missing: Sequence[str] = (),
+    decimal: str | None = None,
+    stated: bool = False,
+) -> Column:
+    """`decimal` is the mark of the file as a whole; unless `stated`, a column may prove another."""
+    if cells.dtype.kind in "biuf":
+        values = cells.to_numpy(np.float64, copy=True, na_value=np.nan)
+        return Column(name, _without_codes(values, missing))
+    # Each spelling is read once. The last one stands for the cells that are empty.
+    index, distinct = pd.factorize(cells)
+    spellings = [plain(str(cell)) for cell in distinct.tolist()] + [""]
+    mark = decimal if stated else shown_mark(spellings) or decimal
+    readings = [number(cell, mark or ".") for cell in spellings]
+    absent = {plain(code).casefold() for code in missing}
+    is_text = np.array(
+        [
+            value is None and not NO_VALUE.fullmatch(cell) and cell.casefold() not in absent
+            for cell, value in zip(spellings, readings, strict=True)
+        ]
+    )
+    unsure = [] if mark else [cell for cell in spellings if "," in cell and is_ambiguous(cell)]
+    return Column(
+        name,
+        _without_codes(np.array(readings, np.float64)[index], missing),
+        texts=np.count_nonzero(is_text[index]),
+        example=spellings[is_text.argmax()][:_EXAMPLE_LENGTH] if is_text.any() else "",
+        doubt=ambiguity(unsure[0]) if unsure else "",
+    )
+
+
+def ambiguity(cell: str) -> str:
+    return (
+        f"{cell} is {number(cell, '.'):g} with a decimal point but {number(cell, ','):g} with a "
+        "decimal comma; say which with --decimal . or --decimal ,"
+    )
+
+
+def code_values(codes: Sequence[str]) -> list[float]:
+    """Those of the user's codes that are numbers, so that -200 also stands for -200.0."""
+    readings = (number(plain(code).replace(",", "."), ".") for code in codes)
+    return [value for value in readings if value is not None]
+
+
+def _without_codes(values: Floats, missing: Sequence[str]) -> Floats:
+    for code in (np.inf, -np.inf, *code_values(missing)):
+        values[values == code] = np.nan
+    return values

@@ -1,0 +1,1 @@
+"""From a data file to blocks of numbers: source, then layout, then blocks."""

@@ -1,0 +1,89 @@
+"""What the text of one cell means: a number, a time stamp, no value, or just text."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from enum import Enum, auto
+
+OTHER_MARK = {".": ",", ",": "."}
+
+_NUMBER = {  # by decimal mark; the other mark, a space or an apostrophe may group thousands
+    mark: re.compile(
+        rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{other} ']\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)"
+        r"(?:[eEdD][-+]?\d+)?",
+        re.ASCII,
+    )
+    for mark, other in OTHER_MARK.items()
+}
+_TO_PYTHON = {
+    mark: str.maketrans(mark + "dD", ".ee", other + " '") for mark, other in OTHER_MARK.items()
+}
+_TYPOGRAPHY = str.maketrans("−–’", "--'")
+_BOOKKEEPERS_MINUS = re.compile(r"\((\d[^()]*)\)|([\d.,' ]+)-")
+_TRUTH = {"true": "1", "false": "0"}
+
+NO_VALUE = re.compile(
+    r"|[-+]?(?:nan|inf|infinity|1\.#\w+)|n/?a|<na>|nat|null|none|err(?:or)?|ovf|missing|[-?*.]+"
+    r"|#n/a|#[\w/]+[!?]|##+",
+    re.IGNORECASE,
+)
+CLOCK = r"\d+:\d\d(?::\d\d)?(?:[.,]\d+)?(?: ?[AaPp][Mm])?"
+_DATE = (
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d{4}|\d\d)"
+    r"|\d\d?\.?[- ][^\W\d]{3,9}\.?[- ]\d{2,4}|(?:[^\W\d]{3,9}[.,]? ){1,2}\d\d?,? \d{4}"
+)
+_STAMP = re.compile(rf"(?:(?:{_DATE}),?[T _]+)?{CLOCK} ?(?:Z|UTC|[-+]\d\d:?\d\d)?|{_DATE}")
+
+
+class Kind(Enum):
+    NUMBER = auto()
+    STAMP = auto()
+    NO_VALUE = auto()
+    TEXT = auto()
+
+
+def plain(cell: str) -> str:
+    """The cell without outer spaces or typographic signs, and with any minus in front."""
+    if not cell.isascii():
+        # NFKC would turn 10² into 102, so only full-width forms and spaces are folded.
+        cell = "".join(unicodedata.normalize("NFKC", c) if _folds(c) else c for c in cell)
+        cell = cell.translate(_TYPOGRAPHY)
+    cell = cell.strip()
+    if negative := _BOOKKEEPERS_MINUS.fullmatch(cell):
+        return f"-{negative[1] or negative[2]}"
+    return _TRUTH.get(cell.lower(), cell)
+
+
+def _folds(character: str) -> bool:
+    return character.isspace() or unicodedata.east_asian_width(character) == "F"
+
+
+def kind_of(cell: str) -> Kind:
+    cell = plain(cell)
+    if any(pattern.fullmatch(cell) for pattern in _NUMBER.values()):
+        return Kind.NUMBER
+    if NO_VALUE.fullmatch(cell):
+        return Kind.NO_VALUE
+    return Kind.STAMP if _STAMP.fullmatch(cell) else Kind.TEXT
+
+
+def number(cell: str, mark: str) -> float | None:
+    """The value of a plain cell that is a number with this decimal mark."""
+    return float(cell.translate(_TO_PYTHON[mark])) if _NUMBER[mark].fullmatch(cell) else None
+
+
+def is_ambiguous(cell: str) -> bool:
+    """Whether a plain cell, like 1,234, is a different number with each decimal mark."""
+    readings = {number(cell, mark) for mark in OTHER_MARK}
+    return len(readings) == 2 and None not in readings
+
+
+def shown_mark(cells: Iterable[str]) -> str | None:
+    """The decimal mark that the plain cells of one column prove, if they prove one."""
+    cells = list(cells)
+    point, comma = ({cell for cell in cells if _NUMBER[mark].fullmatch(cell)} for mark in ".,")
+    if len(point) >= len(comma):
+        return "." if len(point) > len(comma) else None
+    # One mistyped 2,5 among 1.234 and 5.678 does not make thousands of them.
+    commas, points = (sum(mark in cell for cell in comma) for mark in ",.")
+    return "," if commas >= points or any(cell.count(".") > 1 for cell in comma) else None

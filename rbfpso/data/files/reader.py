@@ -1,0 +1,145 @@
+"""The one reader of data files."""
+
+import os
+import re
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from typing import IO
+
+import numpy as np
+
+from rbfpso.data.files.blocks import BlockParser
+from rbfpso.data.files.ending import mend_ending
+from rbfpso.data.files.layout import Layout, find_layout
+from rbfpso.data.files.source import FilePath, open_text, source_name
+from rbfpso.data.reading import Reading
+from rbfpso.data.table import Table, join
+from rbfpso.errors import RbfpsoError
+from rbfpso.limits import MAX_ROWS
+
+_SAMPLE_CHARACTERS, _SAMPLE_LINES = 120_000, 500
+_BLOCK_CHARACTERS = 1 << 21
+_LINES_IN_A_CELL = 100
+_THREADS = min(4, os.cpu_count() or 1)  # pandas parses without holding the interpreter's lock
+_TERMINAL_CODES = re.compile(r"\x1b\[[\d;]*[A-Za-z]|[\0\x1a]")
+_MONITOR_CLOCK = re.compile(r"^\d\d:\d\d:\d\d\.\d{3} -> ", re.MULTILINE)  # the Arduino IDE's
+_TOO_MANY_ROWS = f"more than {MAX_ROWS:,} rows, which is the limit"
+
+
+def read_table(path: FilePath, reading: Reading, keep_stamps: bool = False) -> Table:
+    """A whole file. Dates and times take much memory, so their text is kept only on request."""
+    return _without_totals(join(read_blocks(path, reading, keep_stamps)))
+
+
+def read_blocks(path: FilePath, reading: Reading, keep_stamps: bool = False) -> Iterator[Table]:
+    """A file of any length in little memory. The notes are complete after the last block."""
+    source, rows = source_name(path), 0
+    notes: list[str] = []
+    try:
+        with open_text(path, reading, notes) as stream:
+            layout = _start(stream, reading, notes)
+            texts = _texts(stream, layout, notes)
+            for block in _in_parallel(BlockParser(source, layout, reading, keep_stamps), texts):
+                if (rows := rows + len(block)) > MAX_ROWS:
+                    raise RbfpsoError(_TOO_MANY_ROWS)
+                notes += [note for note in block.notes if note not in notes]
+                yield replace(block, notes=notes)
+            if not rows:
+                raise RbfpsoError("there are no rows of data")
+    except RbfpsoError as error:
+        raise RbfpsoError(f"{source}: {error}") from None
+
+
+def _start(stream: IO[str], reading: Reading, notes: list[str]) -> Layout:
+    """Find the layout, and leave the stream at the first line of data."""
+    _skip_lines(stream, reading.skip)
+    sample = stream.read(_SAMPLE_CHARACTERS)
+    lines = _clean(sample).split("\n")
+    if len(sample) == _SAMPLE_CHARACTERS:
+        lines.pop()
+        if not lines:
+            raise RbfpsoError(f"no line ends in the first {_SAMPLE_CHARACTERS:,} characters")
+        _refuse_too_many_rows(stream, len(sample) / len(lines))
+    elif not sample.strip("\ufeff \t\n"):
+        raise RbfpsoError("the file is empty" + f" after line {reading.skip}" * bool(reading.skip))
+    layout = find_layout([""] * reading.skip + lines[:_SAMPLE_LINES], reading.decimal)
+    if passed := len(layout.above) - bool(layout.header):
+        notes.append(f"passed over {passed} line{'s' * (passed > 1)} of titles, comments or units")
+    _skip_lines(stream, max(layout.first_line, reading.skip))
+    return layout
+
+
+def _skip_lines(stream: IO[str], count: int) -> None:
+    stream.seek(0)
+    for _ in zip(range(count), iter(stream.readline, ""), strict=False):
+        pass
+
+
+def _refuse_too_many_rows(stream: IO[str], line_length: float) -> None:
+    """Counting lines is far quicker than parsing them, and worth it for a file this long."""
+    if stream.seek(0, os.SEEK_END) / line_length < 0.9 * MAX_ROWS:
+        return
+    stream.seek(0)
+    lines = 0
+    while text := stream.read(_BLOCK_CHARACTERS):
+        lines += text.count("\n") - text.count("\n\n")
+        if lines > MAX_ROWS + _SAMPLE_LINES:
+            raise RbfpsoError(_TOO_MANY_ROWS)
+
+
+def _clean(text: str) -> str:
+    """Without what terminals, serial monitors and joined files add to the text."""
+    if any(character in text for character in "\x1b\0\x1a"):
+        text = _TERMINAL_CODES.sub("", text)
+    if ">" in text:
+        text = _MONITOR_CLOCK.sub("", text)
+    return text.replace("\ufeff", "")
+
+
+def _texts(stream: IO[str], layout: Layout, notes: list[str]) -> Iterator[str]:
+    """Blocks of whole rows. The last is never short, so that its ending can be judged."""
+    text = _next_text(stream)
+    while len(following := _next_text(stream)) >= _BLOCK_CHARACTERS:
+        yield _clean(text)
+        text = following
+    yield mend_ending(_clean(text + following + stream.read()), layout.separator, notes)
+
+
+def _next_text(stream: IO[str]) -> str:
+    text = stream.read(_BLOCK_CHARACTERS) + (rest := stream.readline(_BLOCK_CHARACTERS))
+    if len(rest) == _BLOCK_CHARACTERS:
+        raise RbfpsoError(f"a line is longer than {_BLOCK_CHARACTERS:,} characters")
+    if '"' in text and text.count('"') % 2:  # the block would end inside a quoted cell
+        for _ in range(_LINES_IN_A_CELL):
+            text += (line := stream.readline(_BLOCK_CHARACTERS))
+            if line.count('"') % 2:
+                break
+    return text
+
+
+def _in_parallel(parse: Callable[[str], Table], texts: Iterator[str]) -> Iterator[Table]:
+    """map(parse, texts), reading only a little ahead."""
+    with ThreadPoolExecutor(_THREADS) as pool:
+        pending: deque[Future[Table]] = deque()
+        for text in texts:
+            pending.append(pool.submit(parse, text))
+            if len(pending) > _THREADS:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def _without_totals(table: Table) -> Table:
+    """A last row that is the sum of the others is no measurement, whatever its label says."""
+    summed = [column.values for column in table.columns if np.nan_to_num(column.values[-1])]
+    if len(table) < 4 or len(summed) < 2:
+        return table
+    if not all(np.isclose(np.nansum(values[:-1]), values[-1], 1e-4, 0) for values in summed):
+        return table
+    columns = [
+        replace(c, values=c.values[:-1], stamps=None if c.stamps is None else c.stamps[:-1])
+        for c in table.columns
+    ]
+    return replace(table, columns=columns, notes=[*table.notes, "left out the last row, a total"])

@@ -1,0 +1,93 @@
+"""Splitting the first lines of a file into rows of cells, and choosing the separator to do it."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from rbfpso.data.files.cells import Kind, kind_of
+
+SPACES = " "  # as a separator: any run of spaces and tabs
+COMMENT = re.compile(r"[ \t]*(?:#(?!N/A|[\w/]+[!?]|#{2,}[,;\t])|//|% )")  # but not #DIV/0!
+
+_SEPARATORS = ("\t", ";", "|", ",", SPACES)  # the cells between one may contain any later one
+_GLUED_NUMBERS = re.compile(r"(?=.*\d)(?=.*[,;|\s])[-+\d.eE,;|\s]+")
+_LINES_TRIED = 40
+
+
+@dataclass(frozen=True)
+class Row:
+    """A row that is not empty. It takes up lines[line:end]."""
+
+    line: int
+    end: int
+    cells: tuple[str, ...]
+    comment: bool
+
+    @cached_property
+    def filled(self) -> tuple[str, ...]:
+        return tuple(cell for cell in self.cells if cell)
+
+    @cached_property
+    def kinds(self) -> list[Kind]:
+        return [kind_of(cell) for cell in self.cells]
+
+    @cached_property
+    def width(self) -> int:
+        """Up to the last cell that holds anything."""
+        return max(i + 1 for i, cell in enumerate(self.cells) if cell)
+
+    def count(self, kind: Kind, columns: Iterable[int]) -> int:
+        return sum(i < len(self.kinds) and self.kinds[i] is kind for i in columns)
+
+
+def split_rows(lines: list[str], separator: str) -> list[Row]:
+    comments = [COMMENT.match(line) for line in lines]
+    texts = [
+        line[mark.end() :] if mark else line for line, mark in zip(lines, comments, strict=True)
+    ]
+    if separator == SPACES:
+        texts = [text.replace("\t", " ").strip() for text in texts]
+    reader = csv.reader(texts, delimiter=separator, skipinitialspace=True)
+    rows, line = [], 0
+    for record in reader:
+        if any(cells := tuple(cell.strip() for cell in record)):
+            rows.append(Row(line, reader.line_num, cells, comments[line] is not None))
+        line = reader.line_num
+    return rows
+
+
+def most_common(values: Iterable[int]) -> int:
+    return Counter(values).most_common(1)[0][0]
+
+
+def choose_separator(lines: list[str]) -> str:
+    """The first separator that cuts lines into numbers and leaves none glued to another."""
+    tried = [line for line in lines if re.search(r"\d", line)][-_LINES_TRIED:]
+    scores = {
+        separator: sum(_score(row, separator) for row in split_rows(tried, separator))
+        for separator in _SEPARATORS
+    }
+    separator = next(key for key, score in scores.items() if 3 * score >= max(scores.values()))
+    if separator == "\t" and _evenness(lines, SPACES) > _evenness(lines, "\t"):
+        return SPACES  # tabs that line columns up, so that two in a row are no empty cell
+    return separator
+
+
+def _score(row: Row, separator: str) -> float:
+    if len(row.cells) < 2 or Kind.NUMBER not in row.kinds:
+        return 0
+    # Between commas, "5 200" is more likely the middle of "1,5 200,5" than a number.
+    glued = any(
+        _GLUED_NUMBERS.fullmatch(cell) and (kind is Kind.TEXT or separator == ",")
+        for cell, kind in zip(row.cells, row.kinds, strict=True)
+        if kind is not Kind.STAMP and (kind is Kind.TEXT or " " in cell)
+    )
+    return 0.2 if glued else 1
+
+
+def _evenness(lines: list[str], separator: str) -> int:
+    """The number of rows that have the most common number of cells."""
+    return max(Counter(len(row.cells) for row in split_rows(lines, separator)).values(), default=0)

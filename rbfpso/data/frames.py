@@ -1,0 +1,83 @@
+"""From what a Python caller passes to `train` to the tables that a file would give."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rbfpso.data.columns import to_column
+from rbfpso.data.files.cells import Kind, kind_of
+from rbfpso.data.files.reader import read_table
+from rbfpso.data.reading import Reading
+from rbfpso.data.table import Column, Table
+from rbfpso.errors import RbfpsoError
+from rbfpso.limits import MAX_COLUMNS, MAX_ROWS, check_limit
+
+INDEX_NAME = "(index)"  # a frame's index of dates serves as its time column
+
+
+def is_path(data: Any) -> bool:
+    return isinstance(data, str | os.PathLike)
+
+
+def is_several(data: Any) -> bool:
+    """Whether this is a list of recordings rather than a list of rows."""
+    if not isinstance(data, list | tuple) or not data:
+        return False
+    return is_path(data[0]) or isinstance(data[0], pd.Series) or getattr(data[0], "ndim", 0) == 2
+
+
+def to_table(data: Any, stem: str, reading: Reading, keep_stamps: bool) -> Table:
+    """Columns with no names of their own are called after `stem`: x1, x2, or just y."""
+    if is_path(data):
+        return read_table(data, reading, keep_stamps)
+    frame = _to_frame(data, stem)
+    check_limit(len(frame), MAX_ROWS, "rows")
+    check_limit(frame.shape[1], MAX_COLUMNS, "columns")
+    if frame.empty:
+        raise RbfpsoError(f"{stem} is empty")
+    names = [str(label).strip() for label in frame.columns]
+    if not any(isinstance(label, str) for label in frame.columns):
+        single = len(names) == 1 and stem != "x"
+        names = [stem] if single else [f"{stem}{i + 1}" for i in range(len(names))]
+    cells = [frame.iloc[:, i] for i in range(len(names))]
+    if keep_stamps and isinstance(frame.index, pd.DatetimeIndex):
+        names.append(INDEX_NAME)
+        cells.append(frame.index.to_series())
+    return Table(
+        "the data",
+        [_column(*pair, reading, keep_stamps) for pair in zip(names, cells, strict=True)],
+    )
+
+
+def beside(left: Table, right: Table) -> Table:
+    """Row by row. A column of `right` takes the place of one with its name."""
+    if len(left) != len(right):
+        names = ", ".join(right.names)
+        raise RbfpsoError(f"there are {len(left):,} rows of X but {len(right):,} of {names}")
+    kept = [column for column in left.columns if column.name not in right.names]
+    return replace(left, columns=kept + right.columns)
+
+
+def _to_frame(data: Any, stem: str) -> pd.DataFrame:
+    if isinstance(data, pd.DataFrame | pd.Series | dict):
+        return pd.DataFrame(data)
+    try:
+        array = np.ma.filled(data.astype(float), np.nan) if np.ma.isMA(data) else np.asarray(data)
+        if array.dtype.kind == "c":
+            raise ValueError("complex numbers")
+        return pd.DataFrame(array, columns=getattr(data, "columns", None), copy=False)
+    except (TypeError, ValueError) as error:
+        raise RbfpsoError(f"{stem} must be a table or a column of real numbers: {error}") from None
+
+
+def _column(name: str, cells: pd.Series, reading: Reading, keep_stamps: bool) -> Column:
+    if cells.dtype.kind == "m":
+        cells = cells.dt.total_seconds()
+    first = cells.dropna().head(1).tolist() if cells.dtype.kind in "MO" else []
+    if first and kind_of(str(first[0])) is Kind.STAMP:
+        stamps = np.array(cells.astype(str) if keep_stamps else [], np.dtypes.StringDType())
+        return Column(name, np.broadcast_to(np.nan, len(cells)), stamps=stamps)
+    return to_column(name, cells, reading.missing, reading.decimal, reading.decimal is not None)

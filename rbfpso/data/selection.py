@@ -1,0 +1,190 @@
+"""Choosing the inputs and targets among a table's columns, and saying what was left out."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rbfpso.data.binding import bind
+from rbfpso.data.clock import is_clock, time_columns
+from rbfpso.data.codes import refuse_codes
+from rbfpso.data.dataset import Dataset
+from rbfpso.data.table import Column, Table
+from rbfpso.errors import RbfpsoError
+from rbfpso.limits import MAX_INPUTS, MAX_TARGETS, check_limit
+
+_INDEX_NAME = re.compile(
+    r"unnamed: \d+|level_\d|index|idx|id|#|nr\.?|(?-i:[Nn]o)\.?|row ?(?:names?)?"
+    r"|(?:row|sample|record|line)[ _]?(?:no\.?|nr\.?|num(?:ber)?|id|index|#)",
+    re.IGNORECASE,
+)
+_NUMBER_WITH_UNIT = re.compile(r"[-+]?[$€£]?\d[\d.,]* ?(?:[%°€Ω]\w*|[^\W\d]{1,4}(?:/\w+)?)?")
+_NEARLY_EMPTY = 0.01
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What the user said about the columns."""
+
+    targets: Sequence[str] = ()
+    inputs: Sequence[str] | None = None
+    ignore: Sequence[str] = ()
+    lagged: Sequence[str] | None = None  # the columns that --lags names; None without that option
+    time: str | None = None
+    keep: Sequence[float] = ()  # far-off values that are real
+    keep_constant: bool = False
+
+
+@dataclass(frozen=True)
+class Selection:
+    dataset: Dataset
+    validation: Dataset | None
+    skipped: dict[str, str]  # the reason, by column
+    notes: list[str]
+
+
+def select(tables: Sequence[Table], checks: Sequence[Table], wishes: Wishes) -> Selection:
+    """The first table decides the columns; the others, and the validation `checks`, need them."""
+    if wishes.inputs is not None and wishes.ignore:
+        raise RbfpsoError("give --inputs or --ignore, not both")
+    first = tables[0]
+    reasons = _reasons_to_skip(first, wishes)
+    targets = _named(first, wishes.targets) or [_default_target(first, reasons, wishes)]
+    first.numbers(targets[0].name)  # a text target is the first thing to complain of
+    if wishes.inputs is None:
+        inputs = _default_inputs(tables, targets, reasons, wishes)
+    else:
+        inputs = _named(first, wishes.inputs)
+    _refuse_two_roles(first, inputs, targets, wishes)
+    check_limit(len(inputs), MAX_INPUTS, "inputs")
+    check_limit(len(targets), MAX_TARGETS, "targets")
+    names = [column.name for column in first.columns if column in inputs + targets]
+
+    def checked(parts: Sequence[Table]) -> Dataset:
+        target_names = [column.name for column in targets]
+        dataset = bind(parts, names, target_names, wishes.lagged is not None, wishes.time)
+        refuse_codes(dataset, names, wishes.keep)
+        _refuse_many_gaps(dataset)
+        return dataset
+
+    skipped = {
+        column.name: reasons.get(column, "not in --inputs")
+        for i, column in enumerate(first.columns)
+        if column.name not in names and not _is_padding(i, column)
+    }
+    notes = [
+        f"{table.source}: {note}" for table in [*tables, *checks] for note in table.remarks(names)
+    ]
+    return Selection(checked(tables), checked(checks) if checks else None, skipped, notes)
+
+
+def _refuse_many_gaps(dataset: Dataset) -> None:
+    gaps = np.concatenate([np.isnan(recording.values) for recording in dataset.recordings])
+    if 2 * (lost := np.count_nonzero(gaps.any(axis=1))) > len(gaps):
+        counts = gaps.sum(axis=0)
+        raise RbfpsoError(
+            f"{lost:,} of {len(gaps):,} rows would be lost: {dataset.columns[counts.argmax()]!r} "
+            f"has no value in {counts.max():,}; --ignore it, or delete those rows"
+        )
+
+
+def _named(table: Table, names: Sequence[str]) -> list[Column]:
+    return list(dict.fromkeys(map(table.column, names)))
+
+
+def _reasons_to_skip(table: Table, wishes: Wishes) -> dict[Column, str]:
+    """Why each column that is no measurement is not one."""
+    reasons = {column: why for column in table.columns if (why := _reason_to_skip(column))}
+    if wishes.time is not None or wishes.lagged is not None:
+        reasons |= dict.fromkeys(time_columns(table, wishes.time), "the time column")
+    return reasons | dict.fromkeys(_named(table, wishes.ignore), "in --ignore")
+
+
+def _reason_to_skip(column: Column) -> str | None:
+    if _INDEX_NAME.fullmatch(column.name):
+        return "an index"
+    if column.is_text:
+        return f"text, such as {column.example!r}"
+    if is_clock(column):
+        return "time stamps"
+    if not column.count:
+        return "empty"
+    rows = len(column.values)
+    lone_setting = 2 * column.count < rows and _is_constant([column])
+    return "nearly empty" if lone_setting or column.count <= _NEARLY_EMPTY * rows else None
+
+
+def _is_constant(parts: Sequence[Column]) -> bool:
+    lows = [np.fmin.reduce(part.values) for part in parts]
+    highs = [np.fmax.reduce(part.values) for part in parts]
+    return bool(np.fmin.reduce(lows) == np.fmax.reduce(highs))
+
+
+def _is_padding(position: int, column: Column) -> bool:
+    """An empty column with no name, as a separator at the end of each line makes."""
+    unnamed = column.name in (f"c{position + 1}", f"Unnamed: {position}")
+    return unnamed and not column.count and not column.texts and column.stamps is None
+
+
+def _default_target(table: Table, reasons: dict[Column, str], wishes: Wishes) -> Column:
+    taken = _named(table, wishes.inputs or ())
+    for column in reversed(table.columns):
+        _refuse_units(table, column, reasons)
+        if column not in reasons and column not in taken:
+            return column
+    raise RbfpsoError(f"{table.source} has no column of numbers left to be the target")
+
+
+def _default_inputs(
+    tables: Sequence[Table], targets: list[Column], reasons: dict[Column, str], wishes: Wishes
+) -> list[Column]:
+    """Every other column of measurements. Constant ones are added to `reasons`."""
+    first = tables[0]
+    others = [column for column in first.columns if column not in targets]
+    for column in others:
+        _refuse_units(first, column, reasons)
+        if column in reasons or wishes.keep_constant:
+            continue
+        if _is_constant([table.column(column.name) for table in tables]):
+            reasons[column] = "constant"
+    lagged = _named(first, wishes.lagged or ())
+    inputs = [column for column in others if column not in reasons or column in lagged]
+    if inputs or wishes.lagged is not None:
+        return inputs
+    # A curve against time has nothing else to go by.
+    clocks = [c for c in others if reasons[c] == "time stamps" and c.stamps is None]
+    if not clocks:
+        skipped = "".join(f"; {column.name!r} is skipped ({reasons[column]})" for column in others)
+        raise RbfpsoError(
+            f"{first.source} has no input column to predict {targets[0].name!r} from{skipped}"
+            + "; to predict it from its own past, add --lags" * (not skipped)
+        )
+    return clocks[:1]
+
+
+def _refuse_units(table: Table, column: Column, reasons: dict[Column, str]) -> None:
+    """A column like 21.5 °C is a measurement, so passing over it would change the model."""
+    if reasons.get(column, "").startswith("text") and _NUMBER_WITH_UNIT.fullmatch(column.example):
+        raise RbfpsoError(
+            f"{table.source}: {column.name!r} holds cells like {column.example!r}; make them plain "
+            "numbers, or --ignore the column"
+        )
+
+
+def _refuse_two_roles(
+    table: Table, inputs: list[Column], targets: list[Column], wishes: Wishes
+) -> None:
+    ignored = _named(table, wishes.ignore)
+    clocks = [] if wishes.lagged is None else time_columns(table, wishes.time)
+    for column in inputs + targets:
+        if column in clocks:
+            raise RbfpsoError(
+                f"{column.name!r} is the time column, so it cannot be an input or a target; name "
+                "another with --time, or say --time none"
+            )
+        if column in ignored:
+            raise RbfpsoError(f"{column.name!r} is in --ignore, but also in --target or --lags")
+    for column in targets:
+        if column in inputs and wishes.lagged is None:
+            raise RbfpsoError(f"{column.name!r} is both a target and in --inputs")

@@ -1,0 +1,103 @@
+"""Named columns of numbers, as a file or a data frame gave them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rbfpso.data.names import find_column
+from rbfpso.errors import RbfpsoError
+from rbfpso.network import Floats
+
+_TEXT_SHARE = 0.8  # of the cells that hold anything; below it, text is just a bad cell
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    name: str
+    values: Floats  # NaN wherever there is no number
+    texts: int = 0  # the cells that hold text
+    example: str = ""  # the first of them
+    stamps: NDArray[Any] | None = None  # for dates and times, the cells; empty unless asked for
+    doubt: str = ""  # why the numbers may be misread
+
+    @property
+    def count(self) -> int:
+        return len(self.values) - np.count_nonzero(np.isnan(self.values))
+
+    @property
+    def is_text(self) -> bool:
+        return self.texts > 0 and self.texts >= _TEXT_SHARE * (self.texts + self.count)
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    source: str
+    columns: list[Column]
+    restarts: tuple[int, ...] = ()  # the rows that follow a repeated header
+    notes: list[str] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.columns[0].values)
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    def column(self, name: str) -> Column:
+        try:
+            return self.columns[find_column(name, self.names)]
+        except RbfpsoError as error:
+            raise RbfpsoError(f"{self.source}: {error}") from None
+
+    def numbers(self, name: str, any_text: bool = False) -> Floats:
+        """The values of a column that is needed, or the reason why there are none to trust."""
+        column = self.column(name)
+        if column.doubt:
+            raise RbfpsoError(f"{self.source}: in {column.name!r}, {column.doubt}")
+        if column.stamps is not None:
+            raise RbfpsoError(f"{self.source}: {column.name!r} holds time stamps, not numbers")
+        if column.is_text and not any_text:
+            raise RbfpsoError(
+                f"{self.source}: {column.name!r} holds text, such as {column.example!r}; inputs "
+                "and targets must be numbers"
+            )
+        return column.values
+
+    def remarks(self, names: Sequence[str]) -> list[str]:
+        """What a user should know of how these columns were read."""
+        return self.notes + [
+            f"{column.name!r} has text, such as {column.example!r}, in {column.texts:,} of its "
+            "cells, which count as missing"
+            for column in map(self.column, names)
+            if column.texts
+        ]
+
+
+def join(blocks: Iterable[Table]) -> Table:
+    """The blocks of one file, end to end."""
+    parts: list[list[Column]] = []
+    restarts: list[int] = []
+    rows = 0
+    for block in blocks:
+        parts = parts or [[] for _ in block.columns]
+        for part, column in zip(parts, block.columns, strict=True):
+            part.append(column)
+        restarts += [rows + row for row in block.restarts]
+        rows += len(block)
+    columns = [_joined(parts.pop(0)) for _ in range(len(parts))]  # freeing each as it is copied
+    return Table(block.source, columns, tuple(restarts), block.notes)
+
+
+def _joined(parts: list[Column]) -> Column:
+    stamps = [part.stamps for part in parts if part.stamps is not None]
+    return Column(
+        parts[0].name,
+        np.concatenate([part.values for part in parts]),
+        sum(part.texts for part in parts),
+        next((part.example for part in parts if part.example), ""),
+        np.concatenate(stamps) if stamps else None,
+        next((part.doubt for part in parts if part.doubt), ""),
+    )

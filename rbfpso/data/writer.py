@@ -1,0 +1,45 @@
+"""Predictions as CSV."""
+
+import csv
+import io
+from collections.abc import Iterable, Sequence
+from typing import BinaryIO
+
+import msgspec
+import numpy as np
+
+from rbfpso.model import INVALID, Floats, Statuses
+
+_BLOCK_ROWS = 1 << 15
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def write_predictions(
+    stream: BinaryIO, names: Sequence[str], answers: Iterable[tuple[Floats, Statuses]]
+) -> list[int]:
+    """Write the outputs and status of each row, and return the number of rows of each status."""
+    header = _header([*names, "status"])  # held back, so that a refused file leaves no output
+    counts = np.zeros(INVALID + 1, np.intp)
+    for y, status in answers:
+        for start in range(0, len(y), _BLOCK_ROWS):
+            rows = slice(start, start + _BLOCK_ROWS)
+            stream.write(header + _lines(y[rows], status[rows]))
+            header = b""
+        counts += np.bincount(status, minlength=len(counts))
+    return counts.tolist()
+
+
+def _header(names: Sequence[str]) -> bytes:
+    """A name that a spreadsheet would run is marked as text, and none can steer a terminal."""
+    names = ["".join(c if c.isprintable() else " " for c in name) for name in names]
+    line = io.StringIO()
+    csv.writer(line, lineterminator="\n").writerow(
+        "'" * name.lstrip().startswith(_FORMULA_STARTS) + name for name in names
+    )
+    return line.getvalue().encode()
+
+
+def _lines(y: Floats, status: Statuses) -> bytes:
+    """A JSON encoder writes the shortest exact digits, ten times as fast as a CSV writer."""
+    rows = msgspec.json.encode(list(zip(*y.T.tolist(), status.tolist(), strict=True)))
+    return rows[2:-2].replace(b"],[", b"\n").replace(b"null", b"") + b"\n"
