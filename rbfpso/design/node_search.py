@@ -4,19 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from rbfpso.design.bells import FALL, Reals, bells
 from rbfpso.network import Floats
 from rbfpso.swarm import Swarm
 
-Reals = NDArray[np.floating]
 Gains = Callable[[Floats, Floats], Floats]  # centres, widths [nodes, inputs] -> [nodes]
 
 _CENTRE_REACH = 1.5  # this and the widths are in half ranges of the input
 _NARROWEST, _WIDEST = 0.03, 10.0
 _START_WIDTHS = (0.3, 1.2)  # times √inputs, so that a new node sees a fair share of the rows
-_BLOCK_VALUES = 65_536  # a block's activations stay in the cache
-FAINTEST_EXPONENT = np.float32(-40)  # squares of smaller activations are denormal, and slow
+_BLOCK_VALUES = 32_768  # a block's activations stay in the cache
 _ROUNDING = 2e-6  # of p·p: what float32 leaves of a column that lies in the basis
 
 
@@ -45,7 +43,7 @@ class NodeSearch:
         self._z = z
         self._mean = z.mean(axis=0, dtype=np.float64)
         centred = z.T - self._mean[:, None]
-        self._powers = np.vstack([centred**2, centred, np.ones(len(z))], dtype=np.float32)
+        self._powers = np.array([*centred**2, *centred, np.ones(len(z))], np.float32)
         # A particle is a centre and the logarithms of the widths.
         low, high = z.min(axis=0).astype(np.float64), z.max(axis=0).astype(np.float64)
         middle, self._half = (high + low) / 2, np.where(high > low, (high - low) / 2, 1.0)
@@ -79,7 +77,7 @@ class NodeSearch:
 
         For a node's column p, that is |residuals·p|² / (p·p − |basis·p|² + ridge): Deng's (25).
         """
-        probes = np.ascontiguousarray(np.vstack([basis, residuals], dtype=np.float32).T)
+        probes = np.vstack([basis, residuals], dtype=np.float32)
         split = len(basis)
 
         def of_nodes(centres: Floats, widths: Floats) -> Floats:
@@ -93,18 +91,17 @@ class NodeSearch:
     def _exponents(self, centres: Floats, widths: Floats) -> Reals:
         """[nodes, powers]: each node's exponent as coefficients of z², z and 1."""
         shift = centres - self._mean
-        square = -0.5 / (widths * widths)
+        square = FALL / (widths * widths)
         pull = square * shift
         constant = np.vecdot(pull, shift)[:, None]
         return np.concatenate([square, -2 * pull, constant], axis=1, dtype=np.float32)
 
     def _products(self, exponents: Reals, probes: Reals) -> tuple[Floats, Floats]:
         """p·probes, [nodes, probes], and p·p, [nodes], for each node's column p."""
-        overlaps, energy = np.zeros((len(exponents), probes.shape[1])), np.zeros(len(exponents))
+        overlaps, energy = np.zeros((len(exponents), len(probes))), np.zeros(len(exponents))
         step = max(_BLOCK_VALUES // len(exponents), 256)
-        for start in range(0, len(probes), step):
-            columns = exponents @ self._powers[:, start : start + step]
-            np.exp(np.maximum(columns, FAINTEST_EXPONENT, out=columns), out=columns)
-            overlaps += columns @ probes[start : start + step]
+        for start in range(0, len(self._z), step):
+            columns = bells(exponents @ self._powers[:, start : start + step])
+            overlaps += columns @ probes[:, start : start + step].T
             energy += np.vecdot(columns, columns)
         return overlaps, energy

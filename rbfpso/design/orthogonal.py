@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rbfpso.design.node_search import Reals
+from rbfpso.design.bells import Reals
 from rbfpso.network import Floats
 
 Criterion = Callable[["Selection"], Floats]  # [candidates]: each one is worth adding if positive

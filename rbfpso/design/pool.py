@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
+from rbfpso.design.bells import FALL, Reals, bells
 from rbfpso.design.layer import Layer
-from rbfpso.design.node_search import FAINTEST_EXPONENT, Reals
 from rbfpso.design.procedure import Task
 from rbfpso.errors import RbfpsoError
 from rbfpso.network import Floats
@@ -46,8 +46,7 @@ class Pool:
 
 def gaussians(distances: Reals, width: float) -> Reals:
     """exp(−d² / 2ρ²)."""
-    exponents = distances * float(-0.5 / width**2)
-    return np.exp(np.maximum(exponents, FAINTEST_EXPONENT, out=exponents), out=exponents)
+    return bells(distances * float(FALL / width**2))
 
 
 def fixed_width(task: Task) -> float:
