@@ -17,6 +17,8 @@ from sklearn.svm import SVR
 
 from rbfpso.model import Floats, Model
 
+np.seterr(under="ignore")  # importing emlearn makes NumPy raise on an underflow
+
 INCLUDES = f"-I{emlearn.includedir}"
 ROWS = 200
 

@@ -23,21 +23,38 @@ def to_onnx(model: Model, *, stateful: bool = False) -> onnx.ModelProto:
     """X -> Y, STATUS; or with `stateful`, one step: U, STATE -> Y, STATUS, NEXT_STATE."""
     require_conditioned(model)
     graph = Graph()
-    metadata = _metadata(model)
     if not stateful:
         y, status = add_model(graph, model, _read(graph, "X", len(model.inputs)))
         _write_results(graph, model, y, status)
     elif model.dynamics:
         _add_step(graph, model, model.dynamics)
-        metadata["state"] = [lag.name for lag in state_entries(model)]
     else:
         raise RbfpsoError("--stateful needs a model trained with --lags")
     proto = graph.finish(producer_name="rbfpso", doc_string=_DESCRIPTION)
-    helper.set_model_props(proto, {key: json.dumps(value) for key, value in metadata.items()})
+    helper.set_model_props(proto, metadata(model, stateful))
     return proto
 
 
-def state_entries(model: Model) -> list[Lag]:
+def metadata(model: Model, stateful: bool) -> dict[str, str]:
+    """The graph's properties, each a JSON text."""
+    facts: dict[str, Any] = {
+        "inputs": model.input_names,
+        "input_ranges": [column.range for column in model.inputs],
+        "input_limits": [column.limits for column in model.inputs],
+        "outputs": model.output_names,
+        "output_ranges": [column.range for column in model.outputs],
+    }
+    if model.dynamics:
+        facts["lags"] = [[lag.column, lag.delay] for lag in model.dynamics.lags]
+        facts["drivers"] = model.dynamics.drivers
+        if model.dynamics.sample_period is not None:
+            facts["sample_period"] = model.dynamics.sample_period
+    if stateful:
+        facts["state"] = [lag.name for lag in _state_entries(model)]
+    return {key: json.dumps(value) for key, value in facts.items()}
+
+
+def _state_entries(model: Model) -> list[Lag]:
     """The columns of STATE: each driver and then each output, from t−1 back to its longest lag."""
     assert model.dynamics is not None
     depths = dict.fromkeys(model.dynamics.drivers + model.output_names, 1)
@@ -47,7 +64,7 @@ def state_entries(model: Model) -> list[Lag]:
 
 
 def _add_step(graph: Graph, model: Model, dynamics: Dynamics) -> None:
-    entries = state_entries(model)
+    entries = _state_entries(model)
     u = _read(graph, "U", len(dynamics.drivers)) if dynamics.drivers else ""
     history, rows = _read(graph, "STATE", len(entries)), entries
 
@@ -91,19 +108,3 @@ def _write_results(graph: Graph, model: Model, y: str, status: str) -> None:
     _write(graph, "Y", y, len(model.outputs))
     graph("Squeeze", status, np.array([0]), name="STATUS")
     graph.outputs.append(helper.make_tensor_value_info("STATUS", TensorProto.INT32, ["N"]))
-
-
-def _metadata(model: Model) -> dict[str, Any]:
-    metadata: dict[str, Any] = {
-        "inputs": model.input_names,
-        "input_ranges": [column.range for column in model.inputs],
-        "input_limits": [column.limits for column in model.inputs],
-        "outputs": model.output_names,
-        "output_ranges": [column.range for column in model.outputs],
-    }
-    if model.dynamics:
-        metadata["lags"] = [[lag.column, lag.delay] for lag in model.dynamics.lags]
-        metadata["drivers"] = model.dynamics.drivers
-        if model.dynamics.sample_period is not None:
-            metadata["sample_period"] = model.dynamics.sample_period
-    return metadata

@@ -25,6 +25,11 @@ class Header:
         pattern = rf"^\s*#\s*define\s+{self.name.upper()}_(\w+)\s+\(?(-?\d+)[uUlL]*\)?\s*$"
         return {name: int(value) for name, value in re.findall(pattern, self._code, re.MULTILINE)}
 
+    @property
+    def fixed(self) -> bool:
+        """Whether it has the integer core."""
+        return "FIXED_POINT" in self.macros
+
     def declares(self, suffix: str) -> bool:
         """Whether it has a function or type such as `predict_q`."""
         return re.search(rf"\b{self.name}_{suffix}\b", self._code) is not None

@@ -18,6 +18,8 @@ _TEMPLATES = files("rbfpso.templates") / "verify"
 _FLAGS = ("-std=c99", "-O2", "-ffunction-sections", "-fdata-sections")
 _END_OF_SCRIPT = b"\xff"
 _TIMEOUT_SECONDS = 300
+_HARNESS_STACK = 144  # bytes, with the frames of the compiler's library
+_TOO_BIG = "the model does not fit the chip's memory"
 
 
 class ProgramError(RbfpsoError):
@@ -40,7 +42,7 @@ class Program:
             template = jinja2.Template(source, trim_blocks=True, undefined=jinja2.StrictUndefined)
             text = template.render(context, stack_pointer=target.stack_pointer)
             (folder / name).write_text(text + "\n", encoding="utf-8")
-        self._command(*self._compiler, "-c", "calls.c")
+        self._command(*self._compiler, "-fstack-usage", "-c", "calls.c")
 
     def run(self, script: bytes) -> NDArray[np.uint32]:
         """The words that the harness writes in answer to `script`."""
@@ -51,7 +53,12 @@ class Program:
     def free_flash(self) -> int:
         """The bytes of a chip's flash that the program leaves for its script."""
         self._link(b"")
-        return self._target.flash - self._size("program")[0] - 16  # padding may grow
+        flash, ram = self._size("program")
+        # No chip guards its stack, and simavr answers a crash by waiting for a debugger.
+        frames = re.findall(r"\t(\d+)\t", (self._folder / "calls.su").read_text(encoding="utf-8"))
+        if ram + sum(map(int, frames)) + _HARNESS_STACK > self._target.ram:
+            raise RbfpsoError(_TOO_BIG)
+        return self._target.flash - flash - 16  # padding may grow
 
     def footprint(self, calls: Sequence[str]) -> tuple[int, int]:
         """Bytes of flash and static RAM for `calls` alone, with the library code they pull in."""
@@ -92,7 +99,7 @@ class Program:
         if done.returncode == 0:
             return done.stdout
         if re.search(r"region .* overflowed|not within region|will not fit", done.stdout):
-            raise RbfpsoError("the model does not fit the chip's memory")
+            raise RbfpsoError(_TOO_BIG)
         if re.search(r"\.specs|(stdint|stdio|avr/\w+)\.h.*No such file", done.stdout):
             raise self._target.missing(f"the C library for {tool}")
         causes = re.findall(r"^.*(?:error|ERROR|fault|undefined).*$", done.stdout, re.M)

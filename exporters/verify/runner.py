@@ -16,7 +16,6 @@ from rbfpso.exporters.verify.targets import find_target
 from rbfpso.model import Statuses
 
 Values = NDArray[Any]  # float32, or int32 for the `_q` calls
-_STACK_OVERFLOW = 0xFFFFFFFF
 
 
 @dataclass(frozen=True)
@@ -116,17 +115,16 @@ class Runner:
             on_chip = bool(self._target.emulator)
             capacity = program.free_flash() // script.itemsize if on_chip else len(rows)
             batches = _batches(starts, len(rows), capacity)
-            words = np.concatenate([program.run(script[batch].tobytes()) for batch in batches])
-            if len(words) != len(rows) * (outputs + 3):
+            replies = [program.run(script[batch].tobytes()) for batch in batches]
+            words = np.concatenate([reply[:-1] for reply in replies])
+            if len(words) != len(rows) * (outputs + 2):
                 raise ProgramError("the program stopped before it had answered every row")
             answers = words.reshape(len(rows), -1)
-            status, counts, stack = answers[:, outputs:].T
-            if stack.max() == _STACK_OVERFLOW:
-                raise RbfpsoError("the model does not fit the chip's memory: the stack overflowed")
+            status, counts = answers[:, outputs:].T
             cost = None
             if on_chip:
-                flash, ram = program.footprint(calls)
-                cost = Cost(flash, ram, int(stack.max()), counts, self._target.counts)
+                stack = max(int(reply[-1]) for reply in replies)
+                cost = Cost(*program.footprint(calls), stack, counts, self._target.counts)
         return Run(answers[:, :outputs].view(dtype), status.astype(np.int32), cost)
 
 

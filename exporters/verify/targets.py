@@ -18,6 +18,7 @@ class Target:
     link: str = ""
     emulator: str = ""
     flash: int = 0  # bytes that the program and its script may fill
+    ram: int = 16 << 10
     counts: str = "instructions"
     stack_pointer: str = ""  # C that sets `top` to just above the first free byte of the stack
 
@@ -75,6 +76,7 @@ CHIPS = {
         packages="gcc-avr avr-libc simavr",
         emulator="simavr -m atmega328p -f 16000000",
         flash=32 << 10,
+        ram=2 << 10,
         counts="cycles",
         stack_pointer='__asm__ volatile("in %A0, __SP_L__\\nin %B0, __SP_H__" : "=r"(top)); top++',
     ),

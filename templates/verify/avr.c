@@ -10,11 +10,11 @@ extern const uint8_t script[];
 extern uint8_t __heap_start[];
 static const uint8_t *next = script;
 static volatile uint16_t overflows;
+uint8_t *const port_stack_floor = __heap_start;
 
 ISR(TIMER1_OVF_vect) { overflows++; }
 
 uint8_t port_read(void) { return pgm_read_byte(next++); }
-uint8_t *port_stack_floor(void) { return __heap_start; }
 
 /* simavr takes characters as fast as they come, and sleeps whenever the UART is polled. */
 void port_write(const char *line)

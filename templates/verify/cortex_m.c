@@ -16,6 +16,7 @@ __asm__(".pushsection .rodata.script\nscript: .incbin \"script.bin\"\n.popsectio
 extern const uint8_t script[];
 static const uint8_t *next = script;
 static uint32_t started;
+uint8_t *const port_stack_floor = (uint8_t *)(RAM_END - STACK_BYTES);
 
 static void semihost(uint32_t operation, uintptr_t argument)
 {
@@ -26,7 +27,6 @@ static void semihost(uint32_t operation, uintptr_t argument)
 
 uint8_t port_read(void) { return *next++; }
 void port_write(const char *line) { semihost(SYS_WRITE0, (uintptr_t)line); }
-uint8_t *port_stack_floor(void) { return (uint8_t *)(RAM_END - STACK_BYTES); }
 void port_start_count(void) { started = SYST_CVR; }
 
 /* With -icount shift=7 every instruction takes 128 ns. That is over two ticks of SysTick, so

@@ -10,4 +10,4 @@ uint8_t port_read(void);           /* the next byte of the script */
 void port_write(const char *line);
 void port_start_count(void);
 uint32_t port_count(void);         /* instructions or cycles since port_start_count() */
-uint8_t *port_stack_floor(void);   /* the lowest address that the stack may reach */
+extern uint8_t *const port_stack_floor; /* the lowest address that the stack may reach */

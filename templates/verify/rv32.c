@@ -9,6 +9,7 @@ extern const uint8_t script[];
 extern uint8_t __stack[];
 static const uint8_t *next = script;
 static uint32_t started;
+uint8_t *const port_stack_floor = __stack - STACK_BYTES;
 
 /* With -icount shift=0 this counter is exact. */
 static uint32_t instructions(void)
@@ -21,7 +22,6 @@ static uint32_t instructions(void)
 
 uint8_t port_read(void) { return *next++; }
 void port_write(const char *line) { sys_semihost_write0(line); }
-uint8_t *port_stack_floor(void) { return (uint8_t *)((uintptr_t)__stack - STACK_BYTES); }
 void port_start_count(void) { started = instructions(); }
 uint32_t port_count(void) { return instructions() - started; }
 

@@ -1,0 +1,139 @@
+"""The checks that every export goes through, whatever runs it."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from rbfpso.exporters.probes import probes
+from rbfpso.exporters.verify.comparison import Check, Subject
+from rbfpso.exporters.verify.onnx_runner import OnnxRunner
+from rbfpso.exporters.verify.runner import Cost, Run, Runner
+from rbfpso.exporters.verify.scenarios import Scenario, feedback_gain, scenarios
+from rbfpso.model import FLOAT_TOLERANCE, OK, OUT_OF_RANGE, Flags, Floats
+from rbfpso.simulation import free_run
+
+FREE_RUN_LIMIT = 0.02  # of the range: a run is compared until feedback may take it further
+SCORE_TOLERANCE = 0.01  # of Python's RMSE
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What one call costs on one chip: bytes, and the count for ordinary inputs and for any."""
+
+    export: str
+    call: str
+    flash: int
+    ram: int
+    stack: int
+    unit: str
+    mean: float
+    worst: int
+
+
+@dataclass
+class Verdict:
+    checks: list[Check] = field(default_factory=list)
+    usage: list[Usage] = field(default_factory=list)
+
+    @property
+    def passed(self) -> bool:
+        return not any(check.fault for check in self.checks)
+
+    def add_cost(self, subject: Subject, call: str, cost: Cost | None, ordinary: Flags) -> None:
+        if cost:
+            counts = float(cost.counts[ordinary].mean()), int(cost.counts.max())
+            sizes = cost.flash, cost.ram, cost.stack
+            self.usage.append(Usage(subject.label, call, *sizes, cost.unit, *counts))
+
+
+def check_rows(
+    verdict: Verdict, subject: Subject, runner: Runner | OnnxRunner, data: Floats | None
+) -> Run:
+    """Call predict on every kind of probe and on `data`; return its answers to the probes."""
+    kinds = {kind: rows.astype(float) for kind, rows in probes(subject.model).items()}
+    if data is not None:
+        kinds["data"] = data
+    if subject.inputs.factors is not None:  # an integer is always finite, and its neighbour is ±1
+        kinds = {kind: rows[np.isfinite(rows).all(axis=1)] for kind, rows in kinds.items()}
+        kinds["edge"] = np.vstack([kinds["edge"] + i / subject.inputs.factors for i in (-1, 0, 1)])
+    labels = np.repeat(np.array(list(kinds), object), [len(rows) for rows in kinds.values()])
+    x = subject.inputs.encode(np.vstack(list(kinds.values())))
+    run, (y, status) = runner.predict(x), subject.model.forward(subject.inputs.decode(x))
+    for kind in kinds:
+        if (rows := labels == kind).any():
+            check = subject.compare(kind, run.rows(rows), y[rows], status[rows], subject.worst)
+            verdict.checks.append(check)
+    in_range = labels == "in range"
+    if np.any(subject.rms < subject.worst):
+        verdict.checks.append(subject.compare_rms(run.rows(in_range), y[in_range]))
+    verdict.add_cost(subject, "predict", run.cost, in_range)
+    return run.rows(labels != "data")
+
+
+def check_steps(
+    verdict: Verdict, subject: Subject, runner: Runner | OnnxRunner, recording: Floats | None
+) -> list[Run]:
+    """Call init, step and observe through every scenario; return their answers."""
+    runs = []
+    for kind, scenario in scenarios(subject.model, recording).items():
+        sent = np.concatenate([scenario.u, scenario.y], axis=2)[:, scenario.observed]
+        if subject.integers and not (np.isfinite(sent).all() and np.isfinite(scenario.u).all()):
+            continue  # an integer cannot say that a reading was lost
+        run, scenario = _simulate(subject, runner, scenario)
+        verdict.checks.append(_compare_steps(subject, kind, scenario, run))
+        runs.append(run)
+    verdict.add_cost(subject, "step", runs[0].cost, np.ones(len(runs[0].y), bool))
+    return runs
+
+
+def check_score(verdict: Verdict, subject: Subject, runner: Runner, recording: Floats) -> None:
+    """Run freely over a whole recording: C must score as Python does, unless that is chance."""
+    model = subject.model
+    assert model.dynamics is not None
+    warmup = max(model.dynamics.longest_lag, 1)
+    u, measured = np.hsplit(recording, [len(model.dynamics.drivers)])
+    given = np.where(np.arange(len(u))[:, None] < warmup, measured, np.nan)
+    if len(u) <= warmup or not np.isfinite(recording[0]).all():
+        return
+    run, scenario = _simulate(subject, runner, Scenario(u[None], given[None]))
+    u, given = scenario.u[0], scenario.y[0]
+    y, nudged = (free_run(model, u, given + i * 1e-6 * subject.spans)[0] for i in (0, 1))
+    scored = np.isfinite(y + measured).all(axis=1) & ~scenario.observed
+    if not scored.any() or (np.abs(nudged - y)[scored] / subject.spans).max() > FREE_RUN_LIMIT:
+        return  # chaos: the two runs part, however exact the export
+    ours, python = (
+        np.sqrt(np.mean((answers - measured)[scored] ** 2, axis=0))
+        for answers in (subject.outputs.decode(run.y), y)
+    )
+    rounding = subject.outputs.rounding(y[scored]).max(axis=0)
+    allowed = (SCORE_TOLERANCE * python + rounding) / subject.spans + FLOAT_TOLERANCE
+    differences = np.nan_to_num(np.abs(ours - python) / subject.spans, nan=np.inf)
+    i = np.argmax(differences / allowed)
+    fault = f"{model.output_names[i]} has RMSE {ours[i]:.6g}, but {python[i]:.6g} in Python"
+    figures = int(scored.sum()), differences[i], allowed[i]
+    verdict.checks.append(Check.measured(subject.label, "free-run RMSE on data", *figures, fault))
+
+
+def _simulate(
+    subject: Subject, runner: Runner | OnnxRunner, scenario: Scenario
+) -> tuple[Run, Scenario]:
+    """The export's answers, and the scenario as rounded on its way in."""
+    u, y = subject.drivers.encode(scenario.u), subject.outputs.encode(scenario.y)
+    measured = np.where(np.isfinite(scenario.y), subject.outputs.decode(y), np.nan)
+    return runner.simulate(u, y, scenario.observed), Scenario(subject.drivers.decode(u), measured)
+
+
+def _compare_steps(subject: Subject, kind: str, scenario: Scenario, run: Run) -> Check:
+    model = subject.model
+    pairs = list(zip(scenario.u, scenario.y, strict=True))
+    y, status = map(np.concatenate, zip(*(free_run(model, *pair) for pair in pairs), strict=True))
+    gain = np.array([feedback_gain(model, *pair) for pair in pairs])
+    # Each earlier step adds its typical error, and the rounding of the state to float32.
+    ulps = np.spacing(np.abs([c.range for c in model.outputs], dtype=np.float32).max(axis=1))
+    drift = gain * np.max(np.minimum(subject.rms, subject.worst) + ulps / subject.spans)
+    kept = np.logical_and.accumulate((drift <= FREE_RUN_LIMIT).all(axis=2), axis=1).ravel()
+    # A value that is fed back may fall just inside the range in one, and just outside in the other.
+    either = gain.any(axis=2).ravel() & np.isin([status, run.status], (OK, OUT_OF_RANGE)).all(0)
+    run = replace(run, status=np.where(either, status, run.status))
+    tolerance = subject.worst + drift.reshape(y.shape)
+    return subject.compare(kind, run.rows(kept), y[kept], status[kept], tolerance[kept])

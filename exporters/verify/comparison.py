@@ -1,0 +1,109 @@
+"""An export's answers beside Python's: by how much they differ, and whether that passes."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from rbfpso.exporters.verify.runner import Run, Values
+from rbfpso.model import FLOAT_TOLERANCE, Floats, Model, Statuses
+
+_INT32 = np.iinfo(np.int32)
+
+
+@dataclass(frozen=True)
+class Check:
+    """One line of the verdict. `difference` and `tolerance` are shares of the target's range."""
+
+    export: str
+    test: str
+    rows: int | None = None
+    difference: float | None = None
+    tolerance: float | None = None
+    fault: str | None = None  # None where the check passed
+
+    @classmethod
+    def measured(
+        cls, export: str, test: str, rows: int, difference: float, tolerance: float, fault: str
+    ) -> Self:
+        """A check that has `fault` if the difference is over the tolerance."""
+        failed = difference > tolerance
+        return cls(
+            export, test, rows, float(difference), float(tolerance), fault if failed else None
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Units:
+    """How values cross a call: as float32, or, given each column's 10^decimals, as int32."""
+
+    factors: Floats | None = None
+
+    def encode(self, values: Floats) -> Values:
+        if self.factors is None:
+            with np.errstate(over="ignore"):
+                return values.astype(np.float32)
+        counts = np.nan_to_num(np.rint(values * self.factors))
+        return np.clip(counts, _INT32.min, _INT32.max).astype(np.int32)
+
+    def decode(self, values: Values) -> Floats:
+        return values.astype(float) if self.factors is None else values / self.factors
+
+    def rounding(self, values: Floats) -> Floats:
+        """What no export can avoid: one float32 ulp, or the way to the nearest int32."""
+        if self.factors is None:
+            return np.spacing(np.abs(self.encode(values))).astype(float)
+        return np.maximum(0.5 / self.factors, np.abs(self.decode(self.encode(values)) - values))
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """One way of calling one export, and the error it is allowed, as a share of each range."""
+
+    label: str
+    model: Model
+    worst: Floats | float = FLOAT_TOLERANCE
+    rms: Floats | float = FLOAT_TOLERANCE
+    inputs: Units = Units()
+    outputs: Units = Units()
+    drivers: Units = Units()
+
+    @property
+    def integers(self) -> bool:
+        return self.outputs.factors is not None
+
+    @property
+    def spans(self) -> Floats:
+        return np.array([column.span for column in self.model.outputs])
+
+    def errors(self, run: Run, y: Floats) -> Floats:
+        """[rows, outputs]: beyond rounding, as shares of the range; infinite for a lone NaN."""
+        answers = self.outputs.decode(run.y)
+        errors = np.maximum(np.abs(answers - y) - self.outputs.rounding(y), 0) / self.spans
+        return np.where(
+            np.isnan(answers) & np.isnan(y), 0, np.where(np.isnan(errors), np.inf, errors)
+        )
+
+    def compare(
+        self, test: str, run: Run, y: Floats, status: Statuses, tolerance: Floats | float
+    ) -> Check:
+        """Judge `run` by Python's `y` and `status`, and report the worst row."""
+        errors = self.errors(run, y)
+        tolerances = np.broadcast_to(tolerance, y.shape)
+        ranked = errors / tolerances if (errors > tolerances).any() else errors
+        row, output = worst = np.unravel_index(np.argmax(ranked), y.shape)
+        answer, name = self.outputs.decode(run.y[row])[output], self.model.output_names[output]
+        fault = f"row {row + 1}: {name} is {answer:.9g}, but {y[worst]:.9g} in Python"
+        check = Check.measured(self.label, test, len(y), errors[worst], tolerances[worst], fault)
+        if check.fault or np.array_equal(run.status, status):
+            return check
+        row = np.argmax(run.status != status)
+        fault = f"row {row + 1}: status {run.status[row]}, but {status[row]} in Python"
+        return replace(check, fault=fault)
+
+    def compare_rms(self, run: Run, y: Floats) -> Check:
+        rms = np.sqrt(np.mean(self.errors(run, y) ** 2, axis=0))
+        allowed = np.broadcast_to(self.rms, rms.shape)
+        i = np.argmax(rms / allowed)
+        fault = f"it adds too much to the model's own error in {self.model.output_names[i]}"
+        return Check.measured(self.label, "in range, RMS", len(y), rms[i], allowed[i], fault)

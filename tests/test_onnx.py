@@ -1,0 +1,170 @@
+"""The ONNX graph gives Python's answers, in onnxruntime and elsewhere."""
+
+import json
+import subprocess
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+from networks import random_model, random_plant, random_rows
+from toolchains import outside_tool
+
+from rbfpso.errors import RbfpsoError
+from rbfpso.exporters import to_onnx
+from rbfpso.exporters.probes import probes
+from rbfpso.model import FLOAT_TOLERANCE, INVALID, MAX_CONDITION, OK
+from rbfpso.simulation import free_run
+
+EVERY_STAGE = {"linear": True, "pruned": True, "features": 3, "logs": True}
+
+
+def session(model, **options):
+    graph = to_onnx(model, **options)
+    onnx.checker.check_model(graph, full_check=True)
+    return onnxruntime.InferenceSession(graph.SerializeToString())
+
+
+def all_probes(model):
+    return np.vstack(list(probes(model, 300).values()))
+
+
+def assert_as_python(model, x, y, status):
+    expected, expected_status = model.forward(x)
+    np.testing.assert_array_equal(status, expected_status)
+    np.testing.assert_array_equal(np.isnan(y), np.isnan(expected))
+    allowed = FLOAT_TOLERANCE * np.array([column.span for column in model.outputs])
+    assert not (np.abs(y - expected) > allowed + np.spacing(np.abs(y))).any()
+
+
+def with_network(model, **changes):
+    return replace(model, network=replace(model.network, **changes))
+
+
+@settings(max_examples=80, deadline=None, derandomize=True)
+@given(
+    model=st.builds(
+        random_model,
+        seed=st.integers(0, 10**6),
+        inputs=st.integers(1, 12),
+        nodes=st.integers(1, 15),
+        outputs=st.integers(1, 3),
+        linear=st.booleans(),
+        pruned=st.booleans(),
+        features=st.none() | st.integers(1, 5),
+        logs=st.booleans(),
+    ),
+    width=st.sampled_from([0.03, 0.2, 1.0, 4.0]),
+    weight=st.sampled_from([1.0, 4.0, 12.0]),
+)
+def test_random_networks_in_any_units(model, width, weight):
+    network = model.network
+    model = with_network(model, widths=width * network.widths, weights=weight * network.weights)
+    assume(model.condition <= MAX_CONDITION)
+    x = all_probes(model)
+    assert_as_python(model, x, *session(model).run(None, {"X": x}))
+
+
+@pytest.mark.parametrize("rows", [0, 1, 7])
+def test_any_batch_size(rows):
+    model = random_model(0, outputs=2, **EVERY_STAGE)
+    x = random_rows(model, rows).astype(np.float32)
+    y, status = session(model).run(["Y", "STATUS"], {"X": x})
+    assert (y.shape, y.dtype, status.shape, status.dtype) == ((rows, 2), "f4", (rows,), "i4")
+
+
+@pytest.mark.parametrize("unused", [[1], [0, 1, 2, 3]])
+def test_unused_inputs_may_hold_anything(unused):
+    model = random_model(1)
+    widths = model.network.widths.copy()
+    widths[:, unused] = np.inf
+    model = with_network(model, widths=widths)
+    x = random_rows(model, 3).astype(np.float32)
+    x[:, unused] = [[np.nan], [np.inf], [1e30]]
+    y, status = session(model).run(None, {"X": x})
+    assert (status == OK).all()
+    assert_as_python(model, x, y, status)
+
+
+def test_versions_operators_and_bytes_are_plain_and_stable():
+    model = random_plant(0, {"u": [0, 2], "y": [1]})
+    for stateful in (False, True):
+        graph = to_onnx(model, stateful=stateful)
+        assert graph.ir_version == 7
+        assert [(opset.domain, opset.version) for opset in graph.opset_import] == [("", 13)]
+        assert not {node.op_type for node in graph.graph.node} & {"If", "Loop", "Scan"}
+        assert graph.SerializeToString() == to_onnx(model, stateful=stateful).SerializeToString()
+
+
+def test_metadata_names_everything():
+    model = random_plant(0, {"Δp": [0, 2], "y": [3]}, drivers=("Δp", "idle"))
+    properties = session(model, stateful=True).get_modelmeta().custom_metadata_map
+    facts = {key: json.loads(value) for key, value in properties.items()}
+    assert facts["inputs"] == ["Δp[t]", "Δp[t-2]", "y[t-3]"]
+    assert facts["input_ranges"] == [list(column.range) for column in model.inputs]
+    assert facts["lags"] == [["Δp", 0], ["Δp", 2], ["y", 3]]
+    assert facts["state"] == ["Δp[t-1]", "Δp[t-2]", "idle[t-1]", "y[t-1]", "y[t-2]", "y[t-3]"]
+    assert (facts["outputs"], facts["drivers"]) == (["y"], ["Δp", "idle"])
+    assert facts["sample_period"] == 0.5
+
+
+def test_refusals():
+    model = random_model(0)
+    with pytest.raises(RbfpsoError, match="ill-conditioned"):
+        to_onnx(with_network(model, weights=1e4 * model.network.weights))
+    with pytest.raises(RbfpsoError, match="--lags"):
+        to_onnx(model, stateful=True)
+
+
+def test_a_nan_written_into_the_state_ages_out():
+    model = random_plant(0, {"u": [0], "y": [1, 2]})
+    step = session(model, stateful=True)
+    u = np.float32([[model.inputs[0].offset]])
+    state, statuses = np.float32([[u[0, 0], np.nan, model.outputs[0].offset]]), []
+    for _ in range(4):
+        _, status, state = step.run(None, {"U": u, "STATE": state})
+        statuses.append(status[0] == INVALID)
+    assert statuses == [True, True, False, False]
+
+
+OLD_ONNXRUNTIME = """
+import onnxruntime
+assert onnxruntime.__version__.startswith("1.15")
+answers = onnxruntime.InferenceSession("graph.onnx").run(None, dict(feed))
+"""
+TRACT = """
+import tract
+runnable = tract.onnx().load("graph.onnx").into_model().into_runnable()
+answers = [tensor.to_numpy() for tensor in runnable.run(list(feed.values()))]
+"""
+
+
+@pytest.mark.parametrize("script", [OLD_ONNXRUNTIME, TRACT], ids=["onnxruntime-1.15", "tract"])
+def test_other_runtimes(script, tmp_path):
+    python = outside_tool("bin/python")
+
+    def run(graph, **feed):
+        onnx.save(graph, tmp_path / "graph.onnx")
+        np.savez(tmp_path / "feed.npz", **feed)
+        code = (
+            f"import numpy\nfeed = numpy.load('feed.npz')\n{script}\nnumpy.savez('out', *answers)"
+        )
+        subprocess.run([python, "-c", code], cwd=tmp_path, check=True)
+        return list(np.load(tmp_path / "out.npz").values())
+
+    for model in (random_model(2), random_model(3, inputs=5, outputs=2, **EVERY_STAGE)):
+        x = all_probes(model)
+        x[np.abs(x) < np.finfo(np.float32).tiny] = 0  # tract takes a subnormal number for zero
+        assert_as_python(model, x, *run(to_onnx(model), X=x))
+
+    plant = random_plant(0, {"u": [0, 1], "y": [1]})
+    steady = np.float32([[plant.inputs[0].offset, plant.outputs[0].offset]])
+    u = np.float32([[steady[0, 0]], [np.nan]])
+    y, status, state = run(to_onnx(plant, stateful=True), U=u, STATE=steady.repeat(2, axis=0))
+    expected = free_run(plant, steady[:, :1], steady[:, 1:])[0][0, 0]
+    np.testing.assert_allclose(y[:, 0], [expected, np.nan], rtol=1e-5)
+    np.testing.assert_allclose(state, [[steady[0, 0], expected]] * 2, rtol=1e-5)
+    assert status.tolist() == [OK, INVALID]
