@@ -4,12 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from rbfpso.exporters.c.arduino import to_arduino
     from rbfpso.exporters.c.header import to_c
     from rbfpso.exporters.onnx_graph import to_onnx
 
-__all__ = ["to_c", "to_onnx"]
+__all__ = ["to_arduino", "to_c", "to_onnx"]
 
-_HOMES = {"to_c": "c.header", "to_onnx": "onnx_graph"}
+_HOMES = {"to_arduino": "c.arduino", "to_c": "c.header", "to_onnx": "onnx_graph"}
 
 
 def __getattr__(name: str) -> Any:
