@@ -118,9 +118,7 @@ def _print_verdict(verdict: "Verdict") -> None:
         ],
     )
     echo()
-    echo(
-        "Each difference is the worst from Python beyond rounding, as a share of the target's range."
-    )
+    echo("A difference is the worst from Python, beyond rounding, as a share of the range.")
     for use in verdict.usage:
         echo(
             f"{use.export}, {use.call}: {use.mean:,.0f} {use.unit} a call (worst {use.worst:,}); "

@@ -1,0 +1,192 @@
+"""`rbfpso verify` passes true exports, and fails stale and edited ones."""
+
+import json
+import re
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import pytest
+from networks import random_model, random_plant, random_rows
+from toolchains import require_target
+
+from rbfpso.exporters import to_c, to_onnx
+from rbfpso.exporters.verify import CHIPS
+from rbfpso.exporters.verify.scenarios import RUNS, STEPS, feedback_gain
+from rbfpso.model import Dynamics, Input, Lag, Model, Network, Output
+
+MODEL = random_model(5, inputs=3, outputs=2, linear=True, pruned=True, features=3, logs=True)
+PLANT = random_plant(1, {"u": [0, 2], "y": [1, 3], "v": [1], "w": [2]}, ("y", "w"), linear=True)
+ALL_CHIPS = [word for chip in CHIPS for word in ("--mcu", chip)]
+
+
+@pytest.fixture
+def verify(run, tmp_path, monkeypatch):
+    """Runs the command on a model; each keyword is an option and the content of its file."""
+    require_target("host")
+    monkeypatch.chdir(tmp_path)
+
+    def run_verify(model, *options, **files):
+        for chip in set(options) & set(CHIPS):
+            require_target(chip)
+        model.save("model.json")
+        for option, content in files.items():
+            if isinstance(content, onnx.ModelProto):
+                content = content.SerializeToString()
+            (tmp_path / option).write_bytes(
+                content.encode() if isinstance(content, str) else content
+            )
+            options += (f"--{option}", option)
+        return run("verify", "model.json", *options)
+
+    return run_verify
+
+
+def checks(result, exit_code=0):
+    assert result.code == exit_code, result.out + result.err
+    return {(c["export"], c["test"]): c for c in json.loads(result.out)["checks"]}
+
+
+def failures(result):
+    return {key for key, check in checks(result, 1).items() if check["fault"]}
+
+
+def decimals(model):
+    """About five digits across each column's range."""
+    names = [lag.column for lag in model.dynamics.lags] if model.dynamics else model.input_names
+    pairs = zip([*names, *model.output_names], model.inputs + model.outputs, strict=True)
+    return {name: max(0, 5 - int(np.log10(np.ptp(column.range)))) for name, column in pairs}
+
+
+def csv(names, rows):
+    return "\n".join(",".join(map(str, row)) for row in [names, *rows.tolist()])
+
+
+def nudged(model):
+    """The model as another training run might leave it: the same columns, other weights."""
+    return replace(model, network=replace(model.network, weights=1.02 * model.network.weights))
+
+
+def first_order(pole):
+    """y(t) = pole · y(t−1), with one idle node."""
+    lag, one = Lag("y", 1), np.ones((1, 1))
+    network = Network(0 * one, one, 0 * one, np.zeros(1), linear=pole * one)
+    output = Output("y", (-1.0, 1.0), 0.0, 1.0)
+    return Model((Input.spanning(lag.name, -1, 1),), (output,), network, Dynamics((), (lag,)))
+
+
+def test_a_fresh_export_passes_on_every_kind_of_input(verify):
+    data = csv(MODEL.input_names, random_rows(MODEL, 30))
+    found = checks(verify(MODEL, "--json", data=data))
+    for export in ("float C on host", "ONNX"):
+        for kind in ("in range", "near centres", "edge", "far", "non-finite", "data"):
+            assert found[export, kind]["difference"] <= found[export, kind]["tolerance"] == 1e-5
+        assert found[export, "data"]["rows"] == 30
+
+
+def test_the_report_gives_each_chip_its_own_unit(verify):
+    result = verify(MODEL, *ALL_CHIPS)
+    assert result.code == 0, result.out + result.err
+    units = dict(re.findall(r"on (\S+), predict: [\d,]+ (\w+) a call .* flash", result.out))
+    assert units == dict.fromkeys(CHIPS, "instructions") | {"avr": "cycles"}
+    assert result.out.endswith("Verified: every check passed.\n")
+
+
+@pytest.mark.parametrize("model", [MODEL, PLANT], ids=["static", "lags"])
+def test_integer_outputs_are_the_same_bits_on_every_chip(verify, model):
+    header = to_c(model, "Pump_2", fixed=True, decimals=decimals(model))
+    found = checks(verify(model, "--json", *ALL_CHIPS, header=header))
+    for chip in CHIPS:
+        for calls in ("integer C", "_q calls"):
+            assert found[f"{calls} on {chip}", "same bits as on the host"]["rows"] > 1000
+
+
+@pytest.mark.parametrize("fixed", [False, True])
+def test_a_stale_header_fails(verify, fixed):
+    result = verify(MODEL, header=to_c(nudged(MODEL), "other", fixed=fixed))
+    assert result.code == 1
+    assert re.search(r"FAILED: .*, in range: row \d+: y\d is .*, but .* in Python", result.out)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "test"),
+    [
+        (r"(define MODEL_IN_X1 +)0", r"\g<1>1", "names and order"),
+        (r"= MODEL_OUT_OF_RANGE", "= MODEL_OK", "far"),
+        (r"#include <stdint.h>", r"\g<0>\nnot C", "build and run"),
+    ],
+)
+def test_an_edited_header_fails(verify, old, new, test):
+    header, edits = re.subn(old, new, to_c(MODEL))
+    assert edits
+    assert test in {test for _, test in failures(verify(MODEL, "--json", header=header))}
+
+
+def test_a_header_saved_on_windows_passes(verify):
+    header = "\ufeff" + to_c(MODEL).replace("\n", "\r\n")
+    assert {export for export, _ in checks(verify(MODEL, "--json", header=header))} == {
+        "C header",
+        "float C on host",
+    }
+
+
+@pytest.mark.parametrize(
+    ("graph", "test"),
+    [
+        (to_onnx(nudged(MODEL)), "in range"),
+        (to_onnx(random_model(1)), "names and ranges"),
+        (to_onnx(PLANT, stateful=True), "names and ranges"),
+        (to_onnx(MODEL).SerializeToString()[:-200], "build and run"),
+    ],
+    ids=["retrained", "another model", "stateful", "cut short"],
+)
+def test_a_wrong_graph_fails(verify, graph, test):
+    assert test in {test for _, test in failures(verify(MODEL, "--json", onnx=graph))}
+
+
+def test_a_file_of_the_wrong_kind_is_refused(verify):
+    for options, header, cause in [
+        ((), "int x;", "not a header"),
+        (["--fixed"], to_c(MODEL), "core"),
+    ]:
+        result = verify(MODEL, *options, header=header)
+        assert (result.code, cause in result.err) == (2, True)
+
+
+def test_python_c_and_onnx_agree_on_lag_order(verify):
+    """Every lag gets another number, so that any swap of two changes the answer."""
+    columns = ("u", "v", "y", "w")
+    ranges = {lag.column: c.range for lag, c in zip(PLANT.dynamics.lags, PLANT.inputs, strict=True)}
+    rows = np.random.default_rng(0).uniform(*np.transpose([ranges[c] for c in columns]), (300, 4))
+    found = checks(verify(PLANT, "--json", "--mcu", "cortex-m4f", data=csv(columns, rows)))
+    for export in ("float C on host", "float C on cortex-m4f", "ONNX, stateful"):
+        assert found[export, "observed steps"]["tolerance"] == 1e-5
+        assert found[export, "free run"]["rows"] == RUNS * (STEPS + 3)
+        assert {(export, "lost readings"), (export, "free run on data")} <= set(found)
+    assert found["float C on host", "free-run RMSE on data"]["rows"] == 297
+
+
+def test_a_step_that_reads_the_wrong_lag_fails(verify):
+    lags = tuple(
+        replace(lag, delay=2) if lag == Lag("y", 3) else lag for lag in PLANT.dynamics.lags
+    )
+    other = replace(PLANT, dynamics=replace(PLANT.dynamics, lags=lags))
+    wrong = failures(verify(PLANT, "--json", header=to_c(other)))
+    assert ("float C on host", "observed steps") in wrong
+    assert ("float C on host", "in range") not in wrong
+
+
+def test_feedback_gain_is_the_geometric_series():
+    measured = np.full((40, 1), np.nan)
+    measured[0] = 0.5
+    gain = feedback_gain(first_order(-0.9), np.empty((40, 0)), measured)[:, 0]
+    np.testing.assert_allclose(gain[2:], np.cumsum(0.9 ** np.arange(1, 39)), rtol=1e-6)
+
+
+def test_a_chaotic_series_is_compared_over_a_short_horizon(verify):
+    model = first_order(0.0)
+    # The Gauss map: one hump that folds the range onto itself.
+    hump = Network(np.zeros((1, 1)), np.full((1, 1), 0.6), np.full((1, 1), 2.4), np.full(1, -1.5))
+    found = checks(verify(replace(model, network=hump), "--json"))
+    for export in ("float C on host", "ONNX, stateful"):
+        assert RUNS * 5 < found[export, "free run"]["rows"] < RUNS * STEPS / 4
