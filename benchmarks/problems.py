@@ -1,4 +1,4 @@
-"""The three simulated problems of the two papers."""
+"""The three simulated problems of the two papers, and a table of any size."""
 
 from dataclasses import dataclass
 
@@ -73,3 +73,12 @@ def ji_series(seed: int) -> Problem:
         series.append(mean + e)
     x, y = np.column_stack([series[1:-1], series[:-2]]), np.array(series[2:])
     return Problem(x[:500], y[:500], x[500:], y[500:], float(np.mean(noise[500:] ** 2)))
+
+
+def smooth_table(rows: int, seed: int = 0) -> Problem:
+    """A noisy smooth function of eight inputs, with `rows` to train on and 1,000 to test."""
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(-1, 1, (rows + 1000, 8))
+    y = np.sin(2 * x[:, 0]) * x[:, 1] + np.exp(-(x[:, 2] ** 2) - x[:, 3] ** 2)
+    y += 0.2 * x[:, 4:].sum(axis=1) + rng.normal(0, 0.05, len(x))
+    return Problem(x[:rows], y[:rows], x[rows:], y[rows:])

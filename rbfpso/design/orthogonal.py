@@ -26,7 +26,7 @@ class Selection:
         self._pool, self._t, self._ridge = pool, t - self._t_mean, ridge
         self.chosen: list[int] = []
         self.kappa = np.vecdot(pool, pool).astype(np.float64) + ridge  # [candidates]
-        self.products = (pool @ self._t.astype(pool.dtype)).astype(np.float64)  # w·t
+        self.products = (self._t.T.astype(pool.dtype) @ pool.T).astype(np.float64)  # w·t by target
         # The chosen columns are factor·basis, and `_projections` is basis·t.
         self._basis = np.empty((capacity, rows))
         self._factor = np.zeros((capacity, capacity))
@@ -37,11 +37,11 @@ class Selection:
 
     def extend(self, criterion: Criterion, least: int, most: int) -> None:
         """Add the best candidates up to `least`, and then up to `most` while any is worth it."""
-        while len(self) < most:
+        for size in range(len(self), most):
             merit = criterion(self)
             merit[self.chosen] = -np.inf
             best = int(merit.argmax())
-            if merit[best] <= 0 and len(self) >= least:
+            if merit[best] <= 0 and size >= least:
                 return
             self._add(best)
 
@@ -54,12 +54,12 @@ class Selection:
         self._projections[k] = direction @ self._t
         overlaps = (self._pool @ direction.astype(self._pool.dtype)).astype(np.float64)
         self.kappa = np.maximum(self.kappa - overlaps * overlaps, self._ridge + _TINY)
-        self.products -= overlaps[:, None] * self._projections[k]
+        self.products -= self._projections[k, :, None] * overlaps
         self.chosen.append(index)
 
     def gains(self, regularisers: Floats | float = 0.0) -> Floats:
         """[candidates]: the fall in the regularised error, (κ + λ) g² with g = w·t / (κ + λ)."""
-        return np.vecdot(self.products, self.products) / (self.kappa + regularisers)
+        return (self.products * self.products).sum(axis=0) / (self.kappa + regularisers)
 
     @property
     def chosen_kappa(self) -> Floats:
@@ -89,7 +89,7 @@ class Selection:
         w = self._pool - (self._pool @ basis.T) @ basis
         new_slack = np.maximum(slack - w * w / self.kappa[:, None], _TINY)
         gains = np.full(len(w), np.sum((residuals / slack) ** 2))
-        for residual, products in zip(residuals, self.products.T, strict=True):
+        for residual, products in zip(residuals, self.products, strict=True):
             errors = (residual - (products / self.kappa)[:, None] * w) / new_slack
             gains -= np.vecdot(errors, errors)
         return gains
