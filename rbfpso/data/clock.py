@@ -74,7 +74,8 @@ def read_time(table: Table, wanted: str | None) -> Floats | None:
     if not columns:
         return None
     if columns[0].stamps is None:
-        return table.numbers(columns[0].name)
+        values = table.numbers(columns[0].name)
+        return values * _DAY if _is_spreadsheet_date(columns[0]) else values
     if len(columns) == 2:
         return _date_seconds(table, columns[0]) + _clock_seconds(columns[1])
     if re.fullmatch(CLOCK, _first_stamp(columns[0])):
@@ -83,6 +84,13 @@ def read_time(table: Table, wanted: str | None) -> Floats | None:
         seconds[known] = np.unwrap(seconds[known], period=_DAY)  # past midnight
         return seconds
     return _date_seconds(table, columns[0])
+
+
+def _is_spreadsheet_date(column: Column) -> bool:
+    """A spreadsheet's date that lost its format is a count of days since 1900."""
+    return (
+        column.name.lower().startswith("date") and 20_000 < np.fmax.reduce(column.values) < 80_000
+    )
 
 
 def _cells(column: Column) -> NDArray[Any]:

@@ -27,14 +27,14 @@ class HeaderSearch:
 
     def find(self, rows: list[Row]) -> tuple[tuple[str, ...], int]:
         """The names, if `rows` up to the first has any, and the line at which the data starts."""
-        if _is_default_header(self.first):
-            return self.first.cells, self.first.end
-        above = [row for row in rows if row.line < self.first.line]
+        if _is_default_header(rows[0]):
+            return rows[0].cells, rows[0].end
+        above = [self._aligned(row) for row in rows if row.line < self.first.line]
         uncommented = [row for row in above if not row.comment]
         start = self._start_of_data(uncommented)
         for candidates in (uncommented, above):  # numpy.savetxt writes its header as a comment
             headings = self._last_headings([row for row in candidates if row.line < start])
-            if fitting := [row for row in map(self._aligned, headings) if self._fits(row)]:
+            if fitting := [row for row in headings if self._fits(row)]:
                 names = [row for row in fitting if not _is_units(row)] or fitting[:1]
                 header = max(reversed(names), key=lambda row: len(set(row.filled)))
                 return header.cells[: header.width], headings[-1].end
@@ -63,7 +63,8 @@ class HeaderSearch:
         wide = [row for row in rows if row.width >= least]
         headings = [row for row in wide if self._is_heading(row)]
         if not headings:  # names like nm,400,500
-            return [row for row in wide[-1:] if row.count(Kind.TEXT, self.numeric)]
+            last = [row for row in wide[-1:] if not row.comment and row.end == self.first.line]
+            return [row for row in last if row.count(Kind.TEXT, self.numeric)]
         run = [headings.pop()]
         while headings and headings[-1].end == run[0].line:
             run.insert(0, headings.pop())
@@ -71,7 +72,7 @@ class HeaderSearch:
 
     def _aligned(self, row: Row) -> Row:
         """The row with one name for each column, where there is a way to read it so."""
-        if row.width == self.width - 1 and self._has_row_names():
+        if row.width == self.width - 1 and self._has_row_names(row):
             return replace(row, cells=("", *row.cells))
         if self.separator == SPACES and row.width > self.width:
             text = self.lines[row.line].strip().lstrip("#/% " * row.comment)
@@ -80,9 +81,12 @@ class HeaderSearch:
                     return replace(row, cells=tuple(cells))
         return row
 
-    def _has_row_names(self) -> bool:
-        """R writes no name above its row names, and quotes them."""
-        return 0 not in self.numeric or self.lines[self.first.line].lstrip().startswith('"')
+    def _has_row_names(self, header: Row) -> bool:
+        """R writes no name above its row names. Those that are numbers, it quotes."""
+        if Kind.NUMBER in header.kinds or Kind.STAMP in header.kinds:
+            return False
+        quoted = all(self.lines[row.line].lstrip().startswith('"') for row in (header, self.first))
+        return 0 not in self.numeric or (quoted and self.first.cells[0].isdigit())
 
     def _fits(self, row: Row) -> bool:
         if self.separator == SPACES:

@@ -2,11 +2,12 @@
 
 import re
 import unicodedata
+from collections import Counter
 from dataclasses import dataclass
 
 from rbfpso.data.files.cells import Kind, is_ambiguous, plain, shown_mark
 from rbfpso.data.files.header import HeaderSearch
-from rbfpso.data.files.rows import Row, choose_separator, most_common, split_rows
+from rbfpso.data.files.rows import Row, choose_separator, split_rows
 from rbfpso.errors import RbfpsoError
 from rbfpso.limits import MAX_COLUMNS, check_limit
 
@@ -49,12 +50,11 @@ def _layout(lines: list[str], separator: str, decimal: str | None) -> Layout:
     rows = split_rows(lines, separator)
     numbered = [row for row in rows if Kind.NUMBER in row.kinds]
     if not numbered:
-        raise RbfpsoError(f"no row of numbers was found in the first {len(lines):,} lines")
+        raise RbfpsoError("no row of numbers was found (--skip N passes over a long preamble)")
     has_comments = not all(row.comment for row in numbered[len(numbered) // 2 :])
     body = [row for row in rows if not (has_comments and row.comment)]
     numbered = [row for row in body if Kind.NUMBER in row.kinds]
-    # Judged by the second half, because a preamble may hold numbers too.
-    width = most_common(row.width for row in numbered[len(numbered) // 2 :])
+    width = _usual_width(numbered)
     check_limit(width, MAX_COLUMNS, "columns")
     typical = [row for row in numbered if row.width == width]
     numeric = _columns_of(Kind.NUMBER, typical) or [typical[-1].kinds.index(Kind.NUMBER)]
@@ -62,7 +62,7 @@ def _layout(lines: list[str], separator: str, decimal: str | None) -> Layout:
     header, first_line = HeaderSearch(lines, separator, width, numeric, first).find(rows)
 
     data = [row for row in numbered if row.line >= first_line]
-    width = max(len(header), width) if header else most_common(len(row.cells) for row in typical)
+    width = max(len(header), width) if header else min(len(row.cells) for row in typical)
     check_limit(width, MAX_COLUMNS, "columns")
     columns = [[plain(row.cells[i]) for row in data if i < len(row.cells)] for i in range(width)]
     marks = {shown_mark(cells) for cells in columns} - {None}
@@ -78,6 +78,13 @@ def _layout(lines: list[str], separator: str, decimal: str | None) -> Layout:
         decimal=decimal or (marks.pop() if len(marks) == 1 else None),
         doubtful_points=frozenset(i for i in range(width) if doubtful and _is_grouped(columns[i])),
     )
+
+
+def _usual_width(rows: list[Row]) -> int:
+    """Judged by the last third of the rows, because a preamble may hold numbers too."""
+    counts = Counter(row.width for row in rows)
+    late = Counter(row.width for row in rows[-max(3, len(rows) // 3) :])
+    return max(late, key=lambda width: (late[width], counts[width], width))
 
 
 def _columns_of(kind: Kind, rows: list[Row]) -> list[int]:

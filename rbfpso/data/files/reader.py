@@ -65,7 +65,8 @@ def _start(stream: IO[str], reading: Reading, notes: list[str]) -> Layout:
     elif not sample.strip("\ufeff \t\n"):
         raise RbfpsoError("the file is empty" + f" after line {reading.skip}" * bool(reading.skip))
     layout = find_layout([""] * reading.skip + lines[:_SAMPLE_LINES], reading.decimal)
-    if passed := len(layout.above) - bool(layout.header):
+    if len(layout.above) > bool(layout.header):
+        passed = layout.first_line - reading.skip - bool(layout.header)
         notes.append(f"passed over {passed} line{'s' * (passed > 1)} of titles, comments or units")
     _skip_lines(stream, max(layout.first_line, reading.skip))
     return layout

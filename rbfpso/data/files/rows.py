@@ -59,10 +59,6 @@ def split_rows(lines: list[str], separator: str) -> list[Row]:
     return rows
 
 
-def most_common(values: Iterable[int]) -> int:
-    return Counter(values).most_common(1)[0][0]
-
-
 def choose_separator(lines: list[str]) -> str:
     """The first separator that cuts lines into numbers and leaves none glued to another."""
     tried = [line for line in lines if re.search(r"\d", line)][-_LINES_TRIED:]
@@ -71,7 +67,8 @@ def choose_separator(lines: list[str]) -> str:
         for separator in _SEPARATORS
     }
     separator = next(key for key, score in scores.items() if 3 * score >= max(scores.values()))
-    if separator == "\t" and _evenness(lines, SPACES) > _evenness(lines, "\t"):
+    doubled = separator == "\t" and any("\t\t" in line.rstrip() for line in lines)
+    if doubled and _evenness(lines, SPACES) > _evenness(lines, "\t"):
         return SPACES  # tabs that line columns up, so that two in a row are no empty cell
     return separator
 
@@ -79,15 +76,19 @@ def choose_separator(lines: list[str]) -> str:
 def _score(row: Row, separator: str) -> float:
     if len(row.cells) < 2 or Kind.NUMBER not in row.kinds:
         return 0
-    # Between commas, "5 200" is more likely the middle of "1,5 200,5" than a number.
-    glued = any(
-        _GLUED_NUMBERS.fullmatch(cell) and (kind is Kind.TEXT or separator == ",")
-        for cell, kind in zip(row.cells, row.kinds, strict=True)
-        if kind is not Kind.STAMP and (kind is Kind.TEXT or " " in cell)
-    )
-    return 0.2 if glued else 1
+    pairs = zip(row.cells, row.kinds, strict=True)
+    return 0.2 if any(_is_glued(cell, kind, separator) for cell, kind in pairs) else 1
+
+
+def _is_glued(cell: str, kind: Kind, separator: str) -> bool:
+    """Whether a cell still holds the true separator."""
+    if kind is Kind.NUMBER:
+        # Between commas, "5 200" is more likely the middle of "1,5 200,5" than a number.
+        return cell.endswith(",") or (separator == "," and " " in cell)
+    return kind is Kind.TEXT and bool(_GLUED_NUMBERS.fullmatch(cell))
 
 
 def _evenness(lines: list[str], separator: str) -> int:
     """The number of rows that have the most common number of cells."""
-    return max(Counter(len(row.cells) for row in split_rows(lines, separator)).values(), default=0)
+    counts = Counter(len(row.cells) for row in split_rows(lines, separator) if not row.comment)
+    return max(counts.values(), default=0)

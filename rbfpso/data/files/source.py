@@ -2,7 +2,9 @@
 
 import gzip
 import io
+import math
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -23,6 +25,8 @@ from rbfpso.errors import RbfpsoError
 FilePath = str | os.PathLike[str]
 
 _GZIP, _ZIP, _OLD_EXCEL = b"\x1f\x8b", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_ENCODINGS = ["utf_16", "utf_8", "cp1252"]  # by how unlikely each is to fit by chance
+_ROWS_OF_A_TABLE = 8  # a cover sheet has fewer rows with numbers
 _SAMPLE_BYTES = 1 << 15
 _HIGH_BYTES = bytes(range(0x80, 0x100))
 
@@ -64,10 +68,8 @@ def _head(raw: IO[bytes]) -> bytes:
 def _decoded(raw: Any, encoding: str | None) -> IO[str]:
     if encoding is None:
         sample = _head(raw).rstrip(_HIGH_BYTES)  # never half a character
-        match = charset_normalizer.from_bytes(
-            sample, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1
-        ).best()
-        encoding = match.encoding if match else "utf_8"
+        fits = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=math.inf)
+        encoding = min((fit.encoding for fit in fits), key=_ENCODINGS.index, default="utf_8")
     try:
         return io.TextIOWrapper(raw, encoding, errors="replace")
     except LookupError:
@@ -75,18 +77,25 @@ def _decoded(raw: Any, encoding: str | None) -> IO[str]:
 
 
 def _sheet_as_text(raw: IO[bytes], wanted: str | None, notes: list[str]) -> str:
-    """The named sheet, else the first that is not empty, as tab-separated text."""
+    """The named sheet, else the first with a table of numbers, as tab-separated text."""
+    texts: dict[str, str] = {}
     try:
         with warnings.catch_warnings(action="ignore"), pd.ExcelFile(raw, "openpyxl") as book:
             names = [str(name) for name in book.sheet_names]
             for name in names if wanted is None else [names[find_column(wanted, names, "sheet")]]:
                 sheet = book.parse(name, header=None, dtype=object, keep_default_na=False)
-                if sheet.size:
+                texts[name] = sheet.to_csv(sep="\t", header=False, index=False)
+                if _rows_with_numbers(texts[name]) >= _ROWS_OF_A_TABLE:
                     break
     except RbfpsoError:
         raise
     except Exception as error:  # a damaged workbook can fail anywhere in zip, XML or openpyxl
         raise RbfpsoError(f"this zip file is not a readable .xlsx workbook: {error}") from None
+    name = max(texts, key=lambda name: _rows_with_numbers(texts[name]))
     if wanted is None and len(names) > 1:
         notes.append(f"read the sheet {name!r}, one of {len(names)}; --sheet chooses another")
-    return "sep=\t\n" + sheet.to_csv(sep="\t", header=False, index=False)
+    return f"sep=\t\n{texts[name]}" if texts[name].strip() else ""
+
+
+def _rows_with_numbers(text: str) -> int:
+    return len(re.findall(r"(?m)(?:^|\t)-?\d[\d.,e+-]*(?:\t.*)?$", text))

@@ -1,0 +1,221 @@
+"""Files as people really save them give the right numbers, or a message that names the cause."""
+
+import gzip
+import io
+from datetime import datetime
+
+import numpy as np
+import openpyxl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rbfpso import RbfpsoError
+from rbfpso.data.files import reader
+from rbfpso.data.files.reader import read_table
+from rbfpso.data.reading import Reading
+
+NAN = np.nan
+XY = {"x": [1.5, 2, -3.25], "y": [10, 20.5, 30]}
+UNNAMED = {"c1": XY["x"], "c2": XY["y"]}
+BODY = "1.5,10\n2,20.5\n-3.25,30\n"
+SPACED = BODY.replace(",", " ")
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    path = tmp_path_factory.mktemp("files") / "data.csv"
+
+    def read(content, **reading):
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_table(path, Reading(**reading), keep_stamps=True)
+
+    return read
+
+
+def assert_holds(table, columns):
+    for name, values in columns.items():
+        np.testing.assert_array_equal(table.numbers(name), values, err_msg=name)
+
+
+FILES = {
+    "carriage returns": ("x,y\r1.5,10\r2,20.5\r-3.25,30", XY),
+    "doubled returns": ("x,y\r\r\n" + BODY.replace("\n", "\r\r\n"), XY),
+    "sep line": ("sep=;\nx;y\n1,5;10\n2;20,5\n-3,25;30\n", XY),
+    "bars": ("x|y\n" + BODY.replace(",", "|"), XY),
+    "comma and tab": ("x,\ty\n" + BODY.replace(",", ",\t"), XY),
+    "aligning tabs": ("x\ty\n1.5\t\t10\n2\t\t20.5\n-3.25\t30\n", XY),
+    "tabs and spaces": ("1 2\t3\n4 5\t6\n", {"c1": [1, 4], "c2": [2, 5], "c3": [3, 6]}),
+    "spaces and decimal commas": ("x y\n1,5 101,3\n2,5 100,1\n", {"y": [101.3, 100.1]}),
+    "quoted decimal commas": ('x,y\n"1,5",10\n2,"20,5"\n"-3,25",30\n', XY),
+    "one column of decimal commas": ("x\n1,5\n2\n-3,25\n", {"x": XY["x"]}),
+    "two columns of whole numbers": ("1,5\n2,6\n", {"c1": [1, 2], "c2": [5, 6]}),
+    "thousands": ('x,y\n"1,234",1.5\n"12,345.5",2\n', {"x": [1234, 12345.5]}),
+    "thousands points": ("x;y\n1.200;1,5\n980;2\n", {"x": [1200, 980]}),
+    "thousands spaces": ("x;y\n1\xa0200,5;1\n1'300;2\n", {"x": [1200.5, 1300]}),
+    "a mark for each column": ("x;y\n1,5;10\n2;20.5\n-3,25;30\n", XY),
+    "one mistyped mark": ("x\ty\n1.234\t1\n2,5\t2\n3.456\t3\n", {"x": [1.234, NAN, 3.456]}),
+    "other minus signs": ("x,y\n−1.5,1\n(2),2\n3-,3\n", {"x": [-1.5, -2, -3]}),
+    "Fortran": ("1.5D+00 .1E2\n2.0D0 20.5\n-3.25D0 30\n", UNNAMED),
+    "truth values": ("x,y\nTrue,1\nFALSE,2\n,3\n", {"x": [1, 0, NAN]}),
+    "title": ("Bench 3, March,\n,\nx,y\n" + BODY, XY),
+    "title and no header": ("Calibration\n" + BODY, UNNAMED),
+    "settings above": ("Operator,Ann\nGain,2\nRate,1000\nx,y\n" + BODY, XY),
+    "numbers above": ("3,2\nx,y\n" + BODY, XY),
+    "long preamble": ("Fit\n" + "b1 = 10 1 1.07\n" * 9 + "\nData: y x\n" + SPACED, UNNAMED),
+    "units": ("x,y\nmV,°C\n" + BODY, XY),
+    "dashes for units": ("x,y\n-,-\n" + BODY, XY),
+    "names like units": ("t,V\ns,mV\n" + BODY, {"t": XY["x"], "V": XY["y"]}),
+    "groups above names": ("Sensor,Sensor\nx,y\n" + BODY, XY),
+    "ruler": ("x    y\n---- ----\n" + SPACED, XY),
+    "names with spaces": ("air temp   y\n" + SPACED, {"air temp": XY["x"]}),
+    "names with units": ("x (V) y (A)\n" + SPACED, {"x (V)": XY["x"]}),
+    "numbers as names": ("nm,400\n" + BODY, {"nm": XY["x"], "400": XY["y"]}),
+    "pandas' own names": (",0,1\n0,1.5,10\n1,2,20.5\n2,-3.25,30\n", {"0": XY["x"], "1": XY["y"]}),
+    "R's row names": ('"x","y"\n"1",1.5,10\n"2",2,20.5\n"3",-3.25,30\n', XY),
+    "header in a comment": ("# made by savetxt\n# x y\n" + SPACED, XY),
+    "comments": ("# a, b\nx,y\n# on, ok\n1.5,10\n#9,9\n2,20.5\n// 8,8\n-3.25,30\n", XY),
+    "rows that start with #": ("run,x,y\n#1,1.5,10\n#2,2,20.5\n#3,-3.25,30\n", XY),
+    "restart": ("Boot\nx,y\nV,A\n1.5,10\nBoot\nx,y\nV,A\n2,20.5\n-3.25,30\n", XY),
+    "joined files": ("\ufeffx,y\n1.5,10\n2,20.5\n\ufeffx,y\n-3.25,30\n", XY),
+    "empty rows and columns": (",x,,y,\n,1.5,,10,\n,,,,\n\n,2,,20.5,\n,-3.25,,30,\n,,,,\n", XY),
+    "serial monitor": ("".join(f"10:00:01.250 -> {r}\n" for r in ["x,y", *BODY.split()]), XY),
+    "terminal codes": ("x,y\n\x1b[32m" + BODY + "\0\0\0\x1a", XY),
+    "footer": ("x,y\n" + BODY + "Exported by,Ann\n", XY),
+    "labelled total": ("run,x,y\na,1.5,10\nb,2,20.5\nc,-3.25,30\nMean,0.1,20\n", XY),
+    "unlabelled total": ("x,y\n" + BODY + "0.25,60.5\n", XY),
+    "min and max as labels": ("at,x,y\nmin,1.5,10\nmid,2,20.5\nmax,-3.25,30\n", XY),
+    "bad cells": ("x,y\n#N/A,1\nERR,2\n3,3\nFAULT,4\ninf,5\n", {"x": [NAN, NAN, 3, NAN, NAN]}),
+    "bad first row": ("x,y\nERR,ERR\n" + BODY, {"x": [NAN, *XY["x"]]}),
+    "bad first cell, no header": ("ERR,5\n" + BODY, {"c2": [5, *XY["y"]]}),
+    "a gap in one column": ('x\n1\n""\n3\n', {"x": [1, NAN, 3]}),
+    "lines run together": ("x,y\n" + BODY + "4,45,50\n6,60\n", {"x": [*XY["x"], NAN, 6]}),
+    "a lost cell": ("x y z\n1 2 3\n4 5 6\n8 9\n7 8 8\n", {"x": [1, 4, NAN, 7]}),
+    "cut in a number": ("x,y\n" + "1,10.25\n" * 9 + "2,10.", {"y": [10.25] * 9 + [NAN]}),
+    "cut before a cell": ("x,y,z\n" + "1,25,3\n" * 9 + "2,2", {"y": [25] * 9 + [NAN]}),
+    "cut in a quote": ('x,y\n"1","2"\n"3","4"\n"5","6', {"y": [2, 4, NAN]}),
+    "a line break in a cell": ('x,note,y\n1.5,"a\nb",10\n2,c,20.5\n-3.25,d,30\n', XY),
+    "dates and times": ("Date;Time;y;;\n10/03/2004;18.00.00;2,6;;\n;;;;\n", {"y": [2.6]}),
+    "date and time, one name": ("t y\n2024-01-01 10:00 1\n2024-01-01 10:01 2\n", {"y": [1, 2]}),
+}
+
+
+@pytest.mark.parametrize(("text", "columns"), FILES.values(), ids=FILES)
+def test_a_quirk_does_not_change_the_numbers(read, text, columns):
+    assert_holds(read(text), columns)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "empty"),
+        ("x,y\n", "no row of numbers"),
+        (bytes(range(128, 256)) * 9, "no row of numbers"),
+        ('x,y\n"1,234",1\n"2,345",2\n', "1,234 is 1.234 .* but 1234|--decimal"),
+        ("x;y\n1.200;1\n980;2\n", "--decimal"),
+        ("x,y\n1,5,10,5\n2,5,20,5\n", "2 names but the rows below have 4"),
+        ("x,y\n" + BODY + "y,x\n" + BODY, "second, different header"),
+        ('x,y\n1,2\n3,"4\n5,6\n', "quote is never closed"),
+        ("x,y\nlow,1\nhigh,2\n", "holds text, such as 'low'"),
+        ("x,x\n1,2\n", "2 columns are named 'x'"),
+        (",".join("1" * 5000), "limit is 4,096"),
+        ("1" * 200_000, "no line ends"),
+        (gzip.compress(BODY.encode())[:-9], "gzip file is damaged"),
+        (b"PK\x03\x04 and no more", "not a readable .xlsx"),
+        (b"\xd0\xcf\x11\xe0", "save it as .xlsx"),
+    ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "bytes",
+)
+def test_a_refusal_names_the_cause(read, content, cause):
+    with pytest.raises(RbfpsoError, match=cause):
+        read(content).numbers("x")
+
+
+def test_options_settle_what_is_ambiguous(read):
+    assert_holds(read("x;y\n1,234;1\n", decimal=","), {"x": [1.234]})
+    assert_holds(read("x;y\n1,234;1\n", decimal="."), {"x": [1234]})
+    assert_holds(read("a,b\n" + "9,9\n" * 5 + "x,y\n" + BODY, skip=6), XY)
+    assert_holds(read("x,y\n-200.0,1\n2,off\n", missing=("-200", "off")), {"x": [NAN, 2]})
+    assert read("x,温度\n1,2\n".encode("shift_jis"), encoding="shift_jis").names == ["x", "温度"]
+
+
+def test_a_workbook_reads_like_its_text(read):
+    book = openpyxl.Workbook()
+    sheet = book.create_sheet("Run 1")
+    for row in [["Title"], [], ["when", "x", "y"]]:
+        sheet.append(row)
+    for minute, (x, y) in enumerate(zip(*XY.values(), strict=True)):
+        sheet.append([datetime(2024, 1, 1, 10, minute), x, y])
+    book.create_sheet("Run 2").append([7, 8])
+    book.save(content := io.BytesIO())
+    table = read(content.getvalue())
+    assert_holds(table, XY)
+    assert table.column("when").stamps is not None
+    assert "'Run 1', one of 3" in table.notes[0]
+    assert_holds(read(content.getvalue(), sheet="run 2"), {"c1": [7]})
+
+
+def test_what_shows_only_in_a_later_block_is_still_read(read, monkeypatch):
+    monkeypatch.setattr(reader, "_BLOCK_CHARACTERS", 1000)
+    early, late = '1;"a\nb";2\n' * 600, "1,5;c;ERR\n" * 200
+    table = read(f"x;note;y\n{early}x;note;y\n{late}")
+    assert_holds(table, {"x": [1] * 600 + [1.5] * 200, "y": [2] * 600 + [NAN] * 200})
+    assert table.restarts == (600,)
+
+
+@pytest.mark.parametrize("rows", [101, 100_000])
+def test_too_many_rows_are_refused(read, monkeypatch, rows):
+    monkeypatch.setattr(reader, "MAX_ROWS", 100)
+    with pytest.raises(RbfpsoError, match="10,000,000 rows, which is the limit"):
+        read("x,y\n" + "1,2\n" * rows)
+
+
+@st.composite
+def saved_tables(draw):
+    """A table, and its bytes after any mix of the usual ways to save it."""
+    rng = np.random.default_rng(draw(st.integers(0, 2**32)))
+    rows, width = draw(st.integers(4, 30)), draw(st.integers(2, 5))
+    values = rng.normal(size=(rows, width)) * 10.0 ** rng.integers(0, 5, width)
+    values = np.round(values, 2) if draw(st.booleans()) else np.round(values)
+    names = draw(st.permutations(["temp_°C", "Höhe", "flow", "p1", "gain_µ"]))[:width]
+    separator = draw(st.sampled_from([",", ", ", ";", "\t", " ", "   ", "|"]))
+    quote = draw(st.sampled_from(["", '"']))
+    mark = draw(st.sampled_from(".," if quote or "," not in separator else "."))
+    style = draw(st.sampled_from(["{:.10g}", "{:.2f}", "{:.9e}"]))
+
+    def line(cells):
+        return separator.join(quote + cell + quote for cell in cells) + padding
+
+    padding = separator * draw(st.integers(0, 2))
+    lines = [line(style.format(v).replace(".", mark) for v in row) for row in values]
+    heading = [line(names)] * draw(st.booleans())
+    if heading:
+        heading += [line(["[V]"] * width)] * draw(st.booleans())
+    for extra in [[""], ["# pause"], [separator * width], heading]:
+        at = draw(st.integers(1, rows - 1))
+        lines[at:at] = extra * draw(st.booleans())
+    title = draw(st.sampled_from([[], ["Bench", ""], ["# run 3", "# Gain: 2"]]))
+    ending = draw(st.sampled_from(["\n", "\r\n", "\r"]))
+    content = "".join(text + ending for text in title + heading + lines).encode(
+        draw(st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]))
+    )
+    names = names if heading else [f"c{i + 1}" for i in range(width)]
+    columns = dict(zip(names, values.T, strict=True))
+    return columns, gzip.compress(content) if draw(st.booleans()) else content
+
+
+@settings(max_examples=300, derandomize=True, deadline=None)
+@given(saved_tables())
+def test_a_table_survives_any_mix_of_forms(read, saved):
+    columns, content = saved
+    assert_holds(read(content), columns)
+
+
+@settings(max_examples=300, derandomize=True, deadline=None)
+@given(st.lists(st.sampled_from([*'12.,,;\t \n\n\n"#-e', "x", "y", "Total", "10:00", "sep="])))
+def test_any_text_gives_a_table_or_a_clean_refusal(read, pieces):
+    try:
+        table = read("".join(pieces))
+    except RbfpsoError:
+        return
+    assert {len(column.values) for column in table.columns} == {len(table)}
