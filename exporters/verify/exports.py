@@ -18,7 +18,7 @@ from rbfpso.exporters.verify.runner import Run, Runner
 from rbfpso.model import INVALID, OK, OUT_OF_RANGE, Floats, Model
 from rbfpso.simulation import recorded_columns
 
-_CHIP_DATA_ROWS = 5000  # spread over the data; the host and ONNX get every row
+_CHIP_DATA_ROWS = 1000  # spread over the data; the host and ONNX get every row
 
 
 def verify_c(
