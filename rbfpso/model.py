@@ -37,7 +37,7 @@ Statuses = NDArray[np.int32]
 OK, OUT_OF_RANGE, INVALID = 0, 1, 2
 
 FLOAT_TOLERANCE = 1e-5  # of the target's range, plus one float32 ulp of the value
-MAX_CONDITION = 60.0  # float32 arithmetic errs by up to about 1e-7 x condition of the range
+MAX_CONDITION = 60.0  # float32 arithmetic errs by up to 1.5e-7 x condition of the range
 _BLOCK_ROWS = 2048  # a block's activations stay in the cache
 
 

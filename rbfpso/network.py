@@ -78,6 +78,8 @@ class Network:
         # The steepest slope of a Gaussian is exp(−½) / width; independent errors add in squares.
         shift = np.exp(-0.5) * np.linalg.norm(reach / self.widths, axis=1)
         gain = np.abs(self.weights).sum(axis=0) + np.abs(self.bias)
+        # With many nodes of one sign, the rounding of each partial sum matters more.
+        gain = np.maximum(gain, np.linalg.norm(self.bias + self.weights.cumsum(axis=0), axis=0))
         gain += np.linalg.norm(shift[:, None] * self.weights, axis=0)
         if self.linear is not None:
             gain += SCALED_LIMIT * np.abs(self.linear).sum(axis=0)
