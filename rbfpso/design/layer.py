@@ -54,7 +54,8 @@ def fit_weights(layer: Layer, data: TrainingSet, used: Flags) -> Network:
 
 def ridge_factor(gram: Floats, ridge: float) -> Floats:
     """The lower Cholesky factor, with `ridge` on every weight but the first, which is the bias."""
-    return np.linalg.cholesky(gram + np.diag([0.0] + [ridge] * (len(gram) - 1)))
+    penalties = np.diag([0.0] + [ridge] * (len(gram) - 1))
+    return np.linalg.cholesky(gram + penalties).astype(np.float64, copy=False)
 
 
 def _normal_equations(network: Network, data: TrainingSet) -> tuple[Floats, Floats]:
