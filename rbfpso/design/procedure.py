@@ -119,6 +119,7 @@ def _sizes(task: Task) -> range:
     most = min(most, len(task.distinct))
     if most < least:
         raise RbfpsoError(
-            f"--nodes {least} is more than the {most} distinct rows that there are to fit"
+            f"--nodes {least} is too many: with --method {options.method}, each node needs a row, "
+            f"and {most} distinct rows are left to fit beside the validation rows"
         )
     return range(options.nodes or min(MIN_NODES, most), most + 1)
