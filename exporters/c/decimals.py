@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from numbers import Integral
 from typing import Self
+
+import numpy as np
 
 from rbfpso.data.names import find_column
 from rbfpso.errors import RbfpsoError
@@ -105,7 +107,9 @@ def _places(
 
 def _input(column: Input, reading: Reading, ten: Fraction, bits: int) -> DecimalInput:
     step = 2 ** (32 - bits)  # of a feature, in the 32 bits that it is taken from
-    low, high = (round(end * 2.0**reading.point / step) for end in centred_limits(column))
+    lowest, highest = np.clip(column.limits, -(2**31) / float(ten), _INT32_MAX / float(ten))
+    ends = centred_limits(replace(column, limits=(lowest, highest)))
+    low, high = (round(end * 2.0**reading.point / step) for end in ends)
     limits = _integers_within(column.limits, ten)
     exact = Fraction(2) ** reading.point / ten
     # A 32-bit product will do if rounding the factor moves no feature by a quarter of its step.
@@ -125,5 +129,6 @@ def _input(column: Input, reading: Reading, ten: Fraction, bits: int) -> Decimal
 
 
 def _integers_within(bounds: tuple[float, float], ten: Fraction) -> tuple[int, int]:
+    """Short of the ends of int32_t, so that no comparison in the header is always false."""
     low, high = (Fraction(bound) * ten for bound in bounds)
     return max(math.ceil(low), -_INT32_MAX), min(math.floor(high), _INT32_MAX - 1)

@@ -40,12 +40,12 @@ def to_c(
     y, status = model.forward(x)
     if fixed:
         core, errors = narrowest_core(model, plan)
-        low = high = reference.predict(core, plan, x)[0].astype(float)
+        answers = {"outputs": reference.predict(core, plan, x)[0].astype(float)}
         integers = None if decimals is None else Decimals.of(model, plan, core, decimals)
         parts = {"core": core, "errors": errors, "decimals": integers}
     else:
         slack = FLOAT_TOLERANCE * np.array([c.span for c in model.outputs]) + 2.0**-22 * np.abs(y)
-        low, high = y - slack, y + slack
+        answers = {"lows": y - slack, "highs": y + slack}
         sums = [float_sum(model, plan, output) for output in range(len(model.outputs))]
         parts = {"sums": sums, "tolerance": FLOAT_TOLERANCE, "decimals": None}
     return render(
@@ -57,7 +57,7 @@ def to_c(
         plan=plan,
         macros=index_macros(model),
         histories=histories(model, plan),
-        tests=list(zip(x, low, high, status, strict=True)),
+        test={"x": x, "answers": answers, "status": status},
         **parts,
     )
 
@@ -67,4 +67,4 @@ def _test_rows(model: Model) -> Rows:
     nodes = model.nodes
     kinds = probes(model, 8 * nodes)
     flanks = kinds["near centres"][nodes : 2 * nodes][: _MOST_TEST_VALUES // len(model.inputs)]
-    return np.vstack([flanks, kinds["in range"][:1], kinds["far"][:1]])
+    return np.vstack([flanks, kinds["in range"][:1], kinds["far"][-1:]])

@@ -52,6 +52,10 @@ class Plan:
         if not slots:
             raise RbfpsoError("the model reads none of its inputs, so there is nothing to export")
         columns = [model.inputs[slot] for slot in slots]
+        for column in columns:
+            # C takes a log from the float's exponent field, which a subnormal lacks.
+            if column.log and column.limits[0] < np.finfo(np.float32).tiny:
+                raise RbfpsoError(f"{column.name!r} comes too near zero for a float32 log")
         units = np.array([(math.log(2) if c.log else 1) / c.scale for c in columns])
         mixes, nodes = _nodes(model, model.network.feature_map[:, slots] * units)
         tabled = _tabled(nodes)

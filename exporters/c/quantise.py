@@ -156,7 +156,8 @@ def _reading(column: Input, reach: float, word: Word, point: int | None) -> Read
     if point is None:
         # The cap keeps every shift in the conversion under 32.
         cap = 31 if column.log else point_within(max(map(abs, column.limits)), 2.0**56)
-        point = min(point_within(reach, _FULL_SCALE), cap, _POINTS[-1])
+        room = _FULL_SCALE * (0.999 if column.log else 1)  # the log's series may overshoot
+        point = min(point_within(reach, room), cap, _POINTS[-1])
     centre = math.log2(column.offset) + FLOAT_BIAS if column.log else column.offset
     half_step = 2 ** (32 - word.bits) // 2  # so that taking the top bits rounds to nearest
     return Reading(point, (round(centre * 2.0**point) - half_step) % 2**32, column.log)

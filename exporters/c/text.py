@@ -46,13 +46,18 @@ def wrapped(items: Iterable[str], indent: int) -> str:
 def _environment() -> jinja2.Environment:
     folder = files("rbfpso.templates") / "c"
     environment = jinja2.Environment(
-        loader=jinja2.FunctionLoader(lambda name: (folder / name).read_text(encoding="utf-8")),
+        loader=jinja2.FunctionLoader(lambda name: (folder / name).read_text("utf-8")),
         extensions=["jinja2.ext.do"],
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"f32": float_literal, "quoted": quoted, "wrapped": wrapped}
+    environment.filters |= {
+        "f32": float_literal,
+        "u": "{}U".format,
+        "quoted": quoted,
+        "wrapped": wrapped,
+    }
     environment.globals |= {"zip": zip}
     return environment

@@ -1,0 +1,166 @@
+"""The integer core: its choice of width, its Python reference, and the `_q` calls."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from headers import (
+    SANITIZE,
+    error,
+    every_stage,
+    examples,
+    fine_decimals,
+    probe_rows,
+    random_models,
+    with_network,
+    with_own_error,
+)
+from hypothesis import given
+from hypothesis import strategies as st
+from networks import random_model, random_rows
+from toolchains import require_target
+
+import rbfpso
+from rbfpso.errors import RbfpsoError
+from rbfpso.exporters import to_c
+from rbfpso.exporters.c import reference
+from rbfpso.exporters.c.accuracy import allowed_error, narrowest_core
+from rbfpso.exporters.c.plan import Plan
+from rbfpso.exporters.verify import CHIPS, Runner
+from rbfpso.model import INVALID, Input, Output
+
+INT32 = np.iinfo(np.int32)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _compiler():
+    require_target("host")
+
+
+def bits(model):
+    return narrowest_core(model, Plan.of(model))[0].word.bits
+
+
+def assert_same_bits_as_reference(model, x, **build):
+    plan = Plan.of(model)
+    run, (y, status) = Runner(to_c(model, fixed=True), **build).predict(x), model.forward(x)
+    np.testing.assert_array_equal(run.status, status)
+    finite = status != INVALID
+    expected = reference.predict(narrowest_core(model, plan)[0], plan, np.nan_to_num(x[finite]))[0]
+    np.testing.assert_array_equal(run.y[finite].view(np.uint32), expected.view(np.uint32))
+    assert (error(model, run.y, y) <= allowed_error(model)[0]).all()
+
+
+def assert_q_agrees(model, decimals, **build):
+    ins, outs = (
+        10.0 ** np.array([decimals[c.name] for c in side]) for side in (model.inputs, model.outputs)
+    )
+    x = np.nan_to_num(probe_rows(model, 200).astype(float), posinf=1e30, neginf=-1e30)
+    q = np.vstack([np.rint(x * ins) + step for step in (-1, 0, 1)]).clip(INT32.min, INT32.max)
+    run = Runner(to_c(model, fixed=True, decimals=decimals), **build).predict(q.astype(np.int32))
+    y, status = model.forward(q / ins)
+    np.testing.assert_array_equal(run.status, status)
+    slack = allowed_error(model)[0] * [column.span for column in model.outputs] * outs + 0.5
+    assert (np.abs(run.y - (y * outs).clip(INT32.min, INT32.max)) <= slack).all()
+
+
+@examples(15)
+@given(random_models, st.booleans())
+def test_any_bit_pattern_is_defined_and_gives_the_reference(model, noisy):
+    model = with_own_error(model) if noisy else model
+    noise = np.random.default_rng(0).integers(0, 2**32, (300, len(model.inputs)), np.uint32)
+    noise[np.isnan(noise.view(np.float32))] = 0x7FC00000  # NumPy warns of a signalling NaN
+    x = np.vstack([probe_rows(model), noise.view(np.float32)])
+    assert_same_bits_as_reference(model, x, flags=SANITIZE)
+
+
+@examples(12)
+@given(random_models, st.booleans(), st.integers(-4, 1))
+def test_any_integer_is_defined_and_agrees_with_python(model, noisy, extra):
+    decimals = {name: places + extra for name, places in fine_decimals(model).items()}
+    assert_q_agrees(with_own_error(model) if noisy else model, decimals, flags=SANITIZE)
+
+
+def test_limits_and_outputs_beyond_int32_saturate():
+    model = random_model(2, 1, 3, linear=True)
+    model = replace(
+        with_network(model, linear=np.array([[3.0]])),
+        inputs=(Input.spanning("x", -20.0, 20.0),),
+        outputs=(Output("y", (-20.0, 20.0), 0.0, 10.0),),
+    )
+    assert_q_agrees(model, {"x": 8, "y": 8}, flags=SANITIZE)
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+@pytest.mark.parametrize("share", [0.01, 0.0], ids=["16-bit", "32-bit"])
+def test_every_chip_gives_the_reference(chip, share):
+    require_target(chip)
+    model = with_own_error(every_stage(), share)
+    assert bits(model) == (16 if share else 32)
+    assert_same_bits_as_reference(model, probe_rows(model, 16), target=chip)
+
+
+@pytest.mark.parametrize("share", [0.01, 0.0], ids=["16-bit", "32-bit"])
+def test_narrow_nodes_and_far_centres(share):
+    model = random_model(3, 3, 4, pruned=True)
+    centres, widths = model.network.centres.copy(), model.network.widths.copy()
+    centres[0], widths[0] = [30.0, -2.2, 0.0], [25.0, 0.4, np.inf]
+    centres[1], widths[1] = [0.3, 0.0, 1e6], [0.05, np.inf, 1.0]
+    centres[2], widths[2] = [0.3, 0.0, 0.0], [0.05, np.inf, np.inf]
+    model = with_own_error(with_network(model, centres=centres, widths=widths), share)
+    assert bits(model) == (16 if share else 32)
+    assert_same_bits_as_reference(model, probe_rows(model), flags=SANITIZE)
+
+
+def test_a_fine_calibration_stays_fine():
+    model = with_own_error(every_stage(), 1e-4)
+    x = random_rows(model, 2000).astype(np.float32)
+    shares = error(model, Runner(to_c(model, fixed=True)).predict(x).y, model.forward(x)[0])
+    assert np.sqrt(np.mean(shares**2)) < 1e-5
+
+
+def test_the_header_states_the_error_that_a_run_shows():
+    model = with_own_error(every_stage())
+    header, x = to_c(model, fixed=True), probe_rows(model, 2000)
+    stated = np.array(re.findall(r"(\S+) at worst", header), float)
+    seen = error(model, Runner(header).predict(x).y, model.forward(x)[0]).max(axis=0)
+    np.testing.assert_allclose(seen, stated, rtol=0.3)
+
+
+def test_a_model_that_no_width_can_follow_is_refused_with_the_figures():
+    model = random_model(0, 1, 1)
+    spike = with_network(model, centres=np.zeros((1, 1)), widths=np.full((1, 1), 1e-9))
+    spike = replace(spike, inputs=(Input.spanning("x", -1.0, 1.0),))
+    with pytest.raises(RbfpsoError, match=r"even 32-bit integers cannot follow 'y1'.* at worst"):
+        to_c(spike, fixed=True)
+
+
+@pytest.fixture(scope="module")
+def adc_model():
+    counts = np.arange(0.0, 4096, 64)
+    x = np.column_stack([counts, np.resize([-40.0, 20.5, 125.0], len(counts))])
+    return rbfpso.train(x, np.sin(x[:, 0] / 1000) + x[:, 1] / 100, method="ols", nodes=3)
+
+
+def test_whole_columns_need_no_decimals_and_others_do(adc_model):
+    counts, temperature = adc_model.input_names
+    target = adc_model.output_names[0]
+    header = to_c(adc_model, fixed=True, decimals={temperature.upper(): 1, target: 3})
+    assert re.findall(r"_DECIMALS (\d)", header) == ["0", "1", "3"]
+    with pytest.raises(RbfpsoError, match=f"fractions: '{temperature}';"):
+        to_c(adc_model, fixed=True, decimals={counts: 0, target: 3})
+
+
+@pytest.mark.parametrize(
+    ("places", "complaint"),
+    [
+        (9, "does not fit an int32_t with 9 decimals; give it at most 7"),
+        (99, "-20 to 20"),
+        (1.5, "whole"),
+    ],
+)
+def test_bad_decimals_are_refused(adc_model, places, complaint):
+    decimals = {adc_model.input_names[1]: places, adc_model.output_names[0]: 3}
+    with pytest.raises(RbfpsoError, match=complaint):
+        to_c(adc_model, fixed=True, decimals=decimals)

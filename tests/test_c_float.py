@@ -1,0 +1,157 @@
+"""The float header, compiled and run beside Python."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from headers import (
+    SANITIZE,
+    error,
+    every_stage,
+    examples,
+    probe_rows,
+    random_models,
+    with_network,
+)
+from hypothesis import given
+from networks import random_model, random_rows
+from toolchains import require_target, require_tools
+
+from rbfpso.errors import RbfpsoError
+from rbfpso.exporters import to_c
+from rbfpso.exporters.c.plan import Plan
+from rbfpso.exporters.verify import Runner
+from rbfpso.model import FLOAT_TOLERANCE, MAX_CONDITION, OK, Input, Output
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _compiler():
+    require_target("host")
+
+
+def assert_agrees(model, **build):
+    x = probe_rows(model)
+    run, (y, status) = Runner(to_c(model), **build).predict(x), model.forward(x)
+    np.testing.assert_array_equal(run.status, status)
+    assert error(model, run.y, y).max() <= FLOAT_TOLERANCE
+
+
+@examples(15)
+@given(random_models)
+def test_random_networks_and_units_agree_with_python(model):
+    assert_agrees(model, flags=SANITIZE)
+
+
+def test_the_address_sanitizer_finds_nothing():
+    assert_agrees(every_stage(), flags=["-fsanitize=address"])
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_fast_math_keeps_the_status_and_a_large_offset(compiler):
+    require_tools(compiler)
+    model = random_model(3, 2, 6, pruned=True, linear=True)
+    inputs = (Input.spanning("p", 101275.0, 101375.0), Input.spanning("f", 1e6, 1.001e6, log=True))
+    model = replace(model, inputs=inputs, outputs=(Output("y", (-1.0, 1.0), 0.0, 0.5),))
+    assert_agrees(model, flags=["-ffast-math"], compiler=compiler)
+
+
+def hardest(kind):
+    """Networks whose rounding errors come nearest to what their condition allows."""
+    model = random_model(4, 2, 64 if kind == "many of one sign" else 12, linear=kind == "steep")
+    model = replace(model, outputs=(Output("y", (-1.0, 1.0), 0.0, 0.5),))
+    widths, weights = model.network.widths, model.network.weights
+    changes = {
+        "narrow": {"widths": widths * [0.01, 1]},
+        "cancelling": {"widths": widths * 8, "weights": weights - weights.mean()},
+        "many of one sign": {
+            "widths": widths * 8,
+            "weights": abs(weights),
+            "bias": -abs(weights).sum(0),
+        },
+        "far centres": {"centres": model.network.centres * 20, "widths": widths * 20},
+        "steep": {"weights": weights / 100},
+    }
+    return with_network(model, **changes[kind])
+
+
+def at_condition(model, condition):
+    output = model.outputs[0]
+    return replace(
+        model, outputs=(replace(output, scale=output.scale * condition / model.condition),)
+    )
+
+
+@pytest.mark.parametrize(
+    "kind", ["narrow", "cancelling", "many of one sign", "far centres", "steep"]
+)
+def test_the_tolerance_holds_at_the_limit_of_conditioning(kind):
+    assert_agrees(at_condition(hardest(kind), 0.999 * MAX_CONDITION))
+
+
+def test_a_model_past_the_limit_is_refused():
+    with pytest.raises(RbfpsoError, match="ill-conditioned"):
+        to_c(at_condition(hardest("cancelling"), 1.01 * MAX_CONDITION))
+
+
+@pytest.mark.parametrize(
+    ("column", "complaint"),
+    [
+        (Input.spanning("x", 1e-42, 1.0, log=True), "too near zero"),
+        (Input.spanning("x", 1e-38, 1.1e-38), "too large for float32"),
+    ],
+)
+def test_units_that_float32_cannot_hold_are_refused(column, complaint):
+    with pytest.raises(RbfpsoError, match=complaint):
+        to_c(replace(random_model(0, 1, 3), inputs=(column,)))
+
+
+def test_a_table_with_padding_runs_beside_written_nodes():
+    model = random_model(5, 20, 15, pruned=True)
+    plan = Plan.of(model)
+    assert plan.written
+    assert any(term.gain == 0 for node in plan.table for term in node)
+    assert_agrees(model)
+
+
+def test_an_unused_input_keeps_its_slot_and_is_never_read():
+    model = random_model(6, 3, 4)
+    model = with_network(model, widths=model.network.widths * [1, np.inf, 1])
+    header, x = to_c(model), random_rows(model, 20).astype(np.float32)
+    assert "#define MODEL_IN_X2 1\n" in header
+    assert header.count("MODEL_IN_X2") == 1
+    y = model.forward(x)[0]
+    x[:, 1] = np.nan
+    run = Runner(header).predict(x)
+    assert (run.status == OK).all()
+    assert error(model, run.y, y).max() <= FLOAT_TOLERANCE
+
+
+def test_pruning_saves_instructions():
+    require_target("cortex-m4f")
+    dense = random_model(7, 8, 12)
+    kept = np.random.default_rng(0).random((12, 8)) < 0.6
+    pruned = with_network(dense, widths=np.where(kept, dense.network.widths, np.inf))
+    x = random_rows(dense, 8)
+    before, after = (Runner(to_c(m), "cortex-m4f").predict(x).cost for m in (dense, pruned))
+    assert after.counts.mean() < before.counts.mean() - 3 * (~kept).sum()
+
+
+@pytest.mark.parametrize("fixed", [False, True])
+def test_the_self_test_passes_until_a_constant_is_wrong(fixed):
+    model = every_stage()
+    header = to_c(model, fixed=fixed)
+    other = to_c(with_network(model, weights=model.network.weights * 1.001), fixed=fixed)
+    start = "static inline int model_self_test(void)\n"
+    assert Runner(header).self_test() == 0
+    assert Runner(other[: other.index(start)] + header[header.index(start) :]).self_test() != 0
+
+
+@pytest.mark.parametrize("fixed", [False, True])
+def test_tables_stay_in_flash_on_avr(fixed):
+    require_target("avr")
+    model = random_model(8, 3, 5)
+    x = probe_rows(model, 16)
+    run, (y, status) = Runner(to_c(model, fixed=fixed), "avr").predict(x), model.forward(x)
+    np.testing.assert_array_equal(run.status, status)
+    assert error(model, run.y, y).max() <= FLOAT_TOLERANCE
+    assert run.cost.ram == 0
