@@ -15,8 +15,7 @@ from rbfpso.model import Floats, Model
 _SHAPING_ROWS = 10_000  # the structure is settled on this many
 _AUDITION_STEPS = 5
 _ROUNDS = 2
-_REPLACEMENTS = 0
-_FINAL_STEPS, _FINAL_TOLERANCE = 200, 2e-3
+_FINAL_STEPS = 200  # at most: only fits with next to no noise keep gaining for so long
 _LARGE_TABLE_STEPS = 3
 
 
@@ -34,13 +33,10 @@ def finish(
         fit = search.grow(fit)
     for _ in range(_ROUNDS):
         fit = search.settle(fit)
-    for _ in range(_REPLACEMENTS * plan.passes):
-        fit = search.replace_node(fit)
-    fit = search.polish(fit.draft, _FINAL_STEPS, fit, _FINAL_TOLERANCE)
+    fit = search.polish(fit.draft, _FINAL_STEPS, fit)
     rows = replace(rows, u=rows.u[useful])
     if len(sample) < len(rows):
         search.rows = rows
         fit = search.polish(fit.draft, _LARGE_TABLE_STEPS, fit)
-    return search.space.model(fit.draft), np.mean(
-        rows.residuals(fit.layout, fit.theta) ** 2, axis=1
-    )
+    residuals = rows.residuals(fit.layout, fit.theta)
+    return search.space.model(fit.draft), np.mean(residuals**2, axis=1)

@@ -12,22 +12,18 @@ from rbfpso.design.node_search import NodeSearch
 from rbfpso.network import Floats
 from rbfpso.swarm import Swarm
 
-FIRST_TERMS = 4  # a new node keeps this many of its narrowest terms
-SWARM_ROWS = 1024
+_FIRST_TERMS = 8  # a new node keeps this many of its narrowest terms
+_SWARM_ROWS = 1024
 _SEED = 1e-6  # where a new coefficient starts, since exactly zero means absent
 _LINEAR_BONUS = 4.0  # a linear term is much like the nodes, so its gain alone understates it
 _MAX_TILT = 0.5  # in widths: how far from a node's middle a new term's centre may start
-FRESH = False
 
 
-def add_node(fit: Fit, rows: RowErrors, swarm: Swarm, rng: np.random.Generator) -> Draft:
+def add_node(
+    draft: Draft, rows: RowErrors, penalty: float, swarm: Swarm, rng: np.random.Generator
+) -> Draft:
     """The draft with the node that a swarm finds best for its residuals."""
-    draft = fit.draft
-    if FRESH:
-        bare = np.count_nonzero(draft.mixing, axis=1) == 1
-        for i in np.flatnonzero(~draft.mixing[bare].any(axis=0)):
-            draft = draft.with_feature(np.eye(len(rows.u))[i])
-    sample = rows.sample(SWARM_ROWS, rng)
+    sample = rows.sample(_SWARM_ROWS, rng)
     scale = 1.0 if sample.trust is None else np.minimum(sample.trust, 1)
     columns = np.vstack(
         [_with_ones(draft.activations(sample.u)), sample.u[draft.linear.any(axis=1)]]
@@ -36,11 +32,11 @@ def add_node(fit: Fit, rows: RowErrors, swarm: Swarm, rng: np.random.Generator) 
     residuals = ((sample.t - draft(sample.u)) * scale).T
     features = draft.mixing @ sample.u
     residuals -= basis @ (basis.T @ residuals)
-    node = NodeSearch(features.T).best(basis.T, residuals.T, swarm, rng, fit.penalties[WEIGHT])
+    node = NodeSearch(features.T).best(basis.T, residuals.T, swarm, rng, penalty)
     slopes = 1 / node.widths
-    slopes[np.argsort(-features.std(axis=1) * slopes)[FIRST_TERMS:]] = 0
+    slopes[np.argsort(-features.std(axis=1) * slopes)[_FIRST_TERMS:]] = 0
     grown = draft.with_node(slopes, slopes * node.centre, np.zeros(len(rows.t)))
-    return solve_weights(grown, rows, fit.penalties[WEIGHT])[0]
+    return solve_weights(grown, rows, penalty)[0]
 
 
 def drop_node(fit: Fit, rows: RowErrors, rng: np.random.Generator) -> Draft:
@@ -81,19 +77,10 @@ def add_terms(fit: Fit, rows: RowErrors, count: int) -> Draft:
     mass = activations**2 * share * (draft.weights**2).sum(axis=1, keepdims=True)
     term_gains, slopes, middles, tilts = _best_new_terms(pull, mass, features, noise)
 
-    mixing_pull, mixing_mass = np.zeros((2, *features.shape))
-    for weights, errors in zip(draft.weights.T, residuals, strict=True):
-        by_feature = (draft.slopes * draft.shifts).T * weights @ activations
-        by_feature -= (draft.slopes**2).T * weights @ activations * features
-        mixing_pull += by_feature * errors
-        mixing_mass += by_feature**2 * share
-    mixing_gains = (mixing_pull @ u.T) ** 2 / (mixing_mass @ (u * u).T + noise)
-    linear_gains = _LINEAR_BONUS * (u @ residuals.T) ** 2 / ((u * u) @ share + noise)[:, None]
-
     gains = [
         term_gains * (draft.slopes == 0),
-        mixing_gains * (draft.mixing == 0),
-        linear_gains * (draft.linear == 0),
+        _mixing_gains(draft, activations, u, residuals, share, noise) * (draft.mixing == 0),
+        _linear_gains(u, residuals, share, noise) * (draft.linear == 0),
     ]
     ranked = np.sort(np.concatenate([gain.ravel() for gain in gains]))[::-1]
     terms, mixing, linear = (gain > ranked[count : count + 1].sum() for gain in gains)
@@ -105,6 +92,25 @@ def add_terms(fit: Fit, rows: RowErrors, count: int) -> Draft:
         mixing=np.where(mixing, _SEED, draft.mixing),
         linear=np.where(linear, _SEED, draft.linear),
     )
+
+
+def _mixing_gains(
+    draft: Draft, activations: Floats, u: Floats, residuals: Floats, share: Floats, noise: float
+) -> Floats:
+    """[features, inputs]: what mixing each input into each feature would take off the sse."""
+    features = draft.mixing @ u
+    pull, mass = np.zeros((2, *features.shape))
+    for weights, errors in zip(draft.weights.T, residuals, strict=True):
+        by_feature = (draft.slopes * draft.shifts).T * weights @ activations
+        by_feature -= (draft.slopes**2).T * weights @ activations * features
+        pull += by_feature * errors
+        mass += by_feature**2 * share
+    return (pull @ u.T) ** 2 / (mass @ (u * u).T + noise)
+
+
+def _linear_gains(u: Floats, residuals: Floats, share: Floats, noise: float) -> Floats:
+    """[inputs, outputs]."""
+    return _LINEAR_BONUS * (u @ residuals.T) ** 2 / ((u * u) @ share + noise)[:, None]
 
 
 def _best_new_terms(

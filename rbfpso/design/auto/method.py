@@ -17,10 +17,9 @@ from rbfpso.design.contract import Design, Progress, goal_rmse, refuse_unused
 from rbfpso.options import Options
 from rbfpso.report import SizePoint
 
-STARTS, FOLDS = 4, 6
-_SMALL_TABLE, _SMALL_TABLE_STARTS = 150, 8  # every row is held out once, and few at a time
+_STARTS, _FOLDS = 4, 8
+_SMALL_TABLE = 400  # distinct rows: so few that every fold gets a start
 _STARTS_SHARE = 0.8  # of the progress bar
-CACHE = lambda f, key: f()
 
 
 def auto(data: TrainingSet, options: Options, progress: Progress) -> Design:
@@ -34,25 +33,15 @@ def auto(data: TrainingSet, options: Options, progress: Progress) -> Design:
     space = Space.standardising(with_logs(data, plan, pilot_rng))
     rows = space.rows(space.data)
     if data.given_validation is None:
-        starts, folds = (STARTS, FOLDS) if distinct > _SMALL_TABLE else (_SMALL_TABLE_STARTS,) * 2
-        labels = fold_labels(data, options.seed, min(folds, distinct))
-        checks = [labels == k % min(folds, distinct) for k in range(starts)]
+        folds = min(_FOLDS, distinct)
+        labels = fold_labels(data, options.seed, folds)
+        checks = [labels == k for k in range(folds if distinct <= _SMALL_TABLE else _STARTS)]
         pool = rows
     else:
-        checked = space.rows(replace(space.data, rows=data.given_validation))
-        pool = rows.joined(checked)
-        checks = [np.arange(len(pool)) >= len(rows)] * STARTS
-    results = CACHE(
-        lambda: run_starts(
-            plan,
-            space,
-            pool,
-            checks,
-            starts_rng,
-            options.jobs,
-            lambda s: progress(_STARTS_SHARE * s),
-        ),
-        0,
+        pool = rows.joined(space.rows(replace(space.data, rows=data.given_validation)))
+        checks = [np.arange(len(pool)) >= len(rows)] * _STARTS
+    results = run_starts(
+        plan, space, pool, checks, starts_rng, options.jobs, lambda s: progress(_STARTS_SHARE * s)
     )
     verdict = Verdict(results, plan.sizes, rows)
 

@@ -9,11 +9,11 @@ from rbfpso.design.auto.tuner import Fit
 
 # The evidence drops a parameter whose z² is under log(prior variance / posterior variance). Half of
 # that is asked, since a weak term often becomes useful once the network has grown around it.
-STRICTNESS = 0.5
+_STRICTNESS = 0.5
 _TINY = 1e-150
 
 
-def prune(fit: Fit, budget: float = np.inf, strictness: float = STRICTNESS) -> Draft:
+def prune(fit: Fit, budget: float = np.inf) -> Draft:
     """Drop terms, least useful first, until the rest pay and at most `budget` parameters remain.
 
     The other parameters move to make up for each loss. Every node keeps at least one term.
@@ -34,7 +34,7 @@ def prune(fit: Fit, budget: float = np.inf, strictness: float = STRICTNESS) -> D
         volume = np.maximum(var_a * var_b - shared**2, _TINY)
         loss = (a * a * var_b + b * b * var_a - 2 * a * b * shared) / (2 * volume)
         occam = -0.5 * np.log(volume * penalty[first] * penalty[second])
-        merit = loss / fit.noise_variance - strictness * np.maximum(occam, 1)
+        merit = loss / fit.noise_variance - _STRICTNESS * np.maximum(occam, 1)
         merit[~present[first]] = np.inf
         terms_left = np.bincount(layout.term_node, present[: layout.terms])
         merit[: layout.terms][terms_left[layout.term_node] <= 1] = np.inf

@@ -6,6 +6,7 @@ import numpy as np
 
 from rbfpso.design.auto import growth
 from rbfpso.design.auto.draft import Draft
+from rbfpso.design.auto.layout import WEIGHT
 from rbfpso.design.auto.objective import RowErrors
 from rbfpso.design.auto.plan import Plan
 from rbfpso.design.auto.pruning import prune
@@ -14,27 +15,28 @@ from rbfpso.design.auto.tuner import TYPICAL_VARIANCE, Fit, tune
 from rbfpso.design.auto.wild import wild_rows
 from rbfpso.model import MAX_CONDITION
 
-STEPS = 10
-NEW_TERMS = 12
-TOLERANCE = 2e-3
+_STEPS = 10  # of tuning, after a change that leaves far to go
+_FEW_STEPS = 3
+_TOLERANCE = 2e-3
+_NEW_TERMS = 12
 _FLOAT32_NOISE = 1e-7  # times the rows: a noise variance under it is lost in a float32 JᵀJ
-_LEAST_NOISE = 1e-14  # in the priors: what float32 exports resolve
+_LEAST_NOISE = 1e-14  # what float32 exports resolve
 
 
 @dataclass(eq=False)
 class Search:
-    """Every fit that `settle` returns is within the budget and conditioned well enough to export."""
+    """Every fit that it grows or settles is within the budget, and can be exported in float32."""
 
     plan: Plan
     space: Space
     rows: RowErrors
     rng: np.random.Generator
-    least_noise: float = _LEAST_NOISE  # the priors assume this much, which bounds the weights
+    least_noise: float = _LEAST_NOISE  # the priors assume this variance, which bounds the weights
 
     def plane(self) -> Fit:
         """The fit with no nodes."""
         linear = np.full((len(self.rows.u), len(self.rows.t)), 1e-3)
-        return self.tune(Draft.of_plane(linear, np.zeros(len(self.rows.t))), STEPS // 2)
+        return self.tune(Draft.of_plane(linear, np.zeros(len(self.rows.t))), _FEW_STEPS)
 
     def grow_through(self, sizes: range) -> list[Fit]:
         """A fit of each size. Rows that look wild are set aside, and judged again at each node."""
@@ -43,43 +45,46 @@ class Search:
             trust = 1.0 - wild_rows(fit, self.rows)
             if (trust != (1 if self.rows.trust is None else self.rows.trust)).any():
                 self.rows = replace(self.rows, trust=trust)
-                fit = self.tune(fit.draft, 2, fit)
+                fit = self.tune(fit.draft, _FEW_STEPS, fit)
             fit = self.grow(fit)
             if nodes in sizes:
                 fits.append(fit)
         return fits
 
     def grow(self, fit: Fit) -> Fit:
-        """One more node."""
+        """One more node, and whatever other terms now pay."""
         self.least_noise = max(self.least_noise / 2, _LEAST_NOISE)
-        draft = growth.add_node(fit, self.rows, self.plan.swarm, self.rng)
-        return self.settle(self.tune(draft, STEPS, fit))
+        draft = growth.add_node(
+            self._with_more_terms(fit), self.rows, fit.penalties[WEIGHT], self.plan.swarm, self.rng
+        )
+        fit = self.tune(draft, _STEPS, fit)
+        return self.polish(prune(fit, self.plan.budget), _FEW_STEPS, fit)
 
     def replace_node(self, fit: Fit) -> Fit:
         """Trade a weak node for a new one, if that is better."""
-        smaller = self.tune(growth.drop_node(fit, self.rows, self.rng), STEPS // 3, fit)
+        smaller = self.tune(growth.drop_node(fit, self.rows, self.rng), _FEW_STEPS, fit)
         return min(fit, self.grow(smaller), key=lambda rival: rival.expected_error)
 
-    def settle(self, fit: Fit, steps: int | None = None) -> Fit:
+    def settle(self, fit: Fit, steps: int = _STEPS // 2) -> Fit:
         """Try more terms, then prune those that do not pay."""
-        steps = steps or STEPS // 2
-        count = max(NEW_TERMS, len(self.rows.u)) + len(self.rows.t) - 1
-        fit = self.tune(growth.add_terms(fit, self.rows, count), steps, fit)
+        fit = self.tune(self._with_more_terms(fit), steps, fit)
         return self.polish(prune(fit, self.plan.budget), steps, fit)
 
-    def polish(self, draft: Draft, steps: int, earlier: Fit, tolerance: float | None = None) -> Fit:
+    def polish(self, draft: Draft, steps: int, earlier: Fit, tolerance: float = _TOLERANCE) -> Fit:
         """Tune, with priors as much firmer as it takes for float32 to follow the network."""
         fit = self.tune(draft, steps, earlier, tolerance)
         while self.space.model(fit.draft).condition > MAX_CONDITION:
             self.least_noise = 3 * max(self.least_noise, (fit.penalties * TYPICAL_VARIANCE).min())
-            fit = self.tune(fit.draft, STEPS, fit)
+            fit = self.tune(fit.draft, _STEPS, fit)
         return fit
 
     def tune(
-        self, draft: Draft, steps: int, earlier: Fit | None = None, tolerance: float | None = None
+        self, draft: Draft, steps: int, earlier: Fit | None = None, tolerance: float = _TOLERANCE
     ) -> Fit:
         noisy = earlier is not None and earlier.noise_variance > _FLOAT32_NOISE * len(self.rows)
         rows = self.rows.in_float32 if noisy else self.rows
-        return tune(
-            rows, draft, steps, earlier, tolerance or TOLERANCE, self.least_noise / TYPICAL_VARIANCE
-        )
+        return tune(rows, draft, steps, earlier, tolerance, self.least_noise / TYPICAL_VARIANCE)
+
+    def _with_more_terms(self, fit: Fit) -> Draft:
+        count = max(_NEW_TERMS, len(self.rows.u)) + len(self.rows.t) - 1
+        return growth.add_terms(fit, self.rows, count)

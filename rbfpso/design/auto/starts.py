@@ -14,7 +14,7 @@ from rbfpso.design.auto.tuner import Fit
 from rbfpso.design.contract import Progress
 from rbfpso.network import Flags, Floats, Ints
 
-SEARCH_ROWS = 2000
+_SEARCH_ROWS = 2000
 _CHECK_ROWS = 10_000
 _LEAST_EFFORT = 15  # nodes placed: a start with a short way to grow spends the rest on replacing
 
@@ -39,7 +39,7 @@ def run_starts(
     """One start for each set of rows to check on. Each has its own random stream."""
     tasks = []
     for check, stream in zip(checks, rng.spawn(len(checks)), strict=True):
-        fitted = stream.permutation(np.flatnonzero(~check))[:SEARCH_ROWS]
+        fitted = stream.permutation(np.flatnonzero(~check))[:_SEARCH_ROWS]
         held = stream.permutation(np.flatnonzero(check))[:_CHECK_ROWS]
         search = Search(plan, space, rows.take(fitted), stream)
         tasks.append(delayed(_run_start)(search, held, rows.take(held)))

@@ -7,14 +7,18 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs, dtrtri
 
 from rbfpso.design.auto.draft import Draft
-from rbfpso.design.auto.layout import BIAS, KINDS, Layout
+from rbfpso.design.auto.layout import BIAS, KINDS, WEIGHT, Layout
 from rbfpso.design.auto.objective import Objective
 from rbfpso.network import Floats
 
 TYPICAL_VARIANCE = np.array([0.5, 1.0, 0.1, 1.0, 0.1, 1e3])  # by kind, before any data
 _TYPICAL_COUNT = 2.0  # how many parameters' worth of say that has
+# The evidence does not know that each node was picked for fitting this noise, so it trusts large
+# weights too much.
+_WEIGHT_CAUTION = 0.25
 _STEPS_PER_PRIOR = 5
 _MAX_REFUSALS = 8
+_SLACKS = (1e-14, 1e-7, 1e-5, 1e-3, 1.0)  # of the diagonal
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,15 +50,15 @@ class Fit:
 
     @cached_property
     def noise_variance(self) -> float:
-        return max(self.sse, 1e-30) / self._spare
+        return max(self.sse, 1e-30) / self.spare
 
     @property
     def expected_error(self) -> float:
         """The mean square error on new data, by generalised cross-validation."""
-        return self.noise_variance * self.count / self._spare
+        return self.noise_variance * self.count / self.spare
 
     @property
-    def _spare(self) -> float:
+    def spare(self) -> float:
         """The residuals' degrees of freedom."""
         return max(self.count - self.determined.sum(), 1.0)
 
@@ -63,6 +67,7 @@ class Fit:
         kinds = self.layout.kinds
         squares = np.bincount(kinds, self.theta**2, len(KINDS)) + _TYPICAL_COUNT * TYPICAL_VARIANCE
         variances = squares / (np.bincount(kinds, self.determined, len(KINDS)) + _TYPICAL_COUNT)
+        variances[WEIGHT] *= _WEIGHT_CAUTION
         variances[BIAS] = TYPICAL_VARIANCE[BIAS]
         return self.noise_variance / variances
 
@@ -117,7 +122,7 @@ def tune(
 
 def _cholesky(curvature: Floats, diagonal: Floats) -> Floats:
     """The lower factor of curvature + diagonal, with as much more as its rounding calls for."""
-    for slack in np.logspace(-14, 0, 8):
+    for slack in _SLACKS:
         matrix = curvature.copy()
         matrix.flat[:: len(matrix) + 1] += diagonal + slack * curvature.diagonal()
         factor, failed = dpotrf(matrix.T, lower=True, overwrite_a=True)

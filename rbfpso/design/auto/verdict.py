@@ -16,6 +16,7 @@ _TEACHER_ERROR = 1.15  # of the best mean square error
 _NEGLIGIBLE = 0.02  # of the mean square error, which is 1% of the RMSE
 _DOUBT = 0.5  # standard errors: taught networks overfit less than the starts, so size costs little
 _MOST_DOUBT = 0.1  # of the mean square error
+_LARGE_TABLE = 2  # times the rows that a start searched
 _FLOAT32_ERROR = 1e-11  # a mean square error that no export could improve on
 
 
@@ -23,7 +24,7 @@ class Verdict:
     """Sizes are given by their index in `sizes`, and errors are in standardised units."""
 
     def __init__(self, starts: Sequence[Start], sizes: range, rows: RowErrors) -> None:
-        self.starts, self._sizes = starts, sizes
+        self.starts, self._sizes, self._count = starts, sizes, rows.count
         errors = np.concatenate([start.errors for start in starts], axis=2)
         sturdiest = np.abs(errors).sum(axis=(1, 2)).argmin()
         votes = [wild_rows(start.fits[sturdiest], rows) for start in starts]
@@ -71,10 +72,12 @@ class Verdict:
     def estimate(self, size: int, training_mse: Floats) -> Floats:
         """[outputs]: the RMSE on new data of a final network with this training error.
 
-        It has seen more rows than any start, so it neither errs more than they do on new rows nor
-        flatters itself by a larger factor. Both bounds lean high; this is the lower.
+        Starts that searched only a sample of a large table err more than the final network. Its
+        training error then tells more, once raised by the factor by which theirs flattered them.
         """
         fits = [start.fits[size] for start in self.starts]
+        if self._count < _LARGE_TABLE * fits[0].count:
+            return self.rmse[size]
         alone = np.hstack([start.errors[size] for start in self.starts])[:, self._tame]
         flattery = np.mean(alone**2) / (np.mean([fit.sse / fit.count for fit in fits]) + 1e-30)
         return np.minimum(self.rmse[size], np.sqrt(training_mse * max(flattery, 1.0)))

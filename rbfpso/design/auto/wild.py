@@ -2,15 +2,18 @@
 
 import numpy as np
 
-from rbfpso.design.auto.neighbours import nearest
+from rbfpso.design.auto.layout import Reals
 from rbfpso.design.auto.objective import RowErrors
 from rbfpso.design.auto.tuner import Fit
-from rbfpso.network import Flags
+from rbfpso.network import Flags, Floats, Ints
 
 _CUTOFF = 6.0  # in standard deviations
-_NEIGHBOURS = 4
-_REFERENCE_ROWS = 8192
+_BULK, _BULK_DEVIATIONS = 0.85, 1.44  # this share of normal errors is within so many deviations
 _LEAST_MISS = 1e-3  # of the target's spread: a smaller miss harms nothing
+_NEIGHBOURS = 4
+_SUPPORT = 0.28  # two neighbours that are missed by this share as much vouch for a row
+_REFERENCE_ROWS = 8192
+_BLOCK = 256
 
 
 def wild_rows(fit: Fit, rows: RowErrors) -> Flags:
@@ -19,27 +22,37 @@ def wild_rows(fit: Fit, rows: RowErrors) -> Flags:
     A peak or a noisy region shows in neighbouring rows too, so it is left to be fitted.
     """
     misses = np.abs(rows.residuals(fit.layout, fit.theta))
-    spread = np.quantile(misses, 0.85, axis=1, keepdims=True, method="lower") / 1.44
-    # A fit with few rows to spare has residuals much smaller than its errors.
-    spread *= np.sqrt(fit.noise_variance * fit.count / max(fit.sse, 1e-300))
+    spread = np.quantile(misses, _BULK, axis=1, keepdims=True, method="lower") / _BULK_DEVIATIONS
+    spread *= np.sqrt(fit.count / fit.spare)  # residuals are smaller than errors
     misses = (misses / np.maximum(spread, _LEAST_MISS / _CUTOFF)).max(axis=0)
     suspects = np.flatnonzero(misses > _CUTOFF)
+    suspects = suspects[misses[suspects] > _CUTOFF * _uncertainty(fit, rows, suspects)]
     wild = np.zeros(len(rows), bool)
-    if not len(suspects):
-        return wild
-    if rows.trust is not None:
-        # A row that the fit did not see is also missed by the fit's own uncertainty there.
-        run = fit.layout.forward(fit.theta, rows.u[:, suspects])
-        leverage = (
-            (fit.root[:, fit.layout.places[0]] @ fit.layout.jacobian(fit.theta, run, 0)) ** 2
-        ).sum(axis=0)
-        doubt = np.sqrt(1 + leverage * (rows.trust[suspects] == 0))
-    else:
-        doubt = 1.0
-    reference = np.arange(0, len(rows), -(-len(rows) // _REFERENCE_ROWS))
-    around = reference[nearest(rows.u[:, suspects], rows.u[:, reference], _NEIGHBOURS + 1)]
-    for _ in range(2):  # the second time, wild rows no longer vouch for each other
-        support = np.where(wild[around] | (around == suspects[:, None]), 0, misses[around])
-        local = np.sort(support, axis=1)[:, -2]
-        wild[suspects] = misses[suspects] > _CUTOFF * np.maximum(local * 0.6, doubt)
+    if len(suspects):
+        around = _neighbours(rows.u, suspects)
+        for _ in range(2):  # the second time, wild rows no longer vouch for each other
+            support = np.where(wild[around] | (around == suspects[:, None]), 0, misses[around])
+            wild[suspects] = np.sort(support, axis=1)[:, -2] < _SUPPORT * misses[suspects]
     return wild
+
+
+def _uncertainty(fit: Fit, rows: RowErrors, suspects: Ints) -> Floats:
+    """In noise deviations. Where a row was set aside, the fit's own error adds to the noise."""
+    if rows.trust is None:
+        return np.ones(len(suspects))
+    run = fit.layout.forward(fit.theta, rows.u[:, suspects])
+    spreads = fit.root[:, fit.layout.places[0]] @ fit.layout.jacobian(fit.theta, run, 0)
+    return np.sqrt(1 + (spreads**2).sum(axis=0) * (rows.trust[suspects] == 0))
+
+
+def _neighbours(u: Reals, suspects: Ints) -> Ints:
+    """[suspects, neighbours + 1]: the rows nearest each, of an even sample of a large table."""
+    among = np.arange(0, u.shape[1], -(-u.shape[1] // _REFERENCE_ROWS))
+    reference = u[:, among]
+    half_norms = 0.5 * (reference * reference).sum(axis=0)
+    count = min(_NEIGHBOURS + 1, len(among))
+    nearest = [
+        np.argpartition(half_norms - u[:, block].T @ reference, count - 1)[:, :count].copy()
+        for block in np.array_split(suspects, -(-len(suspects) // _BLOCK))
+    ]
+    return among[np.vstack(nearest)]

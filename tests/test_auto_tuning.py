@@ -1,0 +1,73 @@
+"""The derivatives, pruning and change of coordinates behind the default method."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from rbfpso.design.auto.draft import Draft
+from rbfpso.design.auto.layout import Layout
+from rbfpso.design.auto.objective import RowErrors
+from rbfpso.design.auto.pruning import prune
+from rbfpso.design.auto.tuner import tune
+
+
+def random_draft(rng, inputs=3, nodes=4, outputs=2):
+    def sparse(*shape):
+        return rng.uniform(-0.9, 0.9, shape) * (rng.random(shape) < 0.6)
+
+    mixing, slopes = sparse(inputs, inputs), sparse(nodes, inputs)
+    np.fill_diagonal(mixing, 1.0)
+    slopes[np.arange(nodes), rng.integers(inputs, size=nodes)] = 0.8
+    shifts = rng.normal(size=slopes.shape) * (slopes != 0)
+    weights, bias = rng.normal(size=(nodes, outputs)), rng.normal(size=outputs)
+    return Draft(mixing, slopes, shifts, weights, sparse(inputs, outputs), bias)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_normal_equations_match_finite_differences(seed):
+    rng = np.random.default_rng(seed)
+    draft = random_draft(rng)
+    rows = RowErrors(rng.normal(size=(3, 1500)), rng.normal(size=(2, 1500)), rng.random(1500))
+    layout = Layout(draft)
+    theta = layout.pack(draft)
+
+    def outputs(theta):
+        return (layout.unpack(theta)(rows.u) * rows.trust).ravel()
+
+    steps = 1e-6 * np.eye(layout.size)
+    jacobian = np.array([(outputs(theta + h) - outputs(theta - h)) / 2e-6 for h in steps])
+    residuals = (rows.t * rows.trust).ravel() - outputs(theta)
+    trial = rows(layout, theta)
+    curvature, descent = trial.normal_equations()
+    assert trial.sse == pytest.approx(residuals @ residuals)
+    np.testing.assert_allclose(curvature, jacobian @ jacobian.T, atol=1e-3)
+    np.testing.assert_allclose(descent, jacobian @ residuals, atol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_draft_becomes_the_same_network_with_the_same_count(seed):
+    rng = np.random.default_rng(seed)
+    draft, z = random_draft(rng), rng.normal(size=(20, 3))
+    if seed % 2:
+        draft = replace(draft, mixing=np.eye(3))
+    centre, transform = rng.normal(size=3), np.diag(rng.uniform(0.5, 3, 3))
+    network = draft.network(centre, transform)
+    np.testing.assert_allclose(network(z), draft(transform @ (z - centre).T).T, atol=1e-12)
+    assert network.parameters == Layout(draft).size
+    assert network.projection is None or not seed % 2
+
+
+def test_pruning_finds_the_terms_that_made_the_data():
+    rng = np.random.default_rng(0)
+    slopes, shifts = np.array([[1.5, 0, 0], [0, 1.0, 1.2]]), np.array([[0.5, 0, 0], [0, -0.4, 0.3]])
+    weights = np.array([[1.0], [-2.0]])
+    truth = Draft(np.eye(3), slopes, shifts, weights, np.zeros((3, 1)), np.zeros(1))
+    u = rng.normal(size=(3, 2000))
+    rows = RowErrors(u, truth(u) + 0.01 * rng.normal(size=2000))
+    dense = replace(truth, slopes=slopes + 0.05, linear=np.full((3, 1), 0.05))
+    fit = tune(rows, dense, 50)
+    assert fit.noise_variance == pytest.approx(1e-4, rel=0.1)
+    pruned = prune(fit, budget=Layout(truth).size)
+    np.testing.assert_array_equal(pruned.slopes != 0, slopes != 0)
+    assert not pruned.linear.any()
