@@ -91,6 +91,12 @@ def test_a_double_integrator_does_not_drift(fixed, flags):
     assert error(model, run.y, expected).max() < 2e-4
 
 
+def test_chaos_is_no_reason_to_refuse_the_integer_core():
+    lags = {"u": [0, 1], "y": [1, 2], "w": [3]}
+    model = random_plant(2, lags, ("y", "w"), gain=1.5, pruned=True, features=3)
+    assert "over free runs" in to_c(model, fixed=True)
+
+
 def test_the_state_holds_only_the_lags_in_use():
     model = random_plant(6, {"u": [0, 2, 50], "v": [9], "y": [3]})
     model = with_network(model, widths=model.network.widths * [1, 1, np.inf, np.inf, 1])

@@ -16,7 +16,7 @@ _SHARE_OF_OWN_ERROR = 0.1
 _NARROW_MARGIN = 0.7  # a sample can miss the worst input, so 16 bits must pass with room to spare
 _PROBES = 4000
 _RUNS, _STEPS = 8, 200
-_NUDGE, _CHAOS = 1e-9, 100  # a run is followed until it has magnified a nudge this many times
+_NUDGE = 3e-8  # of the range: about what float32 would round away
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,8 @@ class Error:
 def allowed_error(model: Model) -> tuple[Floats, Floats]:
     """[outputs]: the worst and the RMS error that an integer export may add, as shares of range."""
     spans = _spans(model)
-    known = [model.report.errors.get(kind, (0.0,)) for kind in ("training", "validation")]
-    own = np.minimum(*known) / spans
+    errors = model.report.errors
+    own = np.minimum(errors.get("training", 0.0), errors.get("validation", 0.0)) / spans
     rms = np.maximum(_SHARE_OF_OWN_ERROR * np.nan_to_num(own, posinf=0), FLOAT_TOLERANCE)
     return np.full(len(spans), WORST_TOLERANCE), rms
 
@@ -73,7 +73,7 @@ def _call_error(model: Model, plan: Plan, core: Core) -> Error:
 
 
 def _free_run_error(model: Model, plan: Plan, core: Core) -> Error:
-    """Drive both from steady starts, each run holding its random levels twice as long as the last."""
+    """From steady starts; each run holds its random levels twice as long as the one before."""
     assert model.dynamics is not None
     lags, drivers = model.dynamics.lags, len(model.dynamics.drivers)
     names, past = model.dynamics.drivers + model.output_names, model.dynamics.longest_lag
@@ -81,20 +81,24 @@ def _free_run_error(model: Model, plan: Plan, core: Core) -> Error:
     delays = np.array([lag.delay for lag in lags])
     low, high = np.zeros((2, len(names)))
     low[columns], high[columns] = np.array([column.range for column in model.inputs]).T
-    levels = np.random.default_rng(0).uniform(low, high, (_RUNS, _STEPS, len(names)))
+    rng = np.random.default_rng(0)
+    levels = rng.uniform(low, high, (_RUNS, _STEPS, len(names)))
     times = np.maximum(np.arange(-past, _STEPS), 0)
     ours = np.array([run[times >> i] for i, run in enumerate(levels)], np.float32)
     rests = np.zeros(ours.shape, np.int64)
     python, nudged = ours.astype(float), ours.astype(float)
-    nudged[:, :, drivers:] += _NUDGE * _spans(model)
+    # Chaos parts any two runs. So a run counts only until a twin, nudged at every step by a
+    # little more than the state's last bit, has strayed from it by the tightest tolerance.
+    nudge = _NUDGE * _spans(model) + [2.0**-total.point for total in core.sums]
     for t in range(past, past + _STEPS):
         lagged, now = np.s_[:, t - delays, columns], np.s_[:, t, drivers:]
         ours[now], rests[now] = reference.predict(core, plan, ours[lagged], rests[lagged])
         python[now], nudged[now] = (model.forward(run[lagged])[0] for run in (python, nudged))
-    ours, python, nudged = (run[:, past:, drivers:] for run in (ours, python, nudged))
-    calm = (np.abs(nudged - python) <= _CHAOS * _NUDGE * _spans(model)).all(axis=2)
+        nudged[now] += nudge * rng.normal(1, 2, nudged[now].shape)
+    outputs = np.s_[:, past:, drivers:]
+    calm = (np.abs(nudged - python)[outputs] <= FLOAT_TOLERANCE * _spans(model)).all(axis=2)
     calm[:, 0] = True
-    shares = _shares(model, ours, python)[np.logical_and.accumulate(calm, axis=1)]
+    shares = _shares(model, ours[outputs], python[outputs])[np.logical_and.accumulate(calm, axis=1)]
     return Error(shares.max(axis=0), _rms(shares))
 
 

@@ -98,8 +98,9 @@ def _places(
             )
         places[names[find_column(wanted, names)]] = int(count)
     if missing := [name for name in names if name not in places]:
+        listed = ", ".join(map(repr, missing))
         raise RbfpsoError(
-            f"--decimals is needed for each column with fractions: {', '.join(map(repr, missing))}; "
+            f"--decimals is needed for each column with fractions: {listed}; "
             f"for hundredths, add --decimals {missing[0] + '=2'!r}"
         )
     return {name: places[name] for name in names}

@@ -70,7 +70,7 @@ class Plan:
             [nodes[j] for j in others],
             model.network.weights[tabled + others],
             slopes * units[:, None],
-            _carried(model, slots, slopes),
+            _carried(model, slots),
         )
 
 
@@ -108,18 +108,14 @@ def _padded(nodes: list[list[Term]]) -> list[list[Term]]:
     return [[row.get(k, Term(k, 0.0, 0.0)) for k in features] for row in rows]
 
 
-def _carried(model: Model, slots: list[int], slopes: Floats) -> dict[int, int]:
-    """The unwarped lags of each output that has a slope on its own past.
+def _carried(model: Model, slots: list[int]) -> dict[int, int]:
+    """The features that are unwarped past samples of an output.
 
-    Such an output may integrate its rounding errors, twice over if it is a position driven by a
-    force. So the state carries, beside each of its samples, what rounding to float32 has lost.
+    Feedback adds up rounding errors, twice over in a position that is driven by a force. So beside
+    each of these samples the state carries its rest: what rounding it to float32 has lost.
     """
-    carried = {}
-    for output, name in enumerate(model.output_names if model.dynamics else ()):
-        own = [k for k, source in enumerate(sources(model, slots)) if source == name]
-        if slopes[own, output].any():
-            carried |= dict.fromkeys(own, output)
-    return carried
+    names = model.output_names
+    return {k: names.index(name) for k, name in enumerate(sources(model, slots)) if name in names}
 
 
 def sources(model: Model, slots: list[int]) -> list[str | int]:

@@ -25,7 +25,11 @@ def predict(
     features = []
     for k, (slot, column) in enumerate(zip(plan.slots, plan.columns, strict=True)):
         held = np.clip(x[:, slot], *np.array(column.limits, np.float32))
-        rest = x_rest[:, slot] if x_rest is not None and k in plan.carried else 0
+        rest = (
+            x_rest[:, slot] * (held == x[:, slot])
+            if x_rest is not None and k in plan.carried
+            else 0
+        )
         features.append(_read(held, core.readings[k], core.word) + rest)
     totals = _core(core, features)
     points = np.array([total.point for total in core.sums])
@@ -69,7 +73,8 @@ def _core(core: Core, features: list[Integers]) -> Integers:
     """The inputs' features, each [rows] -> [rows, outputs]."""
     half = 1 << (core.word.bits - 1)
     for mix in core.mixes:
-        features.append(sum((features[p.feature] * p.factor for p in mix), half) >> core.word.bits)
+        products = [features[p.feature] * p.factor for p in mix]
+        features.append((half + np.sum(products, axis=0)) >> core.word.bits)
     f = np.column_stack(features)
     r2 = np.column_stack([_r2(f, terms, core.word) for terms in core.table + core.written])
     nodes = _gaussian(r2, core.word)

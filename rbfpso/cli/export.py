@@ -88,7 +88,7 @@ def command(
     if output == "-":
         if len(files) > 1:
             raise RbfpsoError("-o - takes one file: only --c, or only --onnx")
-        click.echo(*files.values(), nl=False)
+        click.echo(files.popitem()[1], nl=False)
         return
     for path in filter(Path.is_file, files):
         refuse_overwrite(path, [model_path])
