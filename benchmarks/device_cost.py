@@ -5,7 +5,7 @@ python benchmarks/device_cost.py MODEL.json...    those models against emlearn's
 """
 
 import argparse
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -78,16 +78,16 @@ def compare_shapes(chips: Sequence[str]) -> None:
             )
 
 
-def compare_files(paths: Sequence[Path]) -> None:
+def compare_with_mlp(models: Mapping[str, Model]) -> None:
+    """On the Cortex-M4F."""
     print_row("model", "parameters", "instructions", "tanh MLP", "ratio", "flash, B", "tanh MLP")
     print("|---|--:|--:|--:|--:|--:|--:|")
-    for path in paths:
-        model = rbfpso.load(path)
+    for name, model in models.items():
         ours = our_cost(model, "cortex-m4f")
         mlp = peer_cost(model, "cortex-m4f", emlearn_mlp(model, "tanh"))
         a, b = ours.counts.mean(), mlp.counts.mean()
         counts = f"{a:.0f}", f"{b:.0f}", f"{a / b:.2f}"
-        print_row(path.stem, model.parameters, *counts, ours.flash, mlp.flash)
+        print_row(name, model.parameters, *counts, ours.flash, mlp.flash)
 
 
 def main() -> None:
@@ -96,7 +96,7 @@ def main() -> None:
     parser.add_argument("--chip", action="append", choices=CHIPS)
     arguments = parser.parse_args()
     if arguments.models:
-        compare_files(arguments.models)
+        compare_with_mlp({path.stem: rbfpso.load(path) for path in arguments.models})
     else:
         compare_shapes(arguments.chip or CHIPS)
 

@@ -113,7 +113,8 @@ def _narrow_terms(model: Model) -> Flags:
     reach = np.abs(network.weights * shares).max(axis=1, keepdims=True)
     loss = reach * (network.centres / network.widths) ** 2
     levels = np.union1d(loss, 0.0)
-    within = bisect(
-        levels, _EXPANSION_BUDGET, key=lambda most: np.linalg.norm(loss.sum(1, where=loss <= most))
-    )
-    return loss > levels[within - 1]
+
+    def total(most: float) -> float:
+        return float(np.linalg.norm(loss.sum(axis=1, where=loss <= most)))
+
+    return loss > levels[bisect(levels, _EXPANSION_BUDGET, key=total) - 1]

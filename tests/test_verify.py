@@ -94,7 +94,7 @@ def test_the_report_gives_each_chip_its_own_unit(verify):
 
 @pytest.mark.parametrize("model", [MODEL, PLANT], ids=["static", "lags"])
 def test_integer_outputs_are_the_same_bits_on_every_chip(verify, model):
-    header = to_c(model, "Pump_2", fixed=True, decimals=decimals(model))
+    header = to_c(model, "Run", fixed=True, decimals=decimals(model))
     found = checks(verify(model, "--json", *ALL_CHIPS, header=header))
     for chip in CHIPS:
         for calls in ("integer C", "_q calls"):
@@ -103,7 +103,7 @@ def test_integer_outputs_are_the_same_bits_on_every_chip(verify, model):
 
 @pytest.mark.parametrize("fixed", [False, True])
 def test_a_stale_header_fails(verify, fixed):
-    result = verify(MODEL, header=to_c(nudged(MODEL), "other", fixed=fixed))
+    result = verify(MODEL, header=to_c(nudged(MODEL), "run", fixed=fixed))
     assert result.code == 1
     assert re.search(r"FAILED: .*, in range: row \d+: y\d is .*, but .* in Python", result.out)
 

@@ -14,6 +14,7 @@ from rbfpso.simulation import free_run
 
 FREE_RUN_LIMIT = 0.02  # of the range: a run is compared until feedback may take it further
 SCORE_TOLERANCE = 0.01  # of Python's RMSE
+_NUDGE = 1e-6  # of the range
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,8 @@ def check_score(verdict: Verdict, subject: Subject, runner: Runner, recording: F
         return
     run, scenario = _simulate(subject, runner, Scenario(u[None], given[None]))
     u, given = scenario.u[0], scenario.y[0]
-    y, nudged = (free_run(model, u, given + i * 1e-6 * subject.spans)[0] for i in (0, 1))
+    y = free_run(model, u, given)[0]
+    nudged = free_run(model, u + _NUDGE * (u - u[0]), given + _NUDGE * subject.spans)[0]
     scored = np.isfinite(y + measured).all(axis=1) & ~scenario.observed
     if not scored.any() or (np.abs(nudged - y)[scored] / subject.spans).max() > FREE_RUN_LIMIT:
         return  # chaos: the two runs part, however exact the export

@@ -6,6 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from rbfpso.data.dataset import Recording
+from rbfpso.data.lags import Timeline
 from rbfpso.exporters.c.accuracy import allowed_error
 from rbfpso.exporters.c.names import index_macros
 from rbfpso.exporters.onnx_graph import metadata
@@ -130,9 +132,8 @@ def _input_rows(model: Model, data: Floats | None) -> Floats | None:
     """`data` as the predict call takes it."""
     if data is None or model.dynamics is None:
         return data
-    columns, lags = recorded_columns(model), model.dynamics.lags
-    times = np.arange(model.dynamics.longest_lag, len(data))[:, None]
-    return data[times - [lag.delay for lag in lags], [columns.index(lag.column) for lag in lags]]
+    timeline = Timeline.of(recorded_columns(model), [Recording(data)])
+    return timeline.lagged(model.dynamics.lags, np.arange(model.dynamics.longest_lag, len(data)))
 
 
 def _same_bits(label: str, runs: list[Run], on_host: list[Run]) -> Check:

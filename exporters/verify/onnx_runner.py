@@ -30,7 +30,8 @@ class OnnxRunner:
         blocks = np.split(x, range(_BLOCK_ROWS, len(x), _BLOCK_ROWS))
         with _failures():
             answers = [self._session.run(["Y", "STATUS"], {"X": block}) for block in blocks]
-        return Run(*map(np.concatenate, zip(*answers, strict=True)))
+        y, status = map(np.concatenate, zip(*answers, strict=True))
+        return Run(y, status)
 
     def simulate(self, u: ArrayLike, y: ArrayLike, observed: ArrayLike) -> Run:
         """`Runner.simulate`, with each run as a stream, and STATE found by its entries' names."""

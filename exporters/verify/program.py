@@ -19,7 +19,6 @@ _FLAGS = ("-std=c99", "-O2", "-ffunction-sections", "-fdata-sections")
 _END_OF_SCRIPT = b"\xff"
 _TIMEOUT_SECONDS = 300
 _HARNESS_STACK = 144  # bytes, with the frames of the compiler's library
-_TOO_BIG = "the model does not fit the chip's memory"
 
 
 class ProgramError(RbfpsoError):
@@ -57,12 +56,15 @@ class Program:
         # No chip guards its stack, and simavr answers a crash by waiting for a debugger.
         frames = re.findall(r"\t(\d+)\t", (self._folder / "calls.su").read_text(encoding="utf-8"))
         if ram + sum(map(int, frames)) + _HARNESS_STACK > self._target.ram:
-            raise RbfpsoError(_TOO_BIG)
+            raise self._target.too_small()
         return self._target.flash - flash - 16  # padding may grow
 
     def footprint(self, calls: Sequence[str]) -> tuple[int, int]:
         """Bytes of flash and static RAM for `calls` alone, with the library code they pull in."""
-        roots = [f"-Wl,-e,call_{calls[0]}", *(f"-Wl,-u,call_{call}" for call in calls)]
+        roots = [
+            f"-Wl,-e,run__{calls[0]}",
+            *(f"-Wl,--require-defined=run__{call}" for call in calls),
+        ]
         options = ["-nostartfiles", "-Wl,--gc-sections", "-lm", "-o", "alone"]
         self._command(*self._compiler, "calls.o", *roots, *options)
         return self._size("alone")
@@ -98,8 +100,10 @@ class Program:
             raise ProgramError(f"{tool} did not finish in {_TIMEOUT_SECONDS} s") from None
         if done.returncode == 0:
             return done.stdout
-        if re.search(r"region .* overflowed|not within region|will not fit", done.stdout):
-            raise RbfpsoError(_TOO_BIG)
+        if re.search(
+            r"region .* overflowed|not within region|will not fit|array .* too large", done.stdout
+        ):
+            raise self._target.too_small()
         if re.search(r"\.specs|(stdint|stdio|avr/\w+)\.h.*No such file", done.stdout):
             raise self._target.missing(f"the C library for {tool}")
         causes = re.findall(r"^.*(?:error|ERROR|fault|undefined).*$", done.stdout, re.M)

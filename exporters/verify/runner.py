@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rbfpso.errors import RbfpsoError
 from rbfpso.exporters.verify.header import Header
 from rbfpso.exporters.verify.program import Program, ProgramError
 from rbfpso.exporters.verify.targets import find_target
@@ -107,13 +106,14 @@ class Runner:
                 calls=calls,
                 value="int32_t" if integers else "float",
                 suffix="_q" if integers else "",
-                state_suffix="_q" if integers and self.header.declares("state_q") else "",
                 width=rows.shape[1],
                 drivers=rows.shape[1] - outputs,
                 outputs=outputs,
             )
             on_chip = bool(self._target.emulator)
             capacity = program.free_flash() // script.itemsize if on_chip else len(rows)
+            if np.diff(starts, append=len(rows)).max() > capacity:
+                raise self._target.too_small()
             batches = _batches(starts, len(rows), capacity)
             replies = [program.run(script[batch].tobytes()) for batch in batches]
             words = np.concatenate([reply[:-1] for reply in replies])
@@ -133,8 +133,6 @@ def _batches(starts: NDArray[np.intp], rows: int, capacity: int) -> Iterator[sli
     cuts = np.append(starts, rows)
     first = 0
     while first < rows:
-        last = int(cuts[np.searchsorted(cuts, first + max(capacity, 0), side="right") - 1])
-        if last == first:
-            raise RbfpsoError("the model and its test rows do not fit the chip's memory")
+        last = int(cuts[np.searchsorted(cuts, first + capacity, side="right") - 1])
         yield slice(first, last)
         first = last

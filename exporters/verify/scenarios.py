@@ -22,7 +22,7 @@ class Scenario:
 
     @property
     def observed(self) -> Flags:
-        return np.isfinite(self.y).any(axis=(0, 2))
+        return np.asarray(np.isfinite(self.y).any(axis=(0, 2)))
 
 
 def scenarios(model: Model, recording: Floats | None = None) -> dict[str, Scenario]:

@@ -12,6 +12,7 @@ from rbfpso.errors import RbfpsoError
 class Target:
     """A compiler and, for a chip, an emulator, each as the start of a command line."""
 
+    name: str
     compiler: str
     port: str  # the file in templates/verify/ that fits the harness to this machine
     packages: str  # Debian's and Ubuntu's
@@ -33,6 +34,11 @@ class Target:
             if not shutil.which(tool):
                 raise self.missing(tool)
 
+    def too_small(self) -> RbfpsoError:
+        return RbfpsoError(
+            f"the model, with its test program, does not fit the emulated {self.name}"
+        )
+
     def missing(self, what: str) -> RbfpsoError:
         return RbfpsoError(
             f"{what} is not installed; on Debian or Ubuntu: sudo apt install {self.packages}"
@@ -42,8 +48,9 @@ class Target:
 _QEMU = "-display none -monitor none -serial none -nic none -semihosting-config enable=on"
 
 
-def _cortex_m(cpu: str, board: str, clock_mhz: int, flash: int) -> Target:
+def _cortex_m(name: str, cpu: str, board: str, clock_mhz: int, flash: int) -> Target:
     return Target(
+        name=name,
         compiler=f"arm-none-eabi-gcc -mthumb {cpu} --specs=nano.specs",
         port="cortex_m.c",
         packages="gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm",
@@ -55,12 +62,17 @@ def _cortex_m(cpu: str, board: str, clock_mhz: int, flash: int) -> Target:
     )
 
 
-CHIPS = {
-    "cortex-m0": _cortex_m("-mcpu=cortex-m0", "microbit", 16, 255 << 10),
-    "cortex-m4f": _cortex_m(
-        "-mcpu=cortex-m4 -mfpu=fpv4-sp-d16 -mfloat-abi=hard", "mps2-an386", 25, 4000 << 10
+_CHIPS = (
+    _cortex_m("cortex-m0", "-mcpu=cortex-m0", "microbit", 16, 255 << 10),
+    _cortex_m(
+        "cortex-m4f",
+        "-mcpu=cortex-m4 -mfpu=fpv4-sp-d16 -mfloat-abi=hard",
+        "mps2-an386",
+        25,
+        4000 << 10,
     ),
-    "rv32": Target(
+    Target(
+        name="rv32",
         compiler="riscv64-unknown-elf-gcc -march=rv32imac -mabi=ilp32 --specs=picolibc.specs",
         port="rv32.c",
         packages="gcc-riscv64-unknown-elf picolibc-riscv64-unknown-elf qemu-system-misc",
@@ -70,7 +82,8 @@ CHIPS = {
         flash=4000 << 10,
         stack_pointer='__asm__ volatile("mv %0, sp" : "=r"(top))',
     ),
-    "avr": Target(
+    Target(
+        name="avr",
         compiler="avr-gcc -mmcu=atmega328p",
         port="avr.c",
         packages="gcc-avr avr-libc simavr",
@@ -80,14 +93,15 @@ CHIPS = {
         counts="cycles",
         stack_pointer='__asm__ volatile("in %A0, __SP_L__\\nin %B0, __SP_H__" : "=r"(top)); top++',
     ),
-}
+)
+CHIPS = {chip.name: chip for chip in _CHIPS}
 
 
 def find_target(name: str, compiler: str | None = None) -> Target:
     """A chip, or "host", whose compiler is $CC or else the first of cc, gcc and clang found."""
     if name == "host":
         found = next(filter(shutil.which, ("cc", "gcc", "clang")), "cc")
-        target = Target(os.environ.get("CC") or found, "host.c", "gcc libc6-dev")
+        target = Target(name, os.environ.get("CC") or found, "host.c", "gcc libc6-dev")
     else:
         target = CHIPS[name]
     target = replace(target, compiler=compiler or target.compiler)
