@@ -1,0 +1,30 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: demo test lint clean
+
+demo: $(VENV)/.installed
+	mkdir -p build/demo
+	$(BIN)/rbfpso train examples/pressure_sensor.csv -o build/demo/model.json
+	$(BIN)/rbfpso export --c --onnx build/demo/model.json
+	$(BIN)/rbfpso verify build/demo/model.json
+
+test: $(VENV)/.installed
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest -n auto
+
+# mypy cannot follow exporters/ and templates/ into the package, so it checks a built copy.
+lint: $(VENV)/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/lib build/typed
+	$(BIN)/pip install -q --no-deps --target build/typed .
+	cd build/typed && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml -p rbfpso
+
+clean:
+	rm -rf build *.egg-info $(VENV)
+
+$(VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q -e '.[dev]'
+	touch $@
