@@ -130,9 +130,9 @@ def _compare_steps(subject: Subject, kind: str, scenario: Scenario, run: Run) ->
     pairs = list(zip(scenario.u, scenario.y, strict=True))
     y, status = map(np.concatenate, zip(*(free_run(model, *pair) for pair in pairs), strict=True))
     gain = np.array([feedback_gain(model, *pair) for pair in pairs])
-    # Each earlier step adds its typical error, and the rounding of the state to float32.
+    # An earlier step may add what a float call may: integer cores with feedback have 32 bits.
     ulps = np.spacing(np.abs([c.range for c in model.outputs], dtype=np.float32).max(axis=1))
-    drift = gain * np.max(np.minimum(subject.rms, subject.worst) + ulps / subject.spans)
+    drift = gain * (FLOAT_TOLERANCE + np.max(ulps / subject.spans))
     kept = np.logical_and.accumulate((drift <= FREE_RUN_LIMIT).all(axis=2), axis=1).ravel()
     # A value that is fed back may fall just inside the range in one, and just outside in the other.
     either = gain.any(axis=2).ravel() & np.isin([status, run.status], (OK, OUT_OF_RANGE)).all(0)
