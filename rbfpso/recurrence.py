@@ -1,21 +1,20 @@
 """The loop that feeds a model's outputs back. It alone cannot be vectorised, so it is compiled."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from numba import njit
 
-from rbfpso.model import Floats, Ints, Model
+from rbfpso.model import Dynamics, Floats, Ints, Model, Output
 
 
-def feedback(model: Model) -> tuple[Ints, Ints]:
+def feedback(dynamics: Dynamics | None, outputs: Sequence[Output]) -> tuple[Ints, Ints]:
     """[inputs] twice: the output that each input repeats, or −1 for a driver, and its delay."""
-    assert model.dynamics is not None
-    outputs = {name: i for i, name in enumerate(model.output_names)}
-    lags = model.dynamics.lags
-    return np.array([outputs.get(lag.column, -1) for lag in lags]), np.array(
-        [lag.delay for lag in lags]
-    )
+    assert dynamics is not None
+    places = {output.name: i for i, output in enumerate(outputs)}
+    sources = [places.get(lag.column, -1) for lag in dynamics.lags]
+    return np.array(sources), np.array([lag.delay for lag in dynamics.lags])
 
 
 def feed_back(model: Model, x: Floats) -> Floats:
@@ -37,7 +36,11 @@ def feed_back(model: Model, x: Floats) -> Floats:
             for o, b in zip(model.outputs, network.bias, strict=True)
         ],
     )
-    return _run(x, *feedback(model), *(np.ascontiguousarray(m, np.float64) for m in matrices))
+    return _run(
+        x,
+        *feedback(model.dynamics, model.outputs),
+        *(np.ascontiguousarray(m, np.float64) for m in matrices),
+    )
 
 
 # Sums may be reordered, which lets them use vector instructions; NaN keeps its meaning.
@@ -87,3 +90,24 @@ def _run(
                 total += weights[output, j] * activations[j]
             y[row, output] = output_table[output, 0] + output_table[output, 1] * total
     return y
+
+
+@njit(cache=True, nogil=True, fastmath={"contract"})  # type: ignore[untyped-decorator]
+def propagate(changes: Floats, gains: Floats, sources: Ints, delays: Ints) -> None:
+    """Turn direct effects on the outputs into their effects on a free run, in place.
+
+    `changes` is [outputs, past + rows, effects], with the past already done. `gains`, [outputs,
+    lags, rows], is each output's derivative with respect to each lag that is fed back.
+    """
+    past = changes.shape[1] - gains.shape[2]
+    for row in range(gains.shape[2]):
+        for output in range(len(changes)):
+            now = changes[output, past + row]
+            for i in range(len(sources)):
+                gain = gains[output, i, row]
+                if gain != 0:
+                    then = changes[sources[i], past + row - delays[i]]
+                    for k in range(len(now)):
+                        now[k] += gain * then[k]
+            for k in range(len(now)):  # unstable runs must not overflow, nor stable ones underflow
+                now[k] = min(max(now[k], -1e12), 1e12) if abs(now[k]) > 1e-100 else 0.0

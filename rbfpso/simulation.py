@@ -104,7 +104,7 @@ def free_run(model: Model, u: Any, measured: Any) -> tuple[Floats, Statuses]:
     y, status = np.empty((len(u), len(model.outputs))), np.empty(len(u), np.int32)
     for start in range(0, len(u), _BLOCK_ROWS):
         rows = np.arange(start, min(start + _BLOCK_ROWS, len(u)))
-        x = np.ascontiguousarray(timeline.lagged(dynamics.lags, past + rows))
+        x = timeline.lagged(dynamics.lags, past + rows)
         fed, known = feed_back(model, x), values[past + rows, drivers:]
         values[past + rows, drivers:] = np.where(np.isnan(known), fed, known)
         y[rows], status[rows] = model.forward(x)

@@ -16,6 +16,8 @@ from rbfpso.errors import RbfpsoError
 from rbfpso.limits import MAX_INPUTS, MAX_LAG, check_limit
 from rbfpso.network import Flags, Floats, Ints
 
+_BLOCK_ROWS = 4096  # a block of lagged rows stays in the cache while its columns are filled
+
 
 @dataclass(frozen=True, eq=False)
 class Timeline:
@@ -53,8 +55,12 @@ class Timeline:
 
     def lagged(self, lags: Sequence[Lag], rows: Ints) -> Floats:
         """[len(rows), lags]."""
-        columns = [self.columns.index(lag.column) for lag in lags]
-        return self.values[rows[:, None] - [lag.delay for lag in lags], columns]
+        x = np.empty((len(rows), len(lags)))
+        for start in range(0, len(rows), _BLOCK_ROWS):
+            block = slice(start, start + _BLOCK_ROWS)
+            for i, lag in enumerate(lags):
+                x[block, i] = self.values[rows[block] - lag.delay, self.columns.index(lag.column)]
+        return x
 
     def rows(self, lags: Sequence[Lag], targets: Sequence[str]) -> Rows:
         """The complete rows."""

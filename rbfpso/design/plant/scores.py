@@ -4,20 +4,26 @@ import numpy as np
 
 from rbfpso.data.lags import run_ages
 from rbfpso.data.training_set import Rows, TrainingSet
-from rbfpso.model import OUT_OF_RANGE, Floats, Ints, Model, Network
+from rbfpso.model import OUT_OF_RANGE, Flags, Floats, Ints, Model, Network
 from rbfpso.recurrence import feed_back, feedback
 
 
-def unmeasured(model: Model, x: Floats, ages: Ints) -> Floats:
-    """A copy of x with NaN for each output that is younger than its row's run."""
-    sources, delays = feedback(model)
-    return np.ascontiguousarray(np.where((sources >= 0) & (delays <= ages[:, None]), np.nan, x))
+def fed_back(dynamics_of: Model | TrainingSet, origin: Ints, horizon: int | None) -> Flags:
+    """[rows, inputs]: the lags that are a run's own outputs, since they come after its start."""
+    sources, delays = feedback(dynamics_of.dynamics, dynamics_of.outputs)
+    return (sources >= 0) & (delays <= run_ages(origin, horizon)[:, None])
+
+
+def free_run(
+    model: Model, x: Floats, origin: Ints, horizon: int | None = None
+) -> tuple[Floats, Floats]:
+    """The lagged rows and the outputs of runs that start from x at each break and horizon."""
+    x = np.ascontiguousarray(np.where(fed_back(model, origin, horizon), np.nan, x))
+    return x, feed_back(model, x)
 
 
 def free_run_rmse(model: Model, rows: Rows, horizon: int | None = None) -> Floats:
-    """[outputs]: the error of runs that start from measured outputs at each break or horizon."""
-    x = unmeasured(model, rows.x, run_ages(rows.origin, horizon))
-    return _rms(feed_back(model, x) - rows.y)
+    return _rms(free_run(model, rows.x, rows.origin, horizon)[1] - rows.y)
 
 
 def linear_arx(data: TrainingSet) -> Model:
@@ -31,10 +37,10 @@ def linear_arx(data: TrainingSet) -> Model:
 def dynamic_errors(model: Model, data: TrainingSet) -> tuple[dict[str, Floats], tuple[str, ...]]:
     """RMSEs for the report, on the validation file or else on the training data, and any note."""
     rows, arx = data.given_validation or data.rows, linear_arx(data)
-    x = unmeasured(model, rows.x, run_ages(rows.origin))
+    x, y = free_run(model, rows.x, rows.origin)
     errors = {
         "one_step": _rms(model.forward(rows.x)[0] - rows.y),
-        "free_run": _rms(feed_back(model, x) - rows.y),
+        "free_run": _rms(y - rows.y),
         "arx_one_step": _rms(arx.forward(rows.x)[0] - rows.y),
         "arx_free_run": free_run_rmse(arx, rows),
     }

@@ -1,0 +1,59 @@
+"""What the best networks agree would happen under inputs that the record does not hold.
+
+A short record leaves much of a plant open, and networks from different lines fill that in
+differently; a few run away. Their median is better than any one of them, so it is used both to
+choose among them and to teach the one that is chosen.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rbfpso.data.lags import run_ages
+from rbfpso.data.training_set import Rows, TrainingSet
+from rbfpso.design.plant.candidates import time_scale
+from rbfpso.design.plant.lines import Candidate
+from rbfpso.design.plant.scores import free_run
+
+MADE_UP_ROWS = 6144
+_LEAST_RUN, _RUN_TIME_SCALES = 256, 8
+_NEAR_BEST = 1.5**2  # of the mean square error that a typical line reaches
+_TEACHERS_PER_LINE = 3
+
+
+def teachers(candidates: Sequence[Candidate]) -> list[Candidate]:
+    """The best few of each line, unless they are far behind the other lines' best."""
+    ranked = sorted(candidates, key=lambda candidate: candidate.error.mean())
+    lines = [[c for c in ranked if c.line == line] for line in sorted({c.line for c in ranked})]
+    typical = np.quantile([line[0].error.mean() for line in lines], 0.3)
+    best = [candidate for line in lines for candidate in line[:_TEACHERS_PER_LINE]]
+    return [candidate for candidate in best if candidate.error.mean() <= _NEAR_BEST * typical]
+
+
+def made_up_runs(
+    data: TrainingSet, panel: Sequence[Candidate], horizon: int | None, rng: np.random.Generator
+) -> Rows:
+    """Runs driven by mixtures of two stretches of the record, with the panel's median as output.
+
+    cos(a) · one + sin(a) · another, about the mean, keeps the record's spectrum and spread.
+    """
+    ages = run_ages(data.rows.origin)
+    wanted = horizon or max(_LEAST_RUN, _RUN_TIME_SCALES * time_scale(data.rows.y))
+    length = min(wanted, int(ages.max()) // 2 + 1)
+    count = max(MADE_UP_ROWS // length, 4)
+    ends = rng.choice(np.flatnonzero(ages >= length - 1), (2, count, 1))
+    mean = data.rows.x.mean(axis=0)
+    first, second = data.rows.x[ends + np.arange(1 - length, 1)] - mean
+    angles = rng.uniform(0, 2 * np.pi, (count, 1, 1))
+    x = (mean + np.cos(angles) * first + np.sin(angles) * second).reshape(-1, len(mean))
+    x = np.clip(x, *np.array([column.range for column in data.inputs]).T)
+    origin = np.arange(len(x)) + np.arange(len(x)) // length
+    y = np.median([free_run(teacher.model, x, origin)[1] for teacher in panel], axis=0)
+
+    # A run ends where it leaves the record's range, since nothing is known of the plant there.
+    low, high = np.array([column.range for column in data.outputs]).T
+    margin = 0.1 * (high - low)
+    inside = ((y >= low - margin) & (y <= high + margin)).all(axis=1).reshape(count, length)
+    inside[:, 0] = True
+    kept = np.logical_and.accumulate(inside, axis=1).ravel()
+    return Rows(x[kept], y[kept], origin[kept])

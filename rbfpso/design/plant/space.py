@@ -1,0 +1,86 @@
+"""The coordinates of a search on lags, in which a smooth output is described by its changes."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from rbfpso.data.training_set import TrainingSet
+from rbfpso.design.auto.draft import Draft
+from rbfpso.design.auto.space import Space
+from rbfpso.model import Flags, Floats, Ints, Model
+from rbfpso.recurrence import feedback
+from rbfpso.scaling import InputScaler
+
+_SMOOTH = 0.7  # an output that moves by less than this, in standard deviations a sample
+_STEP_SHARE = 0.4
+_FAINTEST_SLOPE = 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class LagSpace(Space):
+    """t = z·carried + level + step · draft(u).
+
+    For a smooth output, `carried` and `level` repeat its latest value and `step` is the size of a
+    typical change. Its other lags enter u as differences from the latest. A draft's parameters are
+    then near 1 however fast the data was sampled, and its priors favour a slow plant.
+    """
+
+    lags: Ints  # [coordinates]: the input that each coordinate brings in
+    carried: Floats  # [inputs, outputs]
+    level: Floats  # [outputs]
+    step: Floats  # [outputs]
+
+    @classmethod
+    def over(cls, data: TrainingSet, allowed: Flags) -> Self:
+        """One coordinate for each of the allowed inputs that varies."""
+        allowed = allowed & data.varying
+        sources, _ = feedback(data.dynamics, data.outputs)
+        scales = np.array([column.scale for column in data.inputs])
+        transform, carried = np.eye(len(scales)), np.zeros((len(scales), len(data.outputs)))
+        level, step = np.zeros(len(data.outputs)), np.ones(len(data.outputs))
+        for i, output in enumerate(data.outputs):
+            if not len(own := np.flatnonzero((sources == i) & allowed)):
+                continue
+            latest, older = own[0], own[1:]
+            change = np.std(data.rows.y[:, i] - data.rows.x[:, latest]) / output.scale
+            if change < _SMOOTH:
+                transform[older, older] = -scales[older] / scales[latest]
+                transform[older, latest] = 1
+                carried[latest, i] = scales[latest] / output.scale
+                level[i] = (data.inputs[latest].offset - output.offset) / output.scale
+                step[i] = _STEP_SHARE * max(change, 1 / len(data))
+        transform = transform[allowed]
+        transform /= np.maximum((transform @ data.z.T).std(axis=1, keepdims=True), 1e-6)
+        return cls(
+            data, data.z.mean(axis=0), transform, np.flatnonzero(allowed), carried, level, step
+        )
+
+    @cached_property
+    def feedback(self) -> tuple[Ints, Ints]:
+        return feedback(self.data.dynamics, self.data.outputs)
+
+    @cached_property
+    def limits(self) -> Floats:
+        """[2, inputs]: the lowest and the highest."""
+        return np.array([column.limits for column in self.data.inputs]).T
+
+    def coordinates(self, x: Floats) -> Floats:
+        """[rows, inputs] in the user's units -> [coordinates, rows]."""
+        u = self.transform @ InputScaler(self.data.inputs)(np.clip(x, *self.limits)).T
+        u -= (self.transform @ self.centre)[:, None]
+        return u
+
+    def model(self, draft: Draft) -> Model:
+        weights, linear, bias = (
+            part * self.step for part in (draft.weights, draft.linear, draft.bias)
+        )
+        # The priors shrink an idle term without end, and its width has to stay finite.
+        slopes = np.sign(draft.slopes) * np.maximum(np.abs(draft.slopes), _FAINTEST_SLOPE)
+        scaled = Draft(draft.mixing, slopes, draft.shifts, weights, linear, bias + self.level)
+        network = scaled.network(self.centre, self.transform)
+        if self.carried.any():
+            linear = self.carried if network.linear is None else self.carried + network.linear
+            network = replace(network, linear=linear)
+        return self.data.model(network)
