@@ -17,7 +17,7 @@ from rbfpso.model import MAX_CONDITION
 STEPS = 10
 _TOLERANCE = 3e-3
 _HORIZON_RATIO = 8
-_STRICTNESS = 0.5
+_DOUBT = 1.0  # pruning takes the noise for this much larger, as each lag was the best of many
 _PRICE = 3.0  # in noise variances: what a parameter has to gain to be kept
 _LEAST_NOISE = 1e-14  # in the priors: what float32 exports resolve
 
@@ -58,7 +58,7 @@ class PlantSearch:
         wider = self._trim(self.tune(draft, STEPS, fit))
         fit = wider if _pays(wider, fit) else self._trim(self.tune(fit.draft, STEPS // 2, fit))
         while (excess := self.runs.space.model(fit.draft).parameters - self.budget) > 0:
-            draft = prune(fit, fit.layout.size - (excess + 1) // 2, 0)
+            draft = _cut(fit, (excess + 1) // 2)
             if Layout(draft).size == fit.layout.size:
                 break
             fit = self.tune(draft, STEPS // 2, fit)
@@ -74,11 +74,11 @@ class PlantSearch:
 
     def _trim(self, fit: Fit) -> Fit:
         """Prune as far as the runs bear out: feedback can make a cut cost more than was foreseen."""
-        cut = fit.layout.size - Layout(prune(fit, strictness=_STRICTNESS)).size
+        cut = fit.layout.size - Layout(prune(replace(fit, sse=_DOUBT * fit.sse))).size
         for _ in range(3):
             if not cut:
                 break
-            pruned = self.tune(prune(fit, fit.layout.size - cut, 0), STEPS // 2, fit)
+            pruned = self.tune(_cut(fit, cut), STEPS // 2, fit)
             if _pays(pruned, fit):
                 return pruned
             cut //= 2
@@ -92,6 +92,11 @@ def bounded(fit: Fit, objective: Objective, space: LagSpace) -> Fit:
         noise = 4 * max(noise, (fit.penalties * TYPICAL_VARIANCE)[WEIGHT])
         fit = tune(objective, fit.draft, STEPS, fit, _TOLERANCE, noise / TYPICAL_VARIANCE)
     return fit
+
+
+def _cut(fit: Fit, count: int) -> Draft:
+    """Without its `count` least useful parameters and no others: with no noise, they all pay."""
+    return prune(replace(fit, sse=0.0), fit.layout.size - count)
 
 
 def _pays(fit: Fit, rival: Fit) -> bool:
