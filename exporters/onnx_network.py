@@ -9,7 +9,9 @@ from bisect import bisect
 import numpy as np
 from onnx import TensorProto
 
-from rbfpso.exporters.onnx_builder import Graph
+from rbfpso.exporters.c.float_sums import float_sum
+from rbfpso.exporters.c.plan import Plan
+from rbfpso.exporters.onnx_builder import Graph, Operand
 from rbfpso.limits import MAX_INPUTS
 from rbfpso.model import INVALID, MAX_CONDITION, Flags, Floats, Ints, Model
 
@@ -30,10 +32,13 @@ def add_model(graph: Graph, model: Model, x: str) -> tuple[str, str]:
     excess = graph("Abs", graph("Sub", x, _clamp(graph, x, ranges)))
     outside = graph("Greater", graph("MatMul", np.ones((1, len(used))), excess), np.array(0.0))
     status = add_invalid(graph, poison, graph("Cast", outside, to=TensorProto.INT32))
-    y = _network(graph, model, used, _centre(graph, model, used, _clamp(graph, x, limits)))
-    # The offset goes in last, so that a large one costs a single rounding.
-    offsets = np.array([[column.offset] for column in model.outputs])
-    return graph("Add", y, graph("Add", poison, offsets)), status
+    clamped = _clamp(graph, x, limits)
+    centred = _centre(graph, model, used, clamped)
+    base, change = _linear(graph, model, used, clamped, centred)
+    weights = model.network.weights * [column.scale for column in model.outputs]
+    change = graph("Gemm", weights.T, _activations(graph, model, used, centred), change)
+    # The base goes in last, so that a large one costs a single rounding.
+    return graph("Add", change, graph("Add", poison, base)), status
 
 
 def add_poison(graph: Graph, x: str, rows: int) -> str:
@@ -65,21 +70,46 @@ def _centre(graph: Graph, model: Model, used: Ints, x: str) -> str:
     return graph("Concat", head, graph("Sub", tail, offsets[logs:]), axis=0)
 
 
-def _network(graph: Graph, model: Model, used: Ints, centred: str) -> str:
-    """The outputs less their offsets."""
-    network = model.network
+def _activations(graph: Graph, model: Model, used: Ints, centred: str) -> str:
     gains = np.array([1 / column.scale for column in model.inputs])
-    scales = np.array([[column.scale] for column in model.outputs])
     mix, shift, precision, centres = _features(model)
     features = graph("Gemm", (mix * gains)[:, used], centred, shift[:, None])
     # −½ p (f − c)² = −½ p f² + p c f − ½ p c², for every node in two products.
     pull = precision * centres
     exponent = graph("Gemm", pull, features, -0.5 * (pull * centres).sum(axis=1, keepdims=True))
     exponent = graph("Gemm", -0.5 * precision, graph("Mul", features, features), exponent)
-    y = scales * network.bias[:, None]
-    if network.linear is not None:
-        y = graph("Gemm", (scales * network.linear.T * gains)[:, used], centred, y)
-    return graph("Gemm", scales * network.weights.T, graph("Exp", exponent), y)
+    return graph("Exp", exponent)
+
+
+def _linear(
+    graph: Graph, model: Model, used: Ints, clamped: str, centred: str
+) -> tuple[Operand, Operand]:
+    """The bias and linear term as a base and a change, arranged as in C so that no run drifts."""
+    plan = Plan.of(model)
+    units = [1 / np.log(2) if column.log else 1 for column in plan.columns]  # C's logs are base 2
+    pick = np.equal.outer(plan.slots, used).astype(float)  # from the plan's order to ours
+    slopes, anchors = np.zeros((2, len(model.outputs), len(used)))
+    offsets, biases = np.zeros((2, len(model.outputs), 1))
+    steps, step_slopes = [], []  # differences between two lags of a column
+    for i, column in enumerate(model.outputs):
+        total = float_sum(model, plan, i)
+        biases[i] = column.scale * total.bias
+        if total.anchor is None:
+            offsets[i] = column.offset
+        else:
+            anchors[i] = pick[total.anchor]
+        for slope in total.slopes:
+            coefficient = column.scale * slope.coefficient * units[slope.feature]
+            if slope.less is None:
+                slopes[i] += coefficient * pick[slope.feature]
+            else:
+                steps.append(pick[slope.feature] - pick[slope.less])
+                step_slopes.append(coefficient * np.eye(len(model.outputs))[i])
+    change: Operand = graph("Gemm", slopes, centred, biases) if slopes.any() else biases
+    if steps:
+        differences = graph("MatMul", np.array(steps), clamped)
+        change = graph("Gemm", np.array(step_slopes).T, differences, change)
+    return graph("Gemm", anchors, clamped, offsets) if anchors.any() else offsets, change
 
 
 def _features(model: Model) -> tuple[Floats, Floats, Floats, Floats]:

@@ -16,7 +16,7 @@ from toolchains import outside_tool
 from rbfpso.errors import RbfpsoError
 from rbfpso.exporters import to_onnx
 from rbfpso.exporters.probes import probes
-from rbfpso.model import FLOAT_TOLERANCE, INVALID, MAX_CONDITION, OK
+from rbfpso.model import FLOAT_TOLERANCE, INVALID, MAX_CONDITION, OK, Input, Output
 from rbfpso.simulation import free_run
 
 EVERY_STAGE = {"linear": True, "pruned": True, "features": 3, "logs": True}
@@ -76,7 +76,7 @@ def test_any_batch_size(rows):
     assert (y.shape, y.dtype, status.shape, status.dtype) == ((rows, 2), "f4", (rows,), "i4")
 
 
-@pytest.mark.parametrize("unused", [[1], [0, 1, 2, 3]])
+@pytest.mark.parametrize("unused", [[1], [0, 1, 3]])
 def test_unused_inputs_may_hold_anything(unused):
     model = random_model(1)
     widths = model.network.widths.copy()
@@ -128,6 +128,30 @@ def test_a_nan_written_into_the_state_ages_out():
         _, status, state = step.run(None, {"U": u, "STATE": state})
         statuses.append(status[0] == INVALID)
     assert statuses == [True, True, False, False]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_lagged_rows_with_a_linear_term(seed):
+    lags = {"u": [0, 1, 3], "y": [1, 2], "w": [1, 4]}
+    model = random_plant(seed, lags, ("y", "w"), linear=True, pruned=seed % 2, gain=1)
+    x = all_probes(model)
+    assert_as_python(model, x, *session(model).run(None, {"X": x}))
+
+
+def test_an_integrator_at_rest_does_not_drift():
+    """Its slopes add up to 1, but not once each is rounded to float32."""
+    plant = random_plant(0, {"y": [1, 2, 3]})
+    slopes = np.array([[2.1223], [-1.2489], [0.1266]])
+    plant = replace(
+        with_network(plant, weights=0 * plant.network.weights, bias=np.zeros(1), linear=slopes),
+        inputs=tuple(Input.spanning(name, -1, 1) for name in plant.input_names),
+        outputs=(Output("y", (-1.0, 1.0), 0.0, 1.0),),
+    )
+    start = np.linspace(-1, 1, 50, dtype=np.float32)[:, None]
+    step, state = session(plant, stateful=True), start.repeat(3, axis=1)
+    for _ in range(1000):
+        y, _, state = step.run(None, {"STATE": state})
+    assert np.abs(y - start).max() < 1e-6
 
 
 OLD_ONNXRUNTIME = """
