@@ -30,8 +30,8 @@ def linear_arx(data: TrainingSet) -> Model:
     """The least-squares linear model on the same lags."""
     centre, mean = data.z.mean(axis=0), data.t.mean(axis=0)
     slopes = np.linalg.lstsq(data.z - centre, data.t - mean)[0]
-    no_terms, no_weights = np.zeros((0, len(centre))), np.zeros((0, len(mean)))
-    return data.model(Network(no_terms, no_terms, no_weights, mean - centre @ slopes, slopes))
+    idle_node = np.zeros((1, len(centre))), np.ones((1, len(centre))), np.zeros((1, len(mean)))
+    return data.model(Network(*idle_node, mean - centre @ slopes, slopes))
 
 
 def dynamic_errors(model: Model, data: TrainingSet) -> tuple[dict[str, Floats], tuple[str, ...]]:
