@@ -32,6 +32,7 @@ class Word:
 
     bits: int
     distance_point: int  # a distance of 4 (16 bits) or 8 (32 bits) fills the word
+    node_point: int  # of 32 bits one goes to a sign, since a signed product is faster
     shift_step: int  # an 8-bit chip shifts quickly only by whole bytes
     decay: tuple[float, ...]  # 1 − 2^−f
     log: tuple[float, ...]  # log₂(1 + f) / 2
@@ -43,12 +44,12 @@ class Word:
 
 # fmt: off
 NARROW = Word(
-    bits=16, distance_point=14, shift_step=8,
+    bits=16, distance_point=14, node_point=16, shift_step=8,
     decay=(0.6930790, 0.2395470, 0.0533755, 0.0069096),
     log=(0.7209828, 0.3548314, 0.2087978, 0.0981347, 0.0231926),
 )
 WIDE = Word(
-    bits=32, distance_point=29, shift_step=1,
+    bits=32, distance_point=29, node_point=31, shift_step=1,
     decay=(0.6931470894, 0.2402247110, 0.0554922973, 0.0095822140, 0.0012774729, 0.0001099360),
     log=(0.7213470357, 0.3606527999, 0.2401341945, 0.1779758158, 0.1339529064, 0.0915453753,
          0.0491126932, 0.0172080569, 0.0028352215),
@@ -216,7 +217,7 @@ def _sum(
 ) -> FixedSum:
     column, top = model.outputs[output], 2 ** (word.bits - 1) - 1
     # What one step of a node or of a feature adds to the output.
-    weights = plan.weights[:, output] * column.scale / 2**word.bits
+    weights = plan.weights[:, output] * column.scale / 2**word.node_point
     slopes = plan.slopes[:, output] * column.scale / scales[: len(reaches)]
     weights_point = point_within(np.abs(weights).max() or 2.0**-300, top)
     slope_points = {k: point_within(abs(slopes[k]), top) for k in np.flatnonzero(slopes).tolist()}

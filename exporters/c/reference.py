@@ -102,4 +102,5 @@ def _r2(f: Integers, terms: list[FixedTerm], word: Word) -> Integers:
 def _gaussian(r2: Integers, word: Word) -> Integers:
     point, ones = 20 if word is NARROW else 26, (1 << word.bits) - 1
     fraction = (r2 % (1 << point) << word.bits) >> point
-    return (ones - _series(fraction, word.decay, word)) >> np.minimum(r2 >> point, word.bits)
+    node = (ones - _series(fraction, word.decay, word)) >> (word.bits - word.node_point)
+    return node >> np.minimum(r2 >> point, word.bits)
