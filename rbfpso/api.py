@@ -14,6 +14,7 @@ from rbfpso.data.selection import Selection, Wishes, select
 from rbfpso.data.table import Table
 from rbfpso.design.contract import Progress
 from rbfpso.errors import RbfpsoError
+from rbfpso.limits import MAX_TARGETS
 from rbfpso.model import Model
 from rbfpso.options import Options
 from rbfpso.report import Setting
@@ -71,6 +72,8 @@ def train(
         seed=seed,
         jobs=jobs,
     )
+    if y is None and not target and isinstance(X, np.ndarray) and X.ndim > 1:
+        raise RbfpsoError("y is needed: an array does not say which column is the target")
     if _is_names(y):
         target, y = y, None
     reading = Reading(missing=tuple(map(str, _listed(missing))))
@@ -128,8 +131,8 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _is_names(y: Any) -> bool:
-    several = isinstance(y, list | tuple) and y and all(isinstance(name, str) for name in y)
-    return isinstance(y, str) or bool(several)
+    few = isinstance(y, list | tuple) and 0 < len(y) <= MAX_TARGETS
+    return isinstance(y, str) or (few and all(isinstance(name, str) for name in y))
 
 
 def _tables(

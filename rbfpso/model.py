@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from rbfpso.data.arrays import as_rows
 from rbfpso.dynamics import Dynamics, Lag
+from rbfpso.forward import INVALID, OK, OUT_OF_RANGE, ForwardPass, Statuses
 from rbfpso.network import SCALED_LIMIT, Flags, Floats, Ints, Network
 from rbfpso.report import Report
-from rbfpso.scaling import Input, InputScaler, Output
+from rbfpso.scaling import Input, Output
 
 __all__ = [
     "FLOAT_TOLERANCE",
@@ -33,12 +34,8 @@ __all__ = [
     "Statuses",
 ]
 
-Statuses = NDArray[np.int32]
-OK, OUT_OF_RANGE, INVALID = 0, 1, 2
-
 FLOAT_TOLERANCE = 1e-5  # of the target's range, plus one float32 ulp of the value
 MAX_CONDITION = 60.0  # float32 arithmetic errs by up to 1.5e-7 x condition of the range
-_BLOCK_ROWS = 2048  # a block's activations stay in the cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,16 +88,7 @@ class Model:
 
     def forward(self, x: NDArray[np.floating]) -> tuple[Floats, Statuses]:
         """[rows, inputs] -> ([rows, outputs], [rows]): the answers that exports must reproduce."""
-        y = np.empty((len(x), len(self.outputs)))
-        status = np.zeros(len(x), np.int32)
-        offset, scale = self._output_map
-        for start in range(0, len(x), _BLOCK_ROWS):
-            rows = slice(start, start + _BLOCK_ROWS)
-            y[rows] = self.network(self._scaler(self._clamp(x[rows], status[rows])))
-        y *= scale
-        y += offset
-        y[status == INVALID] = np.nan
-        return y, status
+        return self._forward(x)
 
     def simulate(
         self,
@@ -128,27 +116,6 @@ class Model:
 
         save(self, path)
 
-    def _clamp(self, x: NDArray[np.floating], status: Statuses) -> Floats:
-        """Hold x within the limits, and write each row's status."""
-        low, high, lowest, highest = self._bounds
-        columns = np.array(x.T, np.float64, order="C")
-        inside = (columns >= low) & (columns <= high)
-        if not inside.all():
-            used = self.network.used_inputs
-            status[~inside[used].all(axis=0)] = OUT_OF_RANGE
-            status[~np.isfinite(columns[used]).all(axis=0)] = INVALID
-            columns = np.fmin(np.fmax(columns, lowest), highest)  # these also replace NaN
-        return columns.T
-
     @cached_property
-    def _bounds(self) -> tuple[Floats, ...]:
-        table = np.array([column.range + column.limits for column in self.inputs])
-        return tuple(table.T[:, :, None])
-
-    @cached_property
-    def _scaler(self) -> InputScaler:
-        return InputScaler(self.inputs)
-
-    @cached_property
-    def _output_map(self) -> tuple[Floats, ...]:
-        return tuple(np.array([(column.offset, column.scale) for column in self.outputs]).T)
+    def _forward(self) -> ForwardPass:
+        return ForwardPass(self.inputs, self.outputs, self.network)

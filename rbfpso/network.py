@@ -86,7 +86,7 @@ class Network:
         return gain
 
     @cached_property
-    def _exponent(self) -> tuple[Floats, Floats, Floats]:
+    def exponent(self) -> tuple[Floats, Floats, Floats]:
         """Coefficients of f², f and 1, which make all the exponents two matrix products."""
         precision = self.widths**-2.0
         pull = precision * self.centres
@@ -95,7 +95,7 @@ class Network:
     def activations(self, z: Floats) -> Floats:
         """[rows, inputs] -> [rows, nodes]. Fastest when z is stored column by column."""
         features = z.T if self.projection is None else self.projection @ z.T
-        square, first, constant = self._exponent
+        square, first, constant = self.exponent
         exponent = square @ (features * features)
         exponent += first @ features
         exponent += constant

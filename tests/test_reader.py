@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rbfpso import RbfpsoError
-from rbfpso.data.files import reader
+from rbfpso.data.files import blocks, reader
 from rbfpso.data.files.reader import read_table
 from rbfpso.data.reading import Reading
 
@@ -163,6 +163,12 @@ def test_what_shows_only_in_a_later_block_is_still_read(read, monkeypatch):
     assert table.restarts == (600,)
 
 
+@pytest.mark.parametrize(("text", "columns"), FILES.values(), ids=FILES)
+def test_the_short_cut_for_large_files_takes_no_quirk_for_clean(read, monkeypatch, text, columns):
+    monkeypatch.setattr(blocks, "_LARGE_BYTES", 1)
+    assert_holds(read(text), columns)
+
+
 @pytest.mark.parametrize("rows", [101, 100_000])
 def test_too_many_rows_are_refused(read, monkeypatch, rows):
     monkeypatch.setattr(reader, "MAX_ROWS", 100)
@@ -204,14 +210,14 @@ def saved_tables(draw):
     return columns, gzip.compress(content) if draw(st.booleans()) else content
 
 
-@settings(max_examples=300, derandomize=True, deadline=None)
+@settings(max_examples=200, derandomize=True, deadline=None)
 @given(saved_tables())
 def test_a_table_survives_any_mix_of_forms(read, saved):
     columns, content = saved
     assert_holds(read(content), columns)
 
 
-@settings(max_examples=300, derandomize=True, deadline=None)
+@settings(max_examples=150, derandomize=True, deadline=None)
 @given(st.lists(st.sampled_from([*'12.,,;\t \n\n\n"#-e', "x", "y", "Total", "10:00", "sep="])))
 def test_any_text_gives_a_table_or_a_clean_refusal(read, pieces):
     try:

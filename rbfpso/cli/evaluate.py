@@ -1,6 +1,7 @@
 """rbfpso evaluate."""
 
 from dataclasses import asdict
+from importlib.util import find_spec
 from pathlib import Path
 
 import click
@@ -8,6 +9,7 @@ import click
 from rbfpso.cli import common
 from rbfpso.cli.common import FILE, echo, notice
 from rbfpso.data.reading import Reading
+from rbfpso.errors import RbfpsoError
 
 
 @click.command(
@@ -44,6 +46,7 @@ def command(
     model = load(model_path)
     common.check_free_run(model.dynamics is not None, simulate, warmup)
     if plot is not None:
+        _check_plot(plot)
         common.refuse_overwrite(plot, [model_path, data])
     ends_of_training = [end for column in model.outputs for end in column.range]
     dataset = read_for_model(model, data, reading, needs_outputs=True, time=time, tell=notice)
@@ -53,7 +56,7 @@ def command(
     if plot is not None:
         from rbfpso.plots import save_plot
 
-        save_plot(plot, model, dataset, simulate, warmup)
+        save_plot(plot, model, dataset, warmup)
     rows = int(comparison.scored.sum())
     left_out = len(comparison.status) - rows
     if as_json:
@@ -73,3 +76,10 @@ def command(
             for name, s in scores.items()
         ],
     )
+
+
+def _check_plot(path: Path) -> None:
+    if path.suffix.lower() not in (".png", ".svg", ".pdf", ".jpg"):
+        raise RbfpsoError(f"--plot writes a .png, .svg, .pdf or .jpg file, not {path.name}")
+    if find_spec("matplotlib") is None:
+        raise RbfpsoError("--plot needs matplotlib: pip install 'rbfpso[plot]'")

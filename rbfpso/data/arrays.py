@@ -15,12 +15,9 @@ def as_rows(values: Any, names: Sequence[str]) -> NDArray[np.floating]:
 
     A flat array is a column where one name is wanted, and otherwise one row.
     """
-    labels = list(getattr(values, "columns", ()))
-    if any(isinstance(label, str) for label in labels):
-        texts = [str(label) for label in labels]
-        values = values[[labels[find_column(name, texts)] for name in names]]
+    named = _by_name(values, names)
     try:
-        rows = np.asarray(values, dtype=np.float64)
+        rows = np.asarray(values, np.float64) if named is None else np.array(named, np.float64).T
     except (TypeError, ValueError) as error:
         raise RbfpsoError(f"expected numbers: {error}") from None
     if rows.ndim < 2:
@@ -30,3 +27,12 @@ def as_rows(values: Any, names: Sequence[str]) -> NDArray[np.floating]:
             f"expected rows of {len(names)} values ({', '.join(names)}), not shape {rows.shape}"
         )
     return rows
+
+
+def _by_name(values: Any, names: Sequence[str]) -> list[Any] | None:
+    """The wanted parts of a frame, of one of its rows or of a dict; None if they have no names."""
+    labels = list(values.keys() if hasattr(values, "keys") else getattr(values, "columns", ()))
+    if not any(isinstance(label, str) for label in labels):
+        return None
+    texts = [str(label) for label in labels]
+    return [values[labels[find_column(name, texts)]] for name in names]

@@ -21,7 +21,7 @@ def to_column(
 ) -> Column:
     """`decimal` is the mark of the file as a whole; unless `stated`, a column may prove another."""
     if cells.dtype.kind in "biuf":
-        values = cells.to_numpy(np.float64, copy=True, na_value=np.nan)
+        values = cells.to_numpy(np.float64)
         return Column(name, _without_codes(values, missing))
     # Each spelling is read once. The last one stands for the cells that are empty.
     index, distinct = pd.factorize(cells)
@@ -52,13 +52,14 @@ def ambiguity(cell: str) -> str:
     )
 
 
-def code_values(codes: Sequence[str]) -> list[float]:
+def _code_values(codes: Sequence[str]) -> list[float]:
     """Those of the user's codes that are numbers, so that -200 also stands for -200.0."""
     readings = (number(plain(code).replace(",", "."), ".") for code in codes)
     return [value for value in readings if value is not None]
 
 
 def _without_codes(values: Floats, missing: Sequence[str]) -> Floats:
-    for code in (np.inf, -np.inf, *code_values(missing)):
-        values[values == code] = np.nan
-    return values
+    absent = np.isinf(values)
+    for code in _code_values(missing):
+        absent |= values == code
+    return np.where(absent, np.nan, values) if absent.any() else values

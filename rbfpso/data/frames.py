@@ -66,14 +66,14 @@ def _to_frame(data: Any, stem: str) -> pd.DataFrame:
         return pd.DataFrame(data)
     try:
         array = np.ma.filled(data.astype(float), np.nan) if np.ma.isMA(data) else np.asarray(data)
-        if array.dtype.kind == "c":
-            raise ValueError("complex numbers")
         return pd.DataFrame(array, columns=getattr(data, "columns", None), copy=False)
     except (TypeError, ValueError) as error:
-        raise RbfpsoError(f"{stem} must be a table or a column of real numbers: {error}") from None
+        raise RbfpsoError(f"{stem} must be a table or a column of numbers: {error}") from None
 
 
 def _column(name: str, cells: pd.Series, reading: Reading, keep_stamps: bool) -> Column:
+    if cells.dtype.kind == "c":
+        raise RbfpsoError(f"{name!r} must hold real numbers, not complex ones")
     if cells.dtype.kind == "m":
         cells = cells.dt.total_seconds()
     first = cells.dropna().head(1).tolist() if cells.dtype.kind in "MO" else []

@@ -92,6 +92,8 @@ def join(blocks: Iterable[Table]) -> Table:
 
 
 def _joined(parts: list[Column]) -> Column:
+    if len(parts) == 1:
+        return parts[0]
     stamps = [part.stamps for part in parts if part.stamps is not None]
     return Column(
         parts[0].name,

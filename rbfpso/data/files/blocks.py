@@ -2,6 +2,7 @@
 
 import io
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,10 +11,13 @@ from rbfpso.data.columns import ambiguity, to_column
 from rbfpso.data.files.cells import Kind, is_ambiguous, kind_of
 from rbfpso.data.files.layout import Layout
 from rbfpso.data.files.rows import COMMENT, SPACES
+from rbfpso.data.files.source import FilePath
 from rbfpso.data.reading import Reading
 from rbfpso.data.table import Column, Table
 from rbfpso.errors import RbfpsoError
 from rbfpso.network import Flags
+
+_LARGE_BYTES = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -35,24 +39,46 @@ class BlockParser:
         if self.layout.separator == SPACES:
             shifted |= frame[len(columns) - 1].isna().to_numpy()
         if shifted.any():
-            for column in columns:
-                if column.stamps is None:
-                    column.values[shifted] = np.nan
+            columns = [replace(c, values=np.where(shifted, np.nan, c.values)) for c in columns]
         before = np.cumsum(~dropped)[restarts] if restarts else ()
         notes = ["rows with the wrong number of cells count as missing"] * bool(shifted.any())
         return Table(self.source, columns, tuple(map(int, before)), notes)
 
+    def whole(self, path: FilePath) -> Table | None:
+        """A large file of nothing but numbers, which pandas reads faster by itself; else None."""
+        layout = self.layout
+        if layout.first_line > 1 or layout.doubtful_points or not _is_large_and_ended(path):
+            return None
+        try:
+            frame = pd.read_csv(
+                path,
+                sep=_pandas_separator(layout),
+                decimal=layout.decimal or ".",
+                compression=None,
+                header=None,
+                skiprows=layout.first_line,
+                dtype=np.float64,
+                na_filter=False,
+            )
+        except ValueError:
+            return None
+        if frame.shape[1] != len(layout.names):
+            return None
+        return Table(self.source, self._columns(frame))
+
     def _frame(self, text: str) -> pd.DataFrame:
         """The cells, and one column more to show the rows that are too long."""
         layout = self.layout
-        if layout.has_comments and any(mark in text for mark in "#/%"):
+        if layout.has_comments and any(
+            mark[0] in text and mark in text for mark in ("#", "//", "% ")
+        ):
             text = "\n".join(line for line in text.split("\n") if not COMMENT.match(line))
         labels = range(len(layout.names) + 1)
         header = layout.separator.join(map(str, labels))
         try:
             return pd.read_csv(
                 io.BytesIO(f"{header}\n{text}".encode()),
-                sep=r"\s+" if layout.separator == SPACES else layout.separator,
+                sep=_pandas_separator(layout),
                 decimal=layout.decimal or ".",
                 header=0,
                 names=labels,
@@ -68,7 +94,8 @@ class BlockParser:
             raise RbfpsoError(f"the table cannot be read: {cause}") from None
 
     def _columns(self, frame: pd.DataFrame) -> list[Column]:
-        return [self._column(i, name, frame[i]) for i, name in enumerate([*self.layout.names, ""])]
+        names = [*self.layout.names, ""]
+        return [self._column(i, names[i], frame[i]) for i in frame.columns]
 
     def _column(self, index: int, name: str, cells: pd.Series) -> Column:
         if index in self.layout.stamps:
@@ -91,6 +118,8 @@ class BlockParser:
             if frame[0].dtype.kind == "O"
             else numberless
         )
+        if not suspects.any():
+            return dropped, restarts
         last_numbers = len(frame) - 1 - numberless[::-1].argmin()
         for row, cells in zip(
             np.flatnonzero(suspects), frame[suspects].to_numpy(object), strict=True
@@ -119,6 +148,19 @@ class BlockParser:
             return False
         shares_a_name = not set(cells).isdisjoint(layout.header)
         return shares_a_name or (layout.separator != SPACES and set(kinds) == {Kind.TEXT})
+
+
+def _pandas_separator(layout: Layout) -> str:
+    return r"\s+" if layout.separator == SPACES else layout.separator
+
+
+def _is_large_and_ended(path: FilePath) -> bool:
+    file = Path(path)
+    if str(path) == "-" or not file.is_file() or file.stat().st_size < _LARGE_BYTES:
+        return False
+    with file.open("rb") as stream:
+        stream.seek(-1, io.SEEK_END)
+        return stream.read() == b"\n"
 
 
 def _text(cell: object) -> str:

@@ -18,6 +18,7 @@ _NUMBER = {  # by decimal mark; the other mark, a space or an apostrophe may gro
 _TO_PYTHON = {
     mark: str.maketrans(mark + "dD", ".ee", other + " '") for mark, other in OTHER_MARK.items()
 }
+_BARE_NUMBER = re.compile(r"-?[0-9.,]+")
 _TYPOGRAPHY = str.maketrans("−–’", "--'")
 _BOOKKEEPERS_MINUS = re.compile(r"\((\d[^()]*)\)|([\d.,' ]+)-")
 _TRUTH = {"true": "1", "false": "0"}
@@ -44,6 +45,8 @@ class Kind(Enum):
 
 def plain(cell: str) -> str:
     """The cell without outer spaces or typographic signs, and with any minus in front."""
+    if _BARE_NUMBER.fullmatch(cell):
+        return cell
     if not cell.isascii():
         # NFKC would turn 10² into 102, so only full-width forms and spaces are folded.
         cell = "".join(unicodedata.normalize("NFKC", c) if _folds(c) else c for c in cell)
@@ -60,7 +63,7 @@ def _folds(character: str) -> bool:
 
 def kind_of(cell: str) -> Kind:
     cell = plain(cell)
-    if any(pattern.fullmatch(cell) for pattern in _NUMBER.values()):
+    if _NUMBER["."].fullmatch(cell) or _NUMBER[","].fullmatch(cell):
         return Kind.NUMBER
     if NO_VALUE.fullmatch(cell):
         return Kind.NO_VALUE

@@ -19,7 +19,7 @@ from rbfpso.data.table import Table, join
 from rbfpso.errors import RbfpsoError
 from rbfpso.limits import MAX_ROWS
 
-_SAMPLE_CHARACTERS, _SAMPLE_LINES = 120_000, 500
+_SAMPLE_CHARACTERS, _SAMPLE_LINES = 120_000, 300
 _BLOCK_CHARACTERS = 1 << 21
 _LINES_IN_A_CELL = 100
 _THREADS = min(4, os.cpu_count() or 1)  # pandas parses without holding the interpreter's lock
@@ -30,18 +30,21 @@ _TOO_MANY_ROWS = f"more than {MAX_ROWS:,} rows, which is the limit"
 
 def read_table(path: FilePath, reading: Reading, keep_stamps: bool = False) -> Table:
     """A whole file. Dates and times take much memory, so their text is kept only on request."""
-    return _without_totals(join(read_blocks(path, reading, keep_stamps)))
+    return _without_totals(join(read_blocks(path, reading, keep_stamps, small=False)))
 
 
-def read_blocks(path: FilePath, reading: Reading, keep_stamps: bool = False) -> Iterator[Table]:
-    """A file of any length in little memory. The notes are complete after the last block."""
+def read_blocks(
+    path: FilePath, reading: Reading, keep_stamps: bool = False, small: bool = True
+) -> Iterator[Table]:
+    """Blocks of rows, always `small` ones by default. The notes are whole after the last."""
     source, rows = source_name(path), 0
     notes: list[str] = []
     try:
         with open_text(path, reading, notes) as stream:
             layout = _start(stream, reading, notes)
-            texts = _texts(stream, layout, notes)
-            for block in _in_parallel(BlockParser(source, layout, reading, keep_stamps), texts):
+            parser = BlockParser(source, layout, reading, keep_stamps)
+            whole = None if small or reading.skip else parser.whole(path)
+            for block in [whole] if whole else _in_parallel(parser, _texts(stream, layout, notes)):
                 if (rows := rows + len(block)) > MAX_ROWS:
                     raise RbfpsoError(_TOO_MANY_ROWS)
                 notes += [note for note in block.notes if note not in notes]

@@ -1,0 +1,64 @@
+"""Reading a clean million-row file, beside pandas; and the memory of `predict` on ten million.
+
+python benchmarks/reading.py
+"""
+
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from processes import measure, write_table
+
+ROWS, INPUTS, REPEATS = 1_000_000, 8, 5
+PANDAS = "from pandas import read_csv as read"
+RBFPSO = """
+from rbfpso.data.files.reader import read_table
+from rbfpso.data.reading import Reading
+read = lambda path: read_table(path, Reading())
+"""
+TIMED = """
+import sys, time
+start = time.perf_counter()
+read(sys.argv[1])
+open(sys.argv[2], "w").write(str(time.perf_counter() - start))
+"""
+
+
+def read_cost(reader: str, table: Path) -> tuple[float, float]:
+    """The seconds of the reading alone, and the peak memory of the process."""
+    result = table.with_suffix(".txt")
+    megabytes = measure(sys.executable, "-c", reader + TIMED, table, result).megabytes
+    return float(result.read_text()), megabytes
+
+
+def repeat_rows(table: Path, longer: Path, times: int) -> None:
+    with table.open("rb") as source, longer.open("wb") as target:
+        target.write(source.readline())
+        start = source.tell()
+        for _ in range(times):
+            source.seek(start)
+            shutil.copyfileobj(source, target)
+
+
+def main(folder: Path) -> None:
+    table, small, large = (folder / f"{name}.csv" for name in ("table", "small", "large"))
+    write_table(table, ROWS, INPUTS)
+    runs = [[read_cost(script, table) for script in (PANDAS, RBFPSO)] for _ in range(REPEATS)]
+    theirs, ours = (min(costs) for costs in zip(*runs, strict=True))
+    print(
+        f"| {ROWS:,} rows x {INPUTS + 1} | `pandas.read_csv` | rbfpso | ratio |\n|---|---|---|---|"
+    )
+    print(f"| time | {theirs[0]:.2f} s | {ours[0]:.2f} s | {ours[0] / theirs[0]:.2f} |")
+    print(f"| peak memory | {theirs[1]:.0f} MB | {ours[1]:.0f} MB | {ours[1] / theirs[1]:.2f} |")
+
+    write_table(small, 1000, INPUTS)
+    repeat_rows(table, large, 10)
+    measure("rbfpso", "train", small, "--nodes", 8, "-o", folder / "model.json")
+    cost = measure("rbfpso", "predict", folder / "model.json", large, "-o", folder / "out.csv")
+    print(f"\n`predict` on {10 * ROWS:,} rows: {cost.seconds:.0f} s, {cost.megabytes:.0f} MB")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))

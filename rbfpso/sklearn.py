@@ -1,0 +1,114 @@
+"""A scikit-learn estimator over `rbfpso.train`. Needs the `sklearn` extra."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from types import SimpleNamespace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from joblib import effective_n_jobs
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from rbfpso.api import train
+from rbfpso.data.training_set import MIN_ROWS
+from rbfpso.model import Floats
+
+
+class RBFRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """A tiny Gaussian RBF network. It scales its own inputs, so it needs no scaler before it.
+
+    The parameters are those of `rbfpso.train`, with scikit-learn's names `random_state` for `seed`
+    and `n_jobs` for `jobs`. After `fit`, `model_` is the `Model` to save or export.
+    """
+
+    def __init__(
+        self,
+        *,
+        method: str = "auto",
+        nodes: int | None = None,
+        max_nodes: int | None = None,
+        max_params: int | None = None,
+        goal: float | None = None,
+        swarm: int | None = None,
+        iterations: int | None = None,
+        passes: int | None = None,
+        width: float | None = None,
+        keep: float | Sequence[float] = (),
+        random_state: int | np.random.RandomState | None = 0,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.method = method
+        self.nodes = nodes
+        self.max_nodes = max_nodes
+        self.max_params = max_params
+        self.goal = goal
+        self.swarm = swarm
+        self.iterations = iterations
+        self.passes = passes
+        self.width = width
+        self.keep = keep
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Train on every column of X. y is [rows] or [rows, targets]."""
+        target_names = getattr(y, "columns", [getattr(y, "name", None)])
+        rows, targets = validate_data(
+            self, X, y, multi_output=True, y_numeric=True, ensure_min_samples=MIN_ROWS
+        )
+        names = getattr(self, "feature_names_in_", [f"x{i + 1}" for i in range(rows.shape[1])])
+        named = all(isinstance(name, str) and name not in names for name in target_names)
+        options = self.get_params()
+        seed, jobs = options.pop("random_state"), options.pop("n_jobs")
+        self.model_ = train(
+            pd.DataFrame(rows, columns=names),
+            pd.DataFrame(targets, columns=target_names if named else None),
+            inputs=list(names),
+            seed=int(
+                seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31)
+            ),
+            jobs=jobs and effective_n_jobs(jobs),
+            **options,
+        )
+        self._target_shape = targets.shape[1:]
+        return self
+
+    def predict(self, X: ArrayLike) -> Floats:
+        """In the shape that y had. Inputs are clamped to the model's limits."""
+        check_is_fitted(self)
+        y, _ = self.model_.forward(validate_data(self, X, reset=False))
+        return y.reshape(-1, *self._target_shape)
+
+
+def _onnx_shape(operator: Any) -> None:
+    from skl2onnx.common.data_types import FloatTensorType
+
+    rows = operator.inputs[0].get_first_dimension()
+    operator.outputs[0].type = FloatTensorType([rows, len(operator.raw_operator.model_.outputs)])
+
+
+def _onnx_graph(scope: Any, operator: Any, container: Any) -> None:
+    """The graph of `to_onnx`, fed with float32 whatever the step before it gives."""
+    from onnx import TensorProto
+    from skl2onnx.helpers.integration import add_onnx_graph
+
+    from rbfpso.exporters import to_onnx
+
+    *parts, x = (scope.get_unique_variable_name("x") for _ in range(len(operator.inputs) + 1))
+    for source, part in zip(operator.inputs, parts, strict=True):
+        container.add_node("Cast", source.onnx_name, part, op_version=13, to=TensorProto.FLOAT)
+    container.add_node("Concat", parts, x, op_version=13, axis=1)
+    ends = SimpleNamespace(inputs=[SimpleNamespace(onnx_name=x)], outputs=operator.outputs)
+    add_onnx_graph(scope, ends, container, to_onnx(operator.raw_operator.model_))
+
+
+try:
+    from skl2onnx import update_registered_converter
+except ImportError:
+    pass  # the estimator itself needs only scikit-learn
+else:
+    update_registered_converter(RBFRegressor, "RbfpsoRBFRegressor", _onnx_shape, _onnx_graph)

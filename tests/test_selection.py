@@ -1,0 +1,141 @@
+"""Which columns become inputs and targets, and what stops training before a misread."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from rbfpso import RbfpsoError
+from rbfpso.data.codes import far_off_codes
+from rbfpso.data.files.reader import read_table
+from rbfpso.data.reading import Reading
+from rbfpso.data.selection import Wishes, select
+
+ROWS = 200
+RNG = np.random.default_rng(0)
+X, Y = RNG.uniform(20, 80, (2, ROWS)).round(2)
+SWEEP = np.arange(ROWS)
+DATES = pd.date_range("2024-01-31 23:58", periods=ROWS, freq="2s")
+
+
+@pytest.fixture
+def choose(tmp_path):
+    def choose(columns, **wishes):
+        pd.DataFrame(columns).to_csv(path := tmp_path / "data.csv", index=False)
+        return select([read_table(path, Reading(), keep_stamps=True)], [], Wishes(**wishes))
+
+    return choose
+
+
+def some(value, count, values=X):
+    return [value] * count + list(values[count:])
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "reason"),
+    [
+        ("Unnamed: 0", SWEEP, "an index"),
+        ("Sample No.", SWEEP, "an index"),
+        ("when", DATES, "time stamps"),
+        ("millis", SWEEP * 20, "time stamps"),
+        ("Time (s)", SWEEP / 10, "time stamps"),
+        ("operator", ["Ann"] * ROWS, "text, such as 'Ann'"),
+        ("Ts", [4] + [None] * (ROWS - 1), "nearly empty"),
+        ("spare", [None] * ROWS, "empty"),
+    ],
+)
+def test_what_is_no_measurement_is_neither_input_nor_target(choose, name, values, reason):
+    selection = choose({"x": X, "y": Y, name: values})
+    assert (selection.dataset.inputs, selection.dataset.targets) == (("x",), ("y",))
+    assert selection.skipped == {name: reason}
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [("angle", SWEEP), ("time", SWEEP % 5), ("NO", X), ("T", SWEEP), ("v", some("FAULT", 9))],
+)
+def test_a_sweep_a_setting_and_a_column_with_bad_cells_are_inputs(choose, name, values):
+    assert choose({name: values, "x": X, "y": Y}).dataset.inputs == (name, "x")
+
+
+def test_time_is_the_input_of_a_curve_that_has_no_other(choose):
+    assert choose({"time": SWEEP, "y": Y}).dataset.inputs == ("time",)
+
+
+def test_named_columns_keep_file_order_and_a_constant_one_its_slot(choose):
+    columns = {"a": X, "gain": 2, "y": Y, "b": SWEEP}
+    assert choose(columns).skipped == {"gain": "constant"}
+    dataset = choose(columns, inputs=[" B", "gain", "A"]).dataset
+    assert (dataset.inputs, dataset.targets) == (("a", "gain", "b"), ("y",))
+
+
+@pytest.mark.parametrize(
+    ("columns", "wishes", "cause"),
+    [
+        ({"x": X, "y": "good"}, {"targets": ["y"]}, "'y' holds text, such as 'good'"),
+        ({"x": X, "y": Y}, {"targets": ["z"]}, "no column is named 'z'; there are 'x', 'y'"),
+        ({"x": X, "y": Y}, {"targets": ["y"], "inputs": ["y"]}, "both a target and"),
+        ({"x": X, "y": Y}, {"targets": ["y"], "ignore": ["y"]}, "in --ignore"),
+        ({"x": some("ERR", 120), "y": Y}, {}, "120 of 200 rows would be lost: 'x'"),
+        ({"x": some(-200, 9), "y": Y}, {}, "'x' holds -200 in 9 rows.*--missing -200.*--keep"),
+        ({"x": X, "y": Y, "t": [f"{v} °C" for v in X]}, {}, "'t' holds cells like"),
+        ({"y": Y}, {}, "add --lags"),
+        ({"time": SWEEP, "y": Y}, {"lagged": ["time"]}, "is the time column"),
+        ({f"x{i}": X + i for i in range(66)}, {}, "65 inputs: the limit is 64"),
+    ],
+)
+def test_a_refusal_names_the_cause(choose, columns, wishes, cause):
+    with pytest.raises(RbfpsoError, match=cause):
+        choose(columns, **wishes)
+
+
+def test_a_far_off_value_can_be_kept(choose):
+    assert choose({"x": some(-200, 9), "y": Y}, keep=[-200]).dataset.inputs == ("x",)
+
+
+@pytest.mark.parametrize(
+    ("values", "codes"),
+    [
+        (some(-9999, 2), [-9999]),
+        (some(-200, 5, X * 30), [-200]),
+        (some(65535, 5, X * 500), [65535]),
+        (some(1000, 5), [1000]),
+        (some(-999, 5, SWEEP % 3), [-999]),
+        (some(-999, 5, some(999, 10)), [-999, 999]),
+        (some(0, 120, X + 900), []),
+        (some(1000, 50, SWEEP % 3), []),
+        (some(-40, 50, 25 + SWEEP % 2), []),
+        (some(80, 50), []),
+        (some(5000, 1), []),
+        (2.0 ** (SWEEP % 16), []),
+    ],
+)
+def test_codes_are_told_from_zeros_set_points_saturation_and_sweeps(values, codes):
+    assert [code for code, _ in far_off_codes(np.array(values, float))] == codes
+
+
+@pytest.mark.parametrize(
+    "clock",
+    [
+        {"when": DATES},
+        {"when": DATES.strftime("%d/%m/%Y %H:%M:%S")},
+        {"when": DATES.strftime("%m/%d/%Y %I:%M:%S %p")},
+        {"when": DATES.strftime("%d %b %Y %H:%M:%S")},
+        {"when": DATES.strftime("%Y-%m-%dT%H:%M:%S+01:00")},
+        {"when": DATES.strftime("%H:%M:%S.000")},
+        {"day": DATES.strftime("%d.%m.%Y"), "hour": DATES.strftime("%H.%M.%S")},
+        {"day": DATES.strftime("%Y-%m-%d"), "time_s": 2 * SWEEP},
+        {"date": 45322 + 2 * SWEEP / 86400},
+        {"t": 2 * SWEEP},
+    ],
+    ids=lambda clock: str([column[0] for column in clock.values()]),
+)
+def test_with_lags_the_time_is_read_and_is_no_input(choose, clock):
+    dataset = choose(clock | {"u": X, "y": Y}, lagged=[]).dataset
+    assert dataset.inputs == ("u",)
+    np.testing.assert_allclose(np.diff(dataset.recordings[0].time), 2, rtol=1e-5)
+
+
+def test_a_restart_of_the_logger_starts_a_new_recording(tmp_path):
+    (path := tmp_path / "log.csv").write_text("time,y\n0,1\n1,2\n2,3\ntime,y\n0,4\n1,5\n")
+    dataset = select([read_table(path, Reading())], [], Wishes(lagged=[])).dataset
+    assert [recording.time.tolist() for recording in dataset.recordings] == [[0, 1, 2], [0, 1]]
