@@ -25,6 +25,7 @@ BUILDS = {
     "clang++": "clang -std=c++11 -x c++",
     "cortex-m0": "arm-none-eabi-gcc -std=c99 -mthumb -mcpu=cortex-m0 -ffreestanding",
     "avr": "avr-gcc -std=c99 -mmcu=atmega328p",
+    "avr++": "avr-g++ -std=c++11 -x c++ -mmcu=atmega328p",
 }
 HOSTILE = [
     "*/ #error",
