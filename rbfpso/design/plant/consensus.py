@@ -6,6 +6,8 @@ choose among them and to teach the one that is chosen.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -13,15 +15,49 @@ from rbfpso.data.lags import run_ages
 from rbfpso.data.training_set import Rows, TrainingSet
 from rbfpso.design.plant.candidates import time_scale
 from rbfpso.design.plant.lines import Candidate
-from rbfpso.design.plant.scores import free_run
+from rbfpso.design.plant.scores import free_run, free_run_rmse
+from rbfpso.model import Model
 
-MADE_UP_ROWS = 6144
+_MADE_UP_ROWS = 6144
 _LEAST_RUN, _RUN_TIME_SCALES = 256, 8
 _NEAR_BEST = 1.5**2  # of the mean square error that a typical line reaches
 _TEACHERS_PER_LINE = 3
+_HEFT = 2.0
+_BOLDEST = 1.0
+_MARGIN = 0.1
 
 
-def teachers(candidates: Sequence[Candidate]) -> list[Candidate]:
+@dataclass(frozen=True, eq=False)
+class Consensus:
+    """`optimism` is the networks' mean square error on held-out rows over that on fitted ones."""
+
+    data: TrainingSet
+    runs: Rows
+    optimism: float
+
+    @classmethod
+    def of(
+        cls,
+        data: TrainingSet,
+        candidates: Sequence[Candidate],
+        horizon: int | None,
+        rng: np.random.Generator,
+    ) -> Self:
+        panel = _teachers(candidates)
+        optimism = float(np.exp(np.mean([np.log(teacher.optimism) for teacher in panel])))
+        return cls(data, _made_up_runs(data, panel, horizon, rng), max(optimism, 1.0))
+
+    @property
+    def weight(self) -> float:
+        """Of the made-up runs against the measured ones: more, the more new data surprises."""
+        return _HEFT * float(np.clip(np.log(self.optimism), 0.1, 1))
+
+    def dissent(self, model: Model) -> float:
+        """The model's mean square difference from the consensus, in `t`."""
+        return float(np.mean((free_run_rmse(model, self.runs) / self.data.target_scales) ** 2))
+
+
+def _teachers(candidates: Sequence[Candidate]) -> list[Candidate]:
     """The best few of each line, unless they are far behind the other lines' best."""
     ranked = sorted(candidates, key=lambda candidate: candidate.error.mean())
     lines = [[c for c in ranked if c.line == line] for line in sorted({c.line for c in ranked})]
@@ -30,7 +66,7 @@ def teachers(candidates: Sequence[Candidate]) -> list[Candidate]:
     return [candidate for candidate in best if candidate.error.mean() <= _NEAR_BEST * typical]
 
 
-def made_up_runs(
+def _made_up_runs(
     data: TrainingSet, panel: Sequence[Candidate], horizon: int | None, rng: np.random.Generator
 ) -> Rows:
     """Runs driven by mixtures of two stretches of the record, with the panel's median as output.
@@ -40,19 +76,20 @@ def made_up_runs(
     ages = run_ages(data.rows.origin)
     wanted = horizon or max(_LEAST_RUN, _RUN_TIME_SCALES * time_scale(data.rows.y))
     length = min(wanted, int(ages.max()) // 2 + 1)
-    count = max(MADE_UP_ROWS // length, 4)
+    count = max(_MADE_UP_ROWS // length, 4)
     ends = rng.choice(np.flatnonzero(ages >= length - 1), (2, count, 1))
     mean = data.rows.x.mean(axis=0)
     first, second = data.rows.x[ends + np.arange(1 - length, 1)] - mean
     angles = rng.uniform(0, 2 * np.pi, (count, 1, 1))
-    x = (mean + np.cos(angles) * first + np.sin(angles) * second).reshape(-1, len(mean))
+    gains = rng.uniform(1, _BOLDEST, angles.shape)
+    x = (mean + gains * (np.cos(angles) * first + np.sin(angles) * second)).reshape(-1, len(mean))
     x = np.clip(x, *np.array([column.range for column in data.inputs]).T)
     origin = np.arange(len(x)) + np.arange(len(x)) // length
     y = np.median([free_run(teacher.model, x, origin)[1] for teacher in panel], axis=0)
 
     # A run ends where it leaves the record's range, since nothing is known of the plant there.
     low, high = np.array([column.range for column in data.outputs]).T
-    margin = 0.1 * (high - low)
+    margin = _MARGIN * (high - low)
     inside = ((y >= low - margin) & (y <= high + margin)).all(axis=1).reshape(count, length)
     inside[:, 0] = True
     kept = np.logical_and.accumulate(inside, axis=1).ravel()

@@ -19,7 +19,7 @@ _SLOPES = (0.3, 3.0)  # of a drawn term, in 1 / standard deviations
 _MOST_FEATURES = 5  # beside one for each output
 _FAINT_SLOPES = (0.15, 0.05, 0.015, 0.005)
 _NEW_COEFFICIENTS = 8
-_LEAST_GAIN = 3.0  # in noise variances
+_LEAST_GAIN = 8.0  # in noise variances
 _SEED = 1e-9  # where a new coefficient starts, since exactly zero means absent
 _SAMPLE_ROWS = 512
 
@@ -89,7 +89,7 @@ def add_terms(draft: Draft, runs: RunErrors, sse: float) -> Draft:
 def _random_nodes(draft: Draft, runs: RunErrors, u: Floats, rng: np.random.Generator) -> Draft:
     """Nodes of one or two terms, on the draft's features or, while there is room, on bare lags."""
     read, outputs = draft.slopes.any(axis=0), len(draft.bias)
-    is_output = runs.space.feedback[0][runs.space.lags] >= 0
+    is_output = runs.space.sources >= 0
     strength = np.abs(draft.linear).sum(axis=1)
     bare = 0.5 * (
         1 / np.bincount(is_output)[is_output.astype(int)] + strength / (strength.sum() or 1)

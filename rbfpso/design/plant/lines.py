@@ -1,20 +1,22 @@
-"""Independent lines of search, which differ in lag spacing, in horizon and in what they hold out."""
+"""Independent lines of search, which differ in lag spacing, horizon and held-out rows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 from joblib import Parallel, delayed
 
 from rbfpso.data.splits import fold_labels
-from rbfpso.data.training_set import TrainingSet
+from rbfpso.data.training_set import Rows, TrainingSet
+from rbfpso.design.auto.draft import Draft
 from rbfpso.design.auto.plan import Plan
-from rbfpso.design.auto.tuner import Fit
 from rbfpso.design.contract import Progress
 from rbfpso.design.plant.candidates import time_scale
 from rbfpso.design.plant.runs import RunErrors
-from rbfpso.design.plant.search import PlantSearch
+from rbfpso.design.plant.scores import free_run
+from rbfpso.design.plant.search import growing_fits
 from rbfpso.design.plant.space import LagSpace
-from rbfpso.model import Floats, Model
+from rbfpso.model import Flags, Floats, Model
 from rbfpso.options import Options
 from rbfpso.recurrence import feedback
 
@@ -23,7 +25,7 @@ _STRETCH_ROWS = 1024
 _WORK, _FEWEST_LINES, _MOST_LINES = 18_000, 4, 12  # the work is in lines x measured values
 _FOLDS = 6
 _SPACINGS = (8, 4, 2, 1)  # between an output's lags; a wide one resists noise and rounding
-_HORIZONS = ((2.0, 64), (0.5, 32), (5.0, 256))  # in time scales, and the least in steps
+_HORIZONS = ((0.4, 64), (2.0, 256), (0.1, 32))  # in time scales, and the least in steps
 _PATIENCE, _PROGRESS = 3, 0.95  # a line ends after this many nodes that leave this share of error
 
 
@@ -36,7 +38,7 @@ class Candidate:
 
     line: int
     runs: RunErrors  # what it was fitted to
-    fit: Fit
+    draft: Draft
     model: Model
     error: Floats  # [outputs]
     optimism: float  # the held-out error over the fitted one
@@ -64,16 +66,13 @@ def run_lines(
     folds = fold_labels(data, options.seed, _FOLDS)
     tasks = []
     for line, stream in enumerate(rng.spawn(count)):
-        spacing = spacings[line % len(spacings)]
-        space = LagSpace.over(data, (sources < 0) | ((delays - 1) % spacing == 0))
-        scales, least = _HORIZONS[
-            (line + (line // 3 if len(spacings) == 3 else 0)) % len(_HORIZONS)
-        ]
-        held = (folds == line % _FOLDS) & (data.given_validation is None)
+        turn, place = divmod(line, len(spacings))
+        space = LagSpace.over(data, (sources < 0) | ((delays - 1) % spacings[place] == 0))
+        scales, least = _HORIZONS[(turn + place) % len(_HORIZONS)]
         horizon = options.horizon or max(int(scales * scale), least)
-        search = PlantSearch(RunErrors(space, data.take(~held).rows, horizon), plan.budget, stream)
-        checks = RunErrors(space, data.given_validation or data.rows, options.horizon)
-        tasks.append(delayed(_run_line)(line, search, plan.sizes, checks, held))
+        held = (folds == line % _FOLDS) & (data.given_validation is None)
+        runs = RunErrors(space, data.take(~held).rows, horizon)
+        tasks.append(delayed(_run_line)(line, runs, held, plan, options.horizon, stream))
     found: list[Candidate] = []
     results = Parallel(options.jobs or -1, prefer="threads", return_as="generator")(tasks)
     for done, candidates in enumerate(results, 1):
@@ -83,26 +82,34 @@ def run_lines(
 
 
 def _run_line(
-    line: int, search: PlantSearch, sizes: range, checks: RunErrors, held: np.ndarray
+    line: int,
+    runs: RunErrors,
+    held: Flags,
+    plan: Plan,
+    horizon: int | None,
+    rng: np.random.Generator,
 ) -> list[Candidate]:
-    fit, found, fitted_errors = search.linear(), [], []
-    own = replace(search.runs, horizon=checks.horizon)
-    short = replace(checks, horizon=search.runs.horizon)
-    for nodes in range(1, sizes.stop):
-        fit = search.grow(fit)
-        model = checks.space.model(fit.draft)
-        if model.parameters > search.budget:
+    data = runs.space.data
+    rows = data.given_validation or data.rows
+    unseen = held if held.any() else np.ones(len(rows.x), bool)
+
+    def squares(model: Model, rows: Rows, horizon: int | None) -> Floats:
+        predicted = free_run(model, rows.x, rows.origin, horizon)[1]
+        return ((predicted - rows.y) / data.target_scales) ** 2 + 1e-30
+
+    found: list[Candidate] = []
+    trend = []
+    for fit in islice(growing_fits(runs, plan.budget, rng), plan.sizes[-1]):
+        model = runs.space.model(fit.draft)
+        if model.parameters > plan.budget:
             break
-        squares = checks.run(fit.draft)[1] ** 2
-        if held.any():
-            seen, unseen = squares[~held].mean(), squares[held].mean()
-        else:
-            seen, unseen = own.sse(fit.draft) / own.rows.y.size, squares.mean()
-        optimism = (unseen + 1e-30) / (seen + 1e-30)
-        found.append(Candidate(line, search.runs, fit, model, squares.mean(axis=0), optimism))
-        squares = short.run(fit.draft)[1] ** 2
-        fitted_errors.append(np.sqrt(fit.sse * np.mean(squares[held] if held.any() else squares)))
-        earlier = min(fitted_errors[:-_PATIENCE], default=np.inf)
-        if nodes >= sizes.start and min(fitted_errors) > _PROGRESS**2 * earlier:
+        errors = squares(model, rows, horizon)
+        seen = errors[~held] if held.any() else squares(model, runs.rows, horizon)
+        optimism = errors[unseen].mean() / seen.mean()
+        found.append(Candidate(line, runs, fit.draft, model, errors.mean(axis=0), optimism))
+        # Progress is judged on the line's own short runs, whose errors are steadier.
+        trend.append((fit.sse * squares(model, rows, runs.horizon)[unseen].mean()) ** 0.25)
+        stalled = min(trend) > _PROGRESS * min(trend[:-_PATIENCE], default=np.inf)
+        if stalled and model.nodes >= plan.sizes.start:
             break
     return found

@@ -13,7 +13,7 @@ from rbfpso.design.plant.candidates import autocorrelation
 from rbfpso.design.plant.scores import fed_back
 from rbfpso.design.plant.space import LagSpace
 from rbfpso.network import Floats
-from rbfpso.recurrence import feed_back, propagate
+from rbfpso.recurrence import feed_back, feedback, propagate
 
 _BLOCK_ROWS = 1024  # a block's Jacobian stays in the cache
 _LEAST_COUNT = 30.0
@@ -80,8 +80,8 @@ class RunErrors:
         J(t) = ∂f/∂θ + Σ ∂f/∂y(t − d) · J(t − d).
         """
         space = self.space
-        fed = space.lags[space.feedback[0][space.lags] >= 0]
-        sources, delays = (part[fed] for part in space.feedback)
+        fed = space.lags[space.sources >= 0]
+        sources, delays = (part[fed] for part in feedback(space.data.dynamics, space.data.outputs))
         z_per_t = space.data.target_scales[sources] / [space.data.inputs[i].scale for i in fed]
         lowest, highest = space.limits[:, fed]
         past = delays.max(initial=0)

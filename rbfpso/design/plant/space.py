@@ -58,8 +58,9 @@ class LagSpace(Space):
         )
 
     @cached_property
-    def feedback(self) -> tuple[Ints, Ints]:
-        return feedback(self.data.dynamics, self.data.outputs)
+    def sources(self) -> Ints:
+        """[coordinates]: the output that each one's lag repeats, or −1 for a driver."""
+        return feedback(self.data.dynamics, self.data.outputs)[0][self.lags]
 
     @cached_property
     def limits(self) -> Floats:
