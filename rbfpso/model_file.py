@@ -56,7 +56,7 @@ def _describe(model: Model) -> dict[str, Any]:
         version=schema.VERSION,
         inputs=[schema.Input(**vars(column)) for column in model.inputs],
         outputs=[schema.Output(**vars(column)) for column in model.outputs],
-        dynamics=model.dynamics and schema.Dynamics(**asdict(model.dynamics)),
+        dynamics=schema.Dynamics(**asdict(model.dynamics)) if model.dynamics else None,
         report=schema.Report(**vars(model.report)),
         network=schema.Network(
             nodes,
@@ -121,7 +121,7 @@ def _model(document: schema.Document) -> Model:
         inputs,
         outputs,
         _network(document.network, len(inputs), len(outputs)),
-        document.dynamics and _dynamics(document.dynamics, inputs, outputs),
+        _dynamics(document.dynamics, inputs, outputs) if document.dynamics else None,
         _report(document.report, len(inputs), len(outputs)),
     )
     for names in (model.input_names, model.output_names):

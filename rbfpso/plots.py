@@ -3,6 +3,7 @@
 import math
 import warnings
 from pathlib import Path
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
@@ -17,7 +18,7 @@ from rbfpso.model import Floats, Ints, Model
 from rbfpso.scores import Comparison, compare
 
 _MODEL, _DATA, _ACCENT = "#1f6fb4", "#8a8a8a", "#d1541f"
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a $ in a column's name is just a $
     "font.size": 9,
     "axes.titlesize": 10,
@@ -51,9 +52,9 @@ def draw(model: Model, dataset: Dataset, warmup: int | None = None) -> Figure:
     rows = 1.6 if run else _grid_shape(len(inputs))[0]
     outputs = len(model.outputs)
     figure = Figure(figsize=(_WIDTH, _ROW_HEIGHT * (1 + rows) * outputs), layout="constrained")
-    parts = figure.subfigures(2 * outputs, height_ratios=[1, rows] * outputs)
+    parts = figure.subfigures(2 * outputs, squeeze=False, height_ratios=[1, rows] * outputs)
     for k, score in enumerate(fit.scores()):
-        top, bottom = parts[2 * k : 2 * k + 2]
+        top, bottom = parts[2 * k : 2 * k + 2, 0]
         top.suptitle(
             f"{model.output_names[k]}: RMSE {score.rmse:.4g}{' one step ahead' * bool(run)} on "
             f"{fit.scored.sum():,} rows; {model.nodes} nodes, {model.parameters} parameters",
@@ -135,14 +136,15 @@ def _responses(part: SubFigure, model: Model, fit: Comparison, inputs: Ints, k: 
     rows, held = _some_rows(fit, _MOST_POINTS), fit.x[_some_rows(fit, _SLICES)]
     for axes, i in zip(grid.flat, inputs, strict=False):
         column = model.inputs[i]
-        sweep = (np.geomspace if column.log else np.linspace)(*column.range, _SLICE_POINTS)
+        low, high = column.range
+        sweep = (np.geomspace if column.log else np.linspace)(low, high, _SLICE_POINTS)
         x = np.repeat(held, len(sweep), axis=0)
         x[:, i] = np.tile(sweep, len(held))
         curves = model.forward(x)[0][:, k].reshape(len(held), -1)
         _dots(axes, fit.x[rows, i], fit.measured[rows, k], _DATA)
         axes.plot(sweep, curves.T, color=_MODEL, linewidth=0.8, alpha=0.8)
         axes.set_xlabel(model.input_names[i] + " (unused)" * (not model.network.used_inputs[i]))
-        if column.log and column.range[1] > _LOG_SPAN * column.range[0]:
+        if column.log and high > _LOG_SPAN * low:
             axes.set_xscale("log")
             _plain_numbers(axes.xaxis)
         else:

@@ -30,7 +30,7 @@ class Comparison:
 
     @property
     def scored(self) -> Flags:
-        return np.isfinite(self.predicted - self.measured).all(axis=1)
+        return np.isfinite((self.predicted - self.measured).sum(axis=1))
 
     @property
     def out_of_range(self) -> int:

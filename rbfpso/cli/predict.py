@@ -49,13 +49,13 @@ def command(
     if to_file:
         common.refuse_overwrite(output, [model_path, data])
     if model.dynamics is None:
-        answers = map(model.forward, input_blocks(model, data, reading, notice))
+        answers = (model.forward(x) for x in input_blocks(model, data, reading, notice))
     else:
         fed_back = any(lag.column in model.output_names for lag in model.dynamics.lags)
         dataset = read_for_model(
             model, data, reading, needs_outputs=fed_back and not simulate, time=time, tell=notice
         )
-        answers = iter([predict_recording(model, r, simulate, warmup) for r in dataset.recordings])
+        answers = (predict_recording(model, r, simulate, warmup) for r in dataset.recordings)
     with atomic_write(output) if to_file else nullcontext(sys.stdout.buffer) as stream:
         counts = write_predictions(stream, model.output_names, answers)
     if counts[OUT_OF_RANGE]:

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from rbfpso.cli.common import echo, echo_table
-from rbfpso.model import Model
+from rbfpso.model import Input, Model, Output
 
 _MOST_WILD_ROWS = 10
 _RUN_ERRORS = {  # by row, the errors one step ahead and in a free run
@@ -20,7 +20,7 @@ def summary_json(model: Model) -> dict[str, Any]:
     def by_output(values: tuple[float, ...]) -> dict[str, float]:
         return dict(zip(model.output_names, values, strict=True))
 
-    columns = [*model.inputs, *model.outputs]
+    columns: list[Input | Output] = [*model.inputs, *model.outputs]
     return {
         "method": report.method,
         "inputs": model.input_names,

@@ -23,10 +23,10 @@ _STAMP_NAME = re.compile(
     re.IGNORECASE,
 )
 _TIME_NAME = re.compile(
-    rf"(?:(?:elapsed|sample|rel|relative)?[ _]?time|elapsed|zeit|ticks?|(?-i:t)(?=[ _(\[/])){_UNIT}"
-    r"|seconds|secs?|(?-i:ms)",
+    rf"(?:(?:elapsed|sample|rel|relative)?[ _]?time|elapsed|zeit|(?-i:t)(?=[ _(\[/])){_UNIT}",
     re.IGNORECASE,
 )
+_COUNTER_NAME = re.compile(r"ts|ms|secs?|seconds|ticks?|sample", re.IGNORECASE)  # or a measurement
 _DAY = 86_400.0
 _SLICE_ROWS = 1 << 18
 
@@ -35,13 +35,14 @@ def is_clock(column: Column) -> bool:
     """Whether a column is time stamps. A `time` that does not run on is a setting."""
     if column.stamps is not None or _STAMP_NAME.fullmatch(column.name):
         return True
-    return bool(_TIME_NAME.fullmatch(column.name)) and _runs_on(column.values)
+    named = _TIME_NAME.fullmatch(column.name) or _COUNTER_NAME.fullmatch(column.name)
+    return bool(named) and _runs_on(column.values)
 
 
 def _runs_on(values: Floats) -> bool:
     steps = np.diff(values[~np.isnan(values)])
     against, along = sorted([np.count_nonzero(steps < 0), np.count_nonzero(steps > 0)])
-    return 2 * along > len(steps) and against <= 0.02 * along  # a logger may restart
+    return bool(2 * along > len(steps) and against <= 0.02 * along)  # a logger may restart
 
 
 def time_columns(table: Table, wanted: str | None) -> list[Column]:
@@ -49,23 +50,20 @@ def time_columns(table: Table, wanted: str | None) -> list[Column]:
     if wanted is not None:
         return [] if wanted == NO_TIME else [table.column(wanted)]
     stamps = [column for column in table.columns if column.stamps is not None]
-    named = [
-        column
-        for column in table.columns
-        if column.stamps is None
-        and column.count
-        and not column.is_text
-        and (
-            _STAMP_NAME.fullmatch(column.name)
-            or _TIME_NAME.fullmatch(column.name)
-            or (column.name == "t" and _runs_on(column.values))
-        )
-    ]
+    named = [column for column in table.columns if _tells_time(column)]
     if len(stamps) > 1 and ":" not in _first_stamp(stamps[0]):
         return stamps[:2]
     # A stamp that is too coarse to tell the rows apart yields to a column of milliseconds.
     fine = [column for column in stamps if not named or _tells_rows_apart(column)]
     return (fine or [column for column in named if _runs_on(column.values)] or named)[:1]
+
+
+def _tells_time(column: Column) -> bool:
+    if not column.count or column.is_text:
+        return False
+    if column.name == "t":
+        return _runs_on(column.values)
+    return is_clock(column) or bool(_TIME_NAME.fullmatch(column.name))
 
 
 def read_time(table: Table, wanted: str | None) -> Floats | None:
@@ -104,7 +102,7 @@ def _first_stamp(column: Column) -> str:
 
 def _tells_rows_apart(column: Column) -> bool:
     cells = _cells(column)
-    return 2 * np.count_nonzero(cells[1:] != cells[:-1]) >= len(cells)
+    return bool(2 * np.count_nonzero(cells[1:] != cells[:-1]) >= len(cells))
 
 
 def _slices(column: Column) -> list[NDArray[Any]]:

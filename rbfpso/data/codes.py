@@ -31,7 +31,7 @@ def refuse_codes(dataset: Dataset, names: Sequence[str], keep: Sequence[float]) 
 def far_off_codes(values: Floats) -> Iterator[tuple[float, int]]:
     """Each value, with its count, that is repeated exactly and lies far from all the others."""
     ends = [np.fmin.reduce(values), np.fmax.reduce(values)]
-    repeated = {end: n for end in ends if end and (n := np.count_nonzero(values == end)) > 1}
+    repeated = {end: n for end in ends if end and (n := int(np.sum(values == end))) > 1}
     for code, count in repeated.items():
         # Judged also without the other end, which may be a second code: -9999 and 9999.
         for unlike in [code], list(repeated):

@@ -39,7 +39,7 @@ def to_column(
     return Column(
         name,
         _without_codes(np.array(readings, np.float64)[index], missing),
-        texts=np.count_nonzero(is_text[index]),
+        texts=int(is_text[index].sum()),
         example=spellings[is_text.argmax()][:_EXAMPLE_LENGTH] if is_text.any() else "",
         doubt=ambiguity(unsure[0]) if unsure else "",
     )

@@ -15,11 +15,13 @@ from rbfpso.errors import RbfpsoError
 from rbfpso.limits import MAX_INPUTS, MAX_TARGETS, check_limit
 
 _INDEX_NAME = re.compile(
-    r"unnamed: \d+|level_\d|index|idx|id|#|nr\.?|(?-i:[Nn]o)\.?|row ?(?:names?)?"
+    r"unnamed: \d+|level_\d|index|idx|id|#|nr\.?|(?-i:[Nn]o)\.?|record|row ?(?:names?)?"
     r"|(?:row|sample|record|line)[ _]?(?:no\.?|nr\.?|num(?:ber)?|id|index|#)",
     re.IGNORECASE,
 )
-_NUMBER_WITH_UNIT = re.compile(r"[-+]?[$€£]?\d[\d.,]* ?(?:[%°€Ω]\w*|[^\W\d]{1,4}(?:/\w+)?)?")
+_DRESSED_NUMBER = re.compile(  # like 21.5 °C, $5, <0.5, temp=3 or 0x1F
+    r"(?:[$€£<>~]|\w+ ?[:=] ?)?[-+]?\d[\d.,]* ?(?:[%°€Ω]\w*|[^\W\d]{1,4}(?:/\w+)?)?|0x[\dA-Fa-f]+"
+)
 _NEARLY_EMPTY = 0.01
 
 
@@ -165,7 +167,7 @@ def _default_inputs(
 
 def _refuse_units(table: Table, column: Column, reasons: dict[Column, str]) -> None:
     """A column like 21.5 °C is a measurement, so passing over it would change the model."""
-    if reasons.get(column, "").startswith("text") and _NUMBER_WITH_UNIT.fullmatch(column.example):
+    if reasons.get(column, "").startswith("text") and _DRESSED_NUMBER.fullmatch(column.example):
         raise RbfpsoError(
             f"{table.source}: {column.name!r} holds cells like {column.example!r}; make them plain "
             "numbers, or --ignore the column"

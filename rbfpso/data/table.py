@@ -25,7 +25,7 @@ class Column:
 
     @property
     def count(self) -> int:
-        return len(self.values) - np.count_nonzero(np.isnan(self.values))
+        return len(self.values) - int(np.count_nonzero(np.isnan(self.values)))
 
     @property
     def is_text(self) -> bool:

@@ -40,9 +40,9 @@ class BlockParser:
             shifted |= frame[len(columns) - 1].isna().to_numpy()
         if shifted.any():
             columns = [replace(c, values=np.where(shifted, np.nan, c.values)) for c in columns]
-        before = np.cumsum(~dropped)[restarts] if restarts else ()
+        before = np.cumsum(~dropped)[restarts]
         notes = ["rows with the wrong number of cells count as missing"] * bool(shifted.any())
-        return Table(self.source, columns, tuple(map(int, before)), notes)
+        return Table(self.source, columns, tuple(before.tolist()), notes)
 
     def whole(self, path: FilePath) -> Table | None:
         """A large file of nothing but numbers, which pandas reads faster by itself; else None."""
@@ -108,46 +108,44 @@ class BlockParser:
             return replace(column, doubt=ambiguity(unsure)) if unsure else column
         return column
 
-    def _rows_to_drop(self, frame: pd.DataFrame, numberless: Flags) -> tuple[Flags, list[int]]:
-        """The rows that are no data rows at all, and the positions of the repeated headers."""
+    def _rows_to_drop(self, frame: pd.DataFrame, numberless: Flags) -> tuple[Flags, Flags]:
+        """The rows that are no data rows at all, and the repeated headers among them."""
         layout = self.layout
-        dropped, restarts = np.zeros(len(frame), bool), []
-        # A header may hold numbers too, and is then known by its first name.
-        suspects = (
-            numberless | frame[0].isin(layout.header[:1]).to_numpy()
-            if frame[0].dtype.kind == "O"
-            else numberless
-        )
-        if not suspects.any():
-            return dropped, restarts
-        last_numbers = len(frame) - 1 - numberless[::-1].argmin()
-        for row, cells in zip(
-            np.flatnonzero(suspects), frame[suspects].to_numpy(object), strict=True
-        ):
+        dropped, restarts = np.zeros((2, len(frame)), bool)
+        suspects = numberless.copy()
+        if frame[0].dtype.kind == "O":  # a header that holds numbers is known by its first name
+            suspects |= frame[0].isin(layout.header[:1]).to_numpy()
+        rows = np.flatnonzero(suspects)
+        for row, cells in zip(rows, frame.iloc[rows].to_numpy(object), strict=True):
             filled = tuple(text for cell in cells if pd.notna(cell) and (text := _text(cell)))
-            kinds = [kind_of(cell) for cell in filled]
-            if filled and filled == layout.header:
-                restarts.append(int(row))
-            is_remark = len(layout.names) > 1 and kinds in ([], [Kind.TEXT])
-            dropped[row] = is_remark or filled in layout.above
-            if not dropped[row] and Kind.TEXT in kinds and numberless[row]:
-                if row > last_numbers:
-                    dropped[row] = set(kinds) == {Kind.TEXT} and len(filled) > 1  # a footer
-                elif self._is_another_header(filled, kinds):
-                    raise RbfpsoError(
-                        f"a second, different header ({', '.join(filled)}) stands among the rows; "
-                        "save each table as its own file, or pass over the first with --skip N"
-                    )
+            restarts[row] = bool(filled) and filled == layout.header
+            if filled in layout.above:
+                dropped[row] = True
+            elif numberless[row] and len(layout.names) > 1:
+                self._refuse_another_header(
+                    filled, heads_data=not numberless[row + 1 : row + 2].all()
+                )
+                dropped[row] = _is_remark(filled)
         return dropped, restarts
 
-    def _is_another_header(self, cells: tuple[str, ...], kinds: list[Kind]) -> bool:
+    def _refuse_another_header(self, cells: tuple[str, ...], heads_data: bool) -> None:
+        """Below one, the columns may be in another order or hold other things."""
         layout = self.layout
         if len(set(cells)) < max(2, len(layout.header or layout.names)):
-            return False
+            return
         if cells[1:] == layout.header[1:]:  # the same one, on the line that a restart cut off
-            return False
-        shares_a_name = not set(cells).isdisjoint(layout.header)
-        return shares_a_name or (layout.separator != SPACES and set(kinds) == {Kind.TEXT})
+            return
+        shares_names = len(set(cells) & set(layout.header)) > (layout.separator == SPACES)
+        if shares_names or (heads_data and layout.separator != SPACES and _is_remark(cells)):
+            raise RbfpsoError(
+                f"a second, different header ({', '.join(cells)}) stands among the rows; save each "
+                "table as its own file, or pass over the first with --skip N"
+            )
+
+
+def _is_remark(cells: tuple[str, ...]) -> bool:
+    """Whether a row with no number is empty or prose, and not a sample like FAULT,FAULT."""
+    return len(set(cells)) == len(cells) and all(kind_of(cell) is Kind.TEXT for cell in cells)
 
 
 def _pandas_separator(layout: Layout) -> str:

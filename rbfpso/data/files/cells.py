@@ -21,6 +21,8 @@ _TO_PYTHON = {
 _BARE_NUMBER = re.compile(r"-?[0-9.,]+")
 _TYPOGRAPHY = str.maketrans("−–’", "--'")
 _BOOKKEEPERS_MINUS = re.compile(r"\((\d[^()]*)\)|([\d.,' ]+)-")
+# As in a printed list, [1, 2], a record that ends in a mark, 1,2; or Excel's ="007".
+_WRAPPED = re.compile(r"""(?:=?(["'])|[\[(])?([-+]?\d[\d.,eE+-]*)(?(1)\1|[\]);]*)""")
 _TRUTH = {"true": "1", "false": "0"}
 
 NO_VALUE = re.compile(
@@ -44,7 +46,7 @@ class Kind(Enum):
 
 
 def plain(cell: str) -> str:
-    """The cell without outer spaces or typographic signs, and with any minus in front."""
+    """The cell without wrapping or typographic signs, and with any minus in front."""
     if _BARE_NUMBER.fullmatch(cell):
         return cell
     if not cell.isascii():
@@ -54,6 +56,8 @@ def plain(cell: str) -> str:
     cell = cell.strip()
     if negative := _BOOKKEEPERS_MINUS.fullmatch(cell):
         return f"-{negative[1] or negative[2]}"
+    if wrapped := _WRAPPED.fullmatch(cell):
+        return wrapped[2]
     return _TRUTH.get(cell.lower(), cell)
 
 

@@ -11,7 +11,8 @@ _UNIT = re.compile(
     r"[(\[].*[)\]]|[-=]+|[%1]|°.?|deg ?[CF]?|\S{1,4}/\S{1,4}|%RH"
     r"|[pnuµμmchkMG]?(?:[smgAVWNKCFJTLΩ]|Pa|Hz|Nm|bar|[Oo]hm)[23²³]?"
     r"|(?i:rpm|ppm|psi|dB|sec|min|rad|lux|raw|adc|lsb|percent|celsius|kelvin"
-    r"|(?:count|second|degree|volt|amp|ampere|watt|pascal|ohm|meter|metre)s?)"
+    r"|(?:micro|milli|kilo)?"
+    r"(?:count|second|degree|volt|amp|ampere|watt|newton|pascal|ohm|(?:met|lit)(?:er|re))s?)"
 )
 
 
@@ -36,8 +37,10 @@ class HeaderSearch:
             headings = self._last_headings([row for row in candidates if row.line < start])
             if fitting := [row for row in headings if self._fits(row)]:
                 names = [row for row in fitting if not _is_units(row)] or fitting[:1]
-                header = max(reversed(names), key=lambda row: len(set(row.filled)))
-                return header.cells[: header.width], headings[-1].end
+                header = max(names, key=self._likeness)
+                # After an early restart, the header found is not the first of its kind.
+                earliest = next((row for row in above if row.cells == header.cells), header)
+                return header.cells[: header.width], headings[-1].end - header.end + earliest.end
             if headings and candidates is uncommented and headings[-1].end == start:
                 self._refuse_misfit(headings[-1])
         return (), start
@@ -66,7 +69,7 @@ class HeaderSearch:
             last = [row for row in wide[-1:] if not row.comment and row.end == self.first.line]
             return [row for row in last if row.count(Kind.TEXT, self.numeric)]
         run = [headings.pop()]
-        while headings and headings[-1].end == run[0].line:
+        while headings and (headings[-1].end == run[0].line or _is_units(run[0])):
             run.insert(0, headings.pop())
         return run
 
@@ -82,11 +85,22 @@ class HeaderSearch:
         return row
 
     def _has_row_names(self, header: Row) -> bool:
-        """R writes no name above its row names. Those that are numbers, it quotes."""
+        """R and pandas write no name above their row names, which a title must not be taken for."""
         if Kind.NUMBER in header.kinds or Kind.STAMP in header.kinds:
             return False
-        quoted = all(self.lines[row.line].lstrip().startswith('"') for row in (header, self.first))
-        return 0 not in self.numeric or (quoted and self.first.cells[0].isdigit())
+        if 0 not in self.numeric:
+            return True
+        above, below = self.lines[header.line], self.lines[self.first.line]
+        indented = above.startswith(" ") and not below.startswith(" ")
+        quoted = above.startswith('"') and below.startswith('"')
+        return self.first.cells[0].isdigit() and (quoted or indented or self.separator == "\t")
+
+    def _likeness(self, row: Row) -> tuple[int, ...]:
+        """Names are all different and terse. They come above descriptions, but below settings."""
+        distinct = min(len(set(row.filled)), self.width)
+        wordy = sum(" " in cell for cell in row.cells) + row.kinds.count(Kind.NUMBER)
+        may_be_prose = self.width < 3 or self.separator == SPACES
+        return (distinct, row.line) if may_be_prose else (distinct, -wordy, -row.line)
 
     def _fits(self, row: Row) -> bool:
         if self.separator == SPACES:

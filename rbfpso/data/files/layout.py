@@ -12,6 +12,7 @@ from rbfpso.errors import RbfpsoError
 from rbfpso.limits import MAX_COLUMNS, check_limit
 
 _SEP_LINE = re.compile(r'"?sep=([,;|:\t ])"?[,;\t ]*', re.IGNORECASE)
+_QUOTED_LENGTH = 50
 _SURE_RUN = 3  # rows of numbers, one after another: fewer may belong to a preamble
 
 
@@ -50,7 +51,11 @@ def _layout(lines: list[str], separator: str, decimal: str | None) -> Layout:
     rows = split_rows(lines, separator)
     numbered = [row for row in rows if Kind.NUMBER in row.kinds]
     if not numbered:
-        raise RbfpsoError("no row of numbers was found (--skip N passes over a long preamble)")
+        last = next((line for line in reversed(lines) if line.strip()), "")
+        raise RbfpsoError(
+            f"no row of plain numbers was found, only lines like {last[:_QUOTED_LENGTH]!r} "
+            "(--skip N passes over a long preamble)"
+        )
     has_comments = not all(row.comment for row in numbered[len(numbered) // 2 :])
     body = [row for row in rows if not (has_comments and row.comment)]
     numbered = [row for row in body if Kind.NUMBER in row.kinds]

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from itertools import islice
 from typing import IO
 
 import numpy as np
@@ -67,7 +68,9 @@ def _start(stream: IO[str], reading: Reading, notes: list[str]) -> Layout:
         _refuse_too_many_rows(stream, len(sample) / len(lines))
     elif not sample.strip("\ufeff \t\n"):
         raise RbfpsoError("the file is empty" + f" after line {reading.skip}" * bool(reading.skip))
-    layout = find_layout([""] * reading.skip + lines[:_SAMPLE_LINES], reading.decimal)
+    with_digits = (i for i, line in enumerate(lines) if re.search(r"\d", line))
+    end = next(islice(with_digits, _SAMPLE_LINES, None), None)
+    layout = find_layout([""] * reading.skip + lines[:end], reading.decimal)
     if len(layout.above) > bool(layout.header):
         passed = layout.first_line - reading.skip - bool(layout.header)
         notes.append(f"passed over {passed} line{'s' * (passed > 1)} of titles, comments or units")
@@ -77,8 +80,7 @@ def _start(stream: IO[str], reading: Reading, notes: list[str]) -> Layout:
 
 def _skip_lines(stream: IO[str], count: int) -> None:
     stream.seek(0)
-    for _ in zip(range(count), iter(stream.readline, ""), strict=False):
-        pass
+    deque(islice(iter(stream.readline, ""), count), maxlen=0)
 
 
 def _refuse_too_many_rows(stream: IO[str], line_length: float) -> None:

@@ -50,10 +50,10 @@ def split_rows(lines: list[str], separator: str) -> list[Row]:
     ]
     if separator == SPACES:
         texts = [text.replace("\t", " ").strip() for text in texts]
-    reader = csv.reader(texts, delimiter=separator, skipinitialspace=True)
+    reader = csv.reader((f"{text}\n" for text in texts), delimiter=separator, skipinitialspace=True)
     rows, line = [], 0
     for record in reader:
-        if any(cells := tuple(cell.strip() for cell in record)):
+        if any(cells := tuple(cell.strip().replace("\n", " ") for cell in record)):
             rows.append(Row(line, reader.line_num, cells, comments[line] is not None))
         line = reader.line_num
     return rows
@@ -84,7 +84,7 @@ def _is_glued(cell: str, kind: Kind, separator: str) -> bool:
     """Whether a cell still holds the true separator."""
     if kind is Kind.NUMBER:
         # Between commas, "5 200" is more likely the middle of "1,5 200,5" than a number.
-        return cell.endswith(",") or (separator == "," and " " in cell)
+        return cell.endswith((",", ";")) or (separator == "," and " " in cell)
     return kind is Kind.TEXT and bool(_GLUED_NUMBERS.fullmatch(cell))
 
 

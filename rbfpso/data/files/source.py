@@ -25,7 +25,7 @@ from rbfpso.errors import RbfpsoError
 FilePath = str | os.PathLike[str]
 
 _GZIP, _ZIP, _OLD_EXCEL = b"\x1f\x8b", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
-_ENCODINGS = ["utf_16", "utf_8", "cp1252"]  # by how unlikely each is to fit by chance
+_ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252"]  # by how unlikely each is to fit by chance
 _ROWS_OF_A_TABLE = 8  # a cover sheet has fewer rows with numbers
 _SAMPLE_BYTES = 1 << 15
 _HIGH_BYTES = bytes(range(0x80, 0x100))
