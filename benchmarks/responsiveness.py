@@ -3,6 +3,7 @@
 python benchmarks/responsiveness.py
 """
 
+import os
 import sys
 import tempfile
 import timeit
@@ -21,6 +22,9 @@ SHAPES = ((2, 15), (4, 6), (8, 12))  # inputs, nodes
 
 def start_up(model: rbfpso.Model) -> None:
     with tempfile.TemporaryDirectory() as folder:
+        # Bytecode as an installed package has it, whatever the shell's setting.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        os.environ["PYTHONPYCACHEPREFIX"] = folder
         model.save(path := Path(folder) / "model.json")
         commands = {
             'python -c "import numpy"': [sys.executable, "-c", "import numpy"],

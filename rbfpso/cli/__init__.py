@@ -1,5 +1,7 @@
 """The rbfpso command. Each subcommand is the `command` of the module of its name."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -37,6 +39,7 @@ def _group() -> None:
 
 def main(args: Sequence[str] | None = None) -> NoReturn:
     """Run a command. Whatever a user can cause ends in one line and an exit code."""
+    atexit.register(gc.freeze)  # collecting every module on exit is a sixth of a short command
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")  # for a terminal that lacks µ or °

@@ -123,7 +123,7 @@ def _echo_sizes(model: Model) -> None:
 
 
 def _echo_inputs(model: Model) -> None:
-    shares = [f"{share:.1%}" for share in model.report.importance] or [""] * len(model.inputs)
+    shares = [_percent(share) for share in model.report.importance] or [""] * len(model.inputs)
     echo()
     echo_table(
         ["Input", "importance", "range"],
@@ -138,6 +138,10 @@ def _echo_inputs(model: Model) -> None:
             )
         ],
     )
+
+
+def _percent(share: float) -> str:
+    return f"{share:.1%}" if share >= 0.001 else "<0.1%"
 
 
 def _span(bounds: tuple[float, float]) -> str:

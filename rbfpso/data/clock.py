@@ -73,7 +73,7 @@ def read_time(table: Table, wanted: str | None) -> Floats | None:
         return None
     if columns[0].stamps is None:
         values = table.numbers(columns[0].name)
-        return values * _DAY if _is_spreadsheet_date(columns[0]) else values
+        return values * (_DAY if _is_spreadsheet_date(columns[0]) else 1)  # a copy frees the table
     if len(columns) == 2:
         return _date_seconds(table, columns[0]) + _clock_seconds(columns[1])
     if re.fullmatch(CLOCK, _first_stamp(columns[0])):
