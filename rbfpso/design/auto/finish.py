@@ -9,30 +9,28 @@ from rbfpso.design.auto.objective import RowErrors
 from rbfpso.design.auto.plan import Plan
 from rbfpso.design.auto.search import Search
 from rbfpso.design.auto.space import Space
-from rbfpso.design.auto.verdict import Verdict
+from rbfpso.design.auto.tuner import Fit
+from rbfpso.design.auto.verdict import Verdict, negligible
 from rbfpso.model import Floats, Model
 
 _SHAPING_ROWS = 10_000  # the structure is settled on this many
 _AUDITION_STEPS = 5
-_ROUNDS = 2
+_OVERSHOOT = 4  # nodes: growing past a size and shrinking back finds a better network of that size
+_SHRINK_STEPS = 8
 _FINAL_STEPS = 200  # at most: only fits with next to no noise keep gaining for so long
 _LARGE_TABLE_STEPS = 3
 
 
 def finish(
-    plan: Plan, space: Space, rows: RowErrors, verdict: Verdict, size: int, rng: np.random.Generator
+    plan: Plan, space: Space, rows: RowErrors, verdict: Verdict, rng: np.random.Generator
 ) -> tuple[Model, Floats]:
     """The model, and its mean square error on `rows` for each standardised target."""
     useful, sample = verdict.useful_inputs(), rows.sample(_SHAPING_ROWS, rng)
-    taught = with_consensus(sample, verdict.teachers(), verdict.parameters(size), rng)
+    taught = with_consensus(sample, verdict.teachers(), verdict.parameters(plan.sizes[0]), rng)
     search = Search(plan, space.keep(useful), replace(taught, u=taught.u[useful]), rng)
-    rivals = [start.fits[size] for start in verdict.starts]
+    rivals = [start.fits[plan.sizes[0]] for start in verdict.starts]
     auditions = [search.tune(fit.draft.keep_inputs(useful), _AUDITION_STEPS, fit) for fit in rivals]
-    fit = min(auditions, key=lambda rival: rival.expected_error)
-    while fit.draft.nodes < plan.sizes[size]:  # some nodes read only idle inputs
-        fit = search.grow(fit)
-    for _ in range(_ROUNDS):
-        fit = search.settle(fit)
+    fit = search.settle(_reshaped(search, min(auditions, key=lambda rival: rival.expected_error)))
     fit = search.polish(fit.draft, _FINAL_STEPS, fit)
     rows = replace(rows, u=rows.u[useful])
     if len(sample) < len(rows):
@@ -40,3 +38,17 @@ def finish(
         fit = search.polish(fit.draft, _LARGE_TABLE_STEPS, fit)
     residuals = rows.residuals(fit.layout, fit.theta)
     return search.space.model(fit.draft), np.mean(residuals**2, axis=1)
+
+
+def _reshaped(search: Search, fit: Fit) -> Fit:
+    """Grow past the plan's least size, then drop nodes until the next is measurably missed."""
+    sizes = search.plan.sizes
+    while fit.draft.nodes < sizes[0] + _OVERSHOOT:
+        fit = search.grow(fit)
+    while fit.draft.nodes > sizes[0]:
+        smaller = search.shrink(fit, _SHRINK_STEPS)
+        excess = smaller.expected_error - fit.expected_error
+        if fit.draft.nodes in sizes and excess > negligible(fit.expected_error):
+            break
+        fit = smaller
+    return fit

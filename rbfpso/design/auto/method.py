@@ -8,12 +8,14 @@ from rbfpso.data.splits import fold_labels, repeat_groups
 from rbfpso.data.training_set import TrainingSet
 from rbfpso.design.auto.cleaning import cleaned, with_ranges_of
 from rbfpso.design.auto.finish import finish
+from rbfpso.design.auto.objective import RowErrors
 from rbfpso.design.auto.plan import Plan
 from rbfpso.design.auto.space import Space
 from rbfpso.design.auto.starts import run_starts
 from rbfpso.design.auto.verdict import Verdict
 from rbfpso.design.auto.warp import with_logs
 from rbfpso.design.contract import Design, Progress, goal_rmse, refuse_unused
+from rbfpso.network import Flags, Floats
 from rbfpso.options import Options
 from rbfpso.report import SizePoint
 
@@ -29,36 +31,50 @@ def auto(data: TrainingSet, options: Options, progress: Progress) -> Design:
     distinct = int(repeat_groups(data.z).max()) + 1
     plan = Plan.of(options, distinct, len(data.outputs))
     pilot_rng, starts_rng, finish_rng = np.random.default_rng(options.seed).spawn(3)
-
     space = Space.standardising(with_logs(data, plan, pilot_rng))
-    rows = space.rows(space.data)
-    if data.given_validation is None:
-        folds = min(_FOLDS, distinct)
-        labels = fold_labels(data, options.seed, folds)
-        checks = [labels == k for k in range(folds if distinct <= _SMALL_TABLE else _STARTS)]
-        pool = rows
-    else:
-        pool = rows.joined(space.rows(replace(space.data, rows=data.given_validation)))
-        checks = [np.arange(len(pool)) >= len(rows)] * _STARTS
-    results = run_starts(
+    rows, scales = space.rows(space.data), data.target_scales
+
+    pool, checks = _checks(space, rows, distinct, options.seed)
+    starts = run_starts(
         plan, space, pool, checks, starts_rng, options.jobs, lambda s: progress(_STARTS_SHARE * s)
     )
-    verdict = Verdict(results, plan.sizes, rows)
-
-    scales = data.target_scales
-    choice = verdict.smallest_good() if goal is None else verdict.first_to_reach(goal / scales)
+    verdict = Verdict(starts, rows)
+    wanted = _wanted_sizes(plan.sizes, verdict, None if goal is None else goal / scales)
     space = replace(space, data=with_ranges_of(space.data, ~verdict.wild))
-    model, training_mse = finish(plan, space, rows.take(~verdict.wild), verdict, choice, finish_rng)
+    model, training_mse = finish(
+        replace(plan, sizes=wanted), space, rows.take(~verdict.wild), verdict, finish_rng
+    )
     progress(1.0)
 
     if data.given_validation is None:
-        estimate = verdict.estimate(choice, training_mse) * scales
+        estimate = verdict.estimate(model.nodes, training_mse) * scales
     else:
         estimate = replace(space.data, rows=data.given_validation).rmse(model.network)
-    sizes = [
-        SizePoint(nodes, verdict.parameters(i), tuple((verdict.rmse[i] * scales).tolist()))
-        for i, nodes in enumerate(plan.sizes)
-    ]
-    sizes[choice] = SizePoint(model.nodes, model.parameters, tuple(estimate.tolist()))
-    wild = np.union1d(stray, kept[verdict.wild])
-    return Design(model, estimate, tuple(sizes), wild_rows=tuple(wild.tolist()))
+    sizes = {
+        n: SizePoint(n, verdict.parameters(n), tuple((verdict.rmse(n) * scales).tolist()))
+        for n in plan.sizes
+    }
+    sizes[model.nodes] = SizePoint(model.nodes, model.parameters, tuple(estimate.tolist()))
+    wild = tuple(np.union1d(stray, kept[verdict.wild]).tolist())
+    return Design(model, estimate, tuple(sizes.values()), wild_rows=wild)
+
+
+def _checks(
+    space: Space, rows: RowErrors, distinct: int, seed: int
+) -> tuple[RowErrors, list[Flags]]:
+    """The rows for the starts to share out, and for each start, those that it is checked on."""
+    data = space.data
+    if data.given_validation is not None:
+        pool = rows.joined(space.rows(replace(data, rows=data.given_validation)))
+        return pool, [np.arange(len(pool)) >= len(rows)] * _STARTS
+    folds = min(_FOLDS, distinct)
+    labels = fold_labels(data, seed, folds)
+    return rows, [labels == k for k in range(folds if distinct <= _SMALL_TABLE else _STARTS)]
+
+
+def _wanted_sizes(sizes: range, verdict: Verdict, goal: Floats | None) -> range:
+    """The first size that reaches the goal; failing one, any from the first as good as the best."""
+    for nodes in sizes:
+        if goal is not None and (verdict.rmse(nodes) <= goal).all():
+            return range(nodes, nodes + 1)
+    return range(next(filter(verdict.as_good_as_any, sizes)), sizes.stop)

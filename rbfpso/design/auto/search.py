@@ -38,17 +38,15 @@ class Search:
         linear = np.full((len(self.rows.u), len(self.rows.t)), 1e-3)
         return self.tune(Draft.of_plane(linear, np.zeros(len(self.rows.t))), _FEW_STEPS)
 
-    def grow_through(self, sizes: range) -> list[Fit]:
-        """A fit of each size. Rows that look wild are set aside, and judged again at each node."""
-        fit, fits = self.plane(), []
-        for nodes in range(1, sizes.stop):
+    def grow_to(self, most: int) -> dict[int, Fit]:
+        """A fit for each number of nodes. Wild rows are set aside, and judged again each time."""
+        fit, fits = self.plane(), {}
+        for nodes in range(1, most + 1):
             trust = 1.0 - wild_rows(fit, self.rows)
             if (trust != (1 if self.rows.trust is None else self.rows.trust)).any():
                 self.rows = replace(self.rows, trust=trust)
                 fit = self.tune(fit.draft, _FEW_STEPS, fit)
-            fit = self.grow(fit)
-            if nodes in sizes:
-                fits.append(fit)
+            fits[nodes] = fit = self.grow(fit)
         return fits
 
     def grow(self, fit: Fit) -> Fit:
@@ -60,10 +58,13 @@ class Search:
         fit = self.tune(draft, _STEPS, fit)
         return self.polish(prune(fit, self.plan.budget), _FEW_STEPS, fit)
 
+    def shrink(self, fit: Fit, steps: int = _FEW_STEPS) -> Fit:
+        """One node fewer."""
+        return self.polish(growth.drop_node(fit, self.rows, self.rng), steps, fit)
+
     def replace_node(self, fit: Fit) -> Fit:
         """Trade a weak node for a new one, if that is better."""
-        smaller = self.tune(growth.drop_node(fit, self.rows, self.rng), _FEW_STEPS, fit)
-        return min(fit, self.grow(smaller), key=lambda rival: rival.expected_error)
+        return min(fit, self.grow(self.shrink(fit)), key=lambda rival: rival.expected_error)
 
     def settle(self, fit: Fit, steps: int = _STEPS // 2) -> Fit:
         """Try more terms, then prune those that do not pay."""

@@ -21,9 +21,9 @@ _LEAST_EFFORT = 15  # nodes placed: a start with a short way to grow spends the 
 
 @dataclass(frozen=True, eq=False)
 class Start:
-    fits: list[Fit]  # one for each size
+    fits: dict[int, Fit]  # by number of nodes
     held: Ints  # the rows that it was tried on
-    errors: Floats  # [sizes, outputs, held rows]
+    errors: dict[int, Floats]  # by number of nodes: [outputs, held rows]
     reliance: Floats  # [inputs, held rows]: the square error that shuffling each input adds
 
 
@@ -51,11 +51,12 @@ def run_starts(
 
 
 def _run_start(search: Search, held: Ints, check: RowErrors) -> Start:
-    fits = search.grow_through(search.plan.sizes)
-    for _ in range(search.plan.passes * max(_LEAST_EFFORT - fits[-1].draft.nodes, 0)):
-        fits[-1] = search.replace_node(fits[-1])
-    errors = np.array([check.t - fit.draft(check.u) for fit in fits])
-    best = np.abs(errors).sum(axis=(1, 2)).argmin()
+    most = search.plan.sizes[-1]
+    fits = search.grow_to(most)
+    for _ in range(search.plan.passes * max(_LEAST_EFFORT - most, 1)):
+        fits[most] = search.replace_node(fits[most])
+    errors = {nodes: check.t - fit.draft(check.u) for nodes, fit in fits.items()}
+    best = min(errors, key=lambda nodes: np.abs(errors[nodes]).sum())
     reliance = np.empty(check.u.shape)
     for i, values in enumerate(search.rows.u):
         u = check.u.copy()

@@ -1,5 +1,6 @@
 """What the starts' held-out rows say: the error at each size, wild rows and idle inputs."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,60 +9,61 @@ from rbfpso.design.auto.draft import Draft
 from rbfpso.design.auto.objective import RowErrors
 from rbfpso.design.auto.starts import Start
 from rbfpso.design.auto.wild import wild_rows
-from rbfpso.design.contract import first_to_reach
 from rbfpso.network import Flags, Floats
 
 _SIBLING_SIZE = 0.5  # the networks down to this share of a size have a say in its error
 _TEACHER_ERROR = 1.15  # of the best mean square error
-_NEGLIGIBLE = 0.02  # of the mean square error, which is 1% of the RMSE
 _DOUBT = 0.5  # standard errors: taught networks overfit less than the starts, so size costs little
 _MOST_DOUBT = 0.1  # of the mean square error
 _LARGE_TABLE = 2  # times the rows that a start searched
-_FLOAT32_ERROR = 1e-11  # a mean square error that no export could improve on
+
+
+def negligible(mse: float) -> float:
+    """A rise in this mean square error worth no node: 1% of the RMSE, or what float32 rounds."""
+    return 0.02 * mse + 1e-11
 
 
 class Verdict:
-    """Sizes are given by their index in `sizes`, and errors are in standardised units."""
+    """Sizes are numbers of nodes, and errors are in standardised units."""
 
-    def __init__(self, starts: Sequence[Start], sizes: range, rows: RowErrors) -> None:
-        self.starts, self._sizes, self._count = starts, sizes, rows.count
-        errors = np.concatenate([start.errors for start in starts], axis=2)
-        sturdiest = np.abs(errors).sum(axis=(1, 2)).argmin()
+    def __init__(self, starts: Sequence[Start], rows: RowErrors) -> None:
+        self.starts, self._count = starts, rows.count
+        errors = {n: np.hstack([start.errors[n] for start in starts]) for n in starts[0].errors}
+        sturdiest = min(errors, key=lambda nodes: np.abs(errors[nodes]).sum())
         votes = [wild_rows(start.fits[sturdiest], rows) for start in starts]
         self.wild: Flags = np.mean(votes, axis=0) > 0.5
         held = np.concatenate([start.held for start in starts])
         self._tame = ~np.isin(held, np.flatnonzero(self.wild))
-        errors = errors[:, :, self._tame]
-        # The final network learns from a median of networks, which sheds their separate blunders.
-        # A median over one start's sizes does the same, and has not seen the held rows.
-        squares = np.array(
-            [
-                min(errors[i] ** 2, np.median(errors[self._siblings(i)], axis=0) ** 2, key=np.sum)
-                for i in range(len(sizes))
-            ]
+        self._errors = {nodes: error[:, self._tame] for nodes, error in errors.items()}
+        # A taught network does as well as a median of its teachers, which sheds their separate
+        # blunders, and as well as any smaller one. Within one start, none has seen the held rows.
+        self._squares: dict[int, Floats] = {}
+        for nodes, error in self._errors.items():
+            median = np.median([self._errors[n] for n in _siblings(nodes)], axis=0)
+            smaller = self._squares.get(nodes - 1, error**2)
+            self._squares[nodes] = min(smaller, error**2, median**2, key=np.sum)
+        self._best = min(self._squares, key=lambda nodes: self._squares[nodes].sum())
+        self._least_mse = float(self._squares[self._best].mean())
+
+    def rmse(self, nodes: int) -> Floats:
+        """[outputs]."""
+        return np.sqrt(self._squares[nodes].mean(axis=1))
+
+    def parameters(self, nodes: int) -> int:
+        return round(np.mean([start.fits[nodes].layout.size for start in self.starts]))
+
+    def as_good_as_any(self, nodes: int) -> bool:
+        """Whether this size is not measurably worse than the best."""
+        excess = (self._squares[nodes] - self._squares[self._best]).mean(axis=0)
+        return excess.mean() <= max(
+            _DOUBT * float(self._doubt(excess)), negligible(self._least_mse)
         )
-        self.rmse: Floats = np.sqrt(squares.mean(axis=2))  # [sizes, outputs]
-        self._losses = squares.mean(axis=1)  # [sizes, held rows]
-        self._mse = self._losses.mean(axis=1)
-        self._best = int(self._mse.argmin())
-
-    def smallest_good(self) -> int:
-        """The smallest size that is not measurably worse than the best."""
-        excess, least = self._losses - self._losses[self._best], self._mse[self._best]
-        margin = np.maximum(_DOUBT * self._doubt(excess), _NEGLIGIBLE * least + _FLOAT32_ERROR)
-        return int(np.argmax(excess.mean(axis=1) <= margin))
-
-    def first_to_reach(self, goal: Floats) -> int:
-        return first_to_reach(self.rmse, goal)
-
-    def parameters(self, size: int) -> int:
-        return round(np.mean([start.fits[size].layout.size for start in self.starts]))
 
     def teachers(self) -> list[Draft]:
         """The networks of every start that are about as good as the best."""
-        limit = _TEACHER_ERROR * self._mse[self._best]
-        good = [i for i in self._siblings(self._best) if self._mse[i] <= limit]
-        return [start.fits[i].draft for start in self.starts for i in good]
+        limit = _TEACHER_ERROR * self._least_mse
+        good = [n for n in _siblings(self._best) if self._squares[n].mean() <= limit]
+        return [start.fits[nodes].draft for start in self.starts for nodes in good]
 
     def useful_inputs(self) -> Flags:
         """Those whose shuffling measurably raises the error on held rows."""
@@ -69,23 +71,24 @@ class Verdict:
         harm = reliance.mean(axis=1)
         return (harm > self._doubt(reliance)) | (harm == harm.max())
 
-    def estimate(self, size: int, training_mse: Floats) -> Floats:
+    def estimate(self, nodes: int, training_mse: Floats) -> Floats:
         """[outputs]: the RMSE on new data of a final network with this training error.
 
         Starts that searched only a sample of a large table err more than the final network. Its
         training error then tells more, once raised by the factor by which theirs flattered them.
         """
-        fits = [start.fits[size] for start in self.starts]
+        fits = [start.fits[nodes] for start in self.starts]
         if self._count < _LARGE_TABLE * fits[0].count:
-            return self.rmse[size]
-        alone = np.hstack([start.errors[size] for start in self.starts])[:, self._tame]
-        flattery = np.mean(alone**2) / (np.mean([fit.sse / fit.count for fit in fits]) + 1e-30)
-        return np.minimum(self.rmse[size], np.sqrt(training_mse * max(flattery, 1.0)))
-
-    def _siblings(self, size: int) -> list[int]:
-        return [i for i in range(size + 1) if self._sizes[i] >= _SIBLING_SIZE * self._sizes[size]]
+            return self.rmse(nodes)
+        flattered = np.mean([fit.sse / fit.count for fit in fits]) + 1e-30
+        flattery = max(np.mean(self._errors[nodes] ** 2) / flattered, 1.0)
+        return np.minimum(self.rmse(nodes), np.sqrt(training_mse * flattery))
 
     def _doubt(self, differences: Floats) -> Floats:
-        """The standard error of each row's mean, capped so that one blunder cannot excuse all."""
-        standard_error = differences.std(axis=1) / np.sqrt(differences.shape[1])
-        return np.minimum(standard_error, _MOST_DOUBT * self._mse[self._best])
+        """The standard error of a mean over rows, capped so that one blunder cannot excuse all."""
+        standard_error = differences.std(axis=-1) / np.sqrt(differences.shape[-1])
+        return np.minimum(standard_error, _MOST_DOUBT * self._least_mse)
+
+
+def _siblings(nodes: int) -> range:
+    return range(math.ceil(_SIBLING_SIZE * nodes), nodes + 1)

@@ -39,7 +39,7 @@ def _pilot_error(data: TrainingSet, plan: Plan, seed: int) -> float:
     space = Space.standardising(data)
     search = Search(plan, space, space.rows(data), np.random.default_rng(seed))
     nodes = min(_PILOT_NODES, plan.sizes[-1])
-    return search.grow_through(range(nodes, nodes + 1))[0].expected_error
+    return search.grow_to(nodes)[nodes].expected_error
 
 
 def _warped(data: TrainingSet, logs: Flags) -> TrainingSet:
