@@ -1,5 +1,6 @@
 """A model's stages, from the user's units and back, folded into a few matrix products."""
 
+import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,6 +13,8 @@ Statuses = NDArray[np.int32]
 OK, OUT_OF_RANGE, INVALID = 0, 1, 2
 
 _BLOCK_ROWS = 4200  # a table stays in the cache; at a power of two, its rows would collide there
+_SHARE_ROWS = 24 * _BLOCK_ROWS
+_THREADS = min(2, os.cpu_count() or 1)  # each short step needs the GIL to start
 _FAINTEST_EXPONENT = -100.0  # nothing is lost below it, and arithmetic near underflow is slow
 
 
@@ -47,11 +50,22 @@ class ForwardPass:
         """[rows, inputs] -> ([rows, outputs], [rows])."""
         y = np.empty((len(x), len(self._to_outputs)))
         status = np.zeros(len(x), np.int32)
+        if len(x) <= _SHARE_ROWS:
+            self._share(x, y, status)
+            return y, status
+        from concurrent.futures import ThreadPoolExecutor  # slow to import
+
+        cuts = range(_SHARE_ROWS, len(x), _SHARE_ROWS)
+        with ThreadPoolExecutor(_THREADS) as pool:
+            list(pool.map(self._share, *(np.split(array, cuts) for array in (x, y, status))))
+        return y, status
+
+    def _share(self, x: NDArray[np.floating], y: Floats, status: Statuses) -> None:
+        """One thread's rows, a block at a time."""
         space = np.empty((sum(self._to_exponents.shape), min(len(x), _BLOCK_ROWS)))
         for start in range(0, len(x), _BLOCK_ROWS):
             rows = slice(start, start + _BLOCK_ROWS)
             self._block(x[rows], y[rows], status[rows], space[:, : len(x) - start])
-        return y, status
 
     def _block(self, x: NDArray[np.floating], y: Floats, status: Statuses, table: Floats) -> None:
         """Fill in y and status."""

@@ -25,3 +25,12 @@ def test_folding_the_stages_changes_no_answer(seed):
     t = model.network(InputScaler(model.inputs)(np.clip(np.nan_to_num(x), lowest, highest)))
     offset, scale = np.array([(column.offset, column.scale) for column in model.outputs]).T
     np.testing.assert_allclose(((y - offset) / scale)[~invalid], t[~invalid], rtol=0, atol=1e-10)
+
+
+def test_rows_shared_among_threads_come_back_in_order():
+    model = random_model(0, inputs=2, nodes=2)
+    x = random_rows(model, 250_000)
+    x[-1] = np.nan
+    y, status = model.forward(x)
+    np.testing.assert_allclose(y[9::1000], model.forward(x[9::1000])[0], rtol=1e-12)
+    assert np.flatnonzero(status).tolist() == [len(x) - 1]
