@@ -62,6 +62,10 @@ def simulate_arrays(
 ) -> tuple[Floats, Statuses]:
     """`Model.simulate`, on whatever a Python caller passes."""
     drivers = _dynamics(model).drivers
+    if y is None and set(model.output_names) <= set(getattr(u, "columns", ())):
+        y = u
+    if steps is not None:
+        _check_count("steps", steps)
     measured = np.empty((0, len(model.outputs))) if y is None else as_rows(y, model.output_names)
     if drivers and u is None:
         raise RbfpsoError(f"a free run needs u, the values of {', '.join(drivers)}")
@@ -133,6 +137,10 @@ def _used_lags(model: Model) -> list[Lag]:
 def _warmup(model: Model, warmup: int | None) -> int:
     if warmup is None:
         return _dynamics(model).longest_lag
-    if not isinstance(warmup, Integral) or warmup < 0:
-        raise RbfpsoError(f"--warmup takes a whole number from 0, not {warmup!r}")
+    _check_count("--warmup", warmup)
     return warmup
+
+
+def _check_count(name: str, value: object) -> None:
+    if not isinstance(value, Integral) or int(value) < 0:
+        raise RbfpsoError(f"{name} takes a whole number from 0, not {value!r}")

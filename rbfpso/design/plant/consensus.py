@@ -22,9 +22,9 @@ _MADE_UP_ROWS = 6144
 _LEAST_RUN, _RUN_TIME_SCALES = 256, 8
 _NEAR_BEST = 1.5**2  # of the mean square error that a typical line reaches
 _TEACHERS_PER_LINE = 3
-_HEFT = 2.0
-_BOLDEST = 1.0
-_MARGIN = 0.1
+_HEFT = 6.0  # of the made-up runs against the measured ones, at most
+_BOLDEST = 1.5  # made-up runs swing up to this much wider than the record
+_MARGIN = 0.25  # of an output's range: how far beyond it a made-up run is followed
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,8 +15,6 @@ from rbfpso.model import Model
 
 _NODE_PRICE = 1.03  # what a node has to take off the RMSE
 _FINALISTS = 3
-_SHORT = 1.0
-_TRIM = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,12 +51,12 @@ class Finisher:
         share = self.consensus.weight * len(self.consensus.data) / len(made_up.rows.x)
         parts = [
             (precision[0], whole),
-            (_SHORT * precision[1], short),
+            (precision[1], short),
             (share * precision[0], made_up),
         ]
-        blend = Blend(parts, whole.count + _SHORT * short.count)
+        blend = Blend(parts, whole.count + short.count)
         fit = tuned(blend, draft, steps)
-        if _TRIM and steps > FEW_STEPS:
+        if steps > FEW_STEPS:
             fit = trimmed(blend, fit)
         draft = exportable(blend, fit, space, self.budget).draft
         model = space.model(draft)

@@ -20,7 +20,7 @@ from rbfpso.model import Flags, Floats, Model
 from rbfpso.options import Options
 from rbfpso.recurrence import feedback
 
-_SEARCH_ROWS, _SEARCH_TIME_SCALES, _MOST_SEARCH_ROWS = 6144, 32, 32_768
+_SEARCH_ROWS, _SEARCH_TIME_SCALES, _MOST_SEARCH_ROWS = 6144, 8, 16_384
 _STRETCH_ROWS = 1024
 _WORK, _FEWEST_LINES, _MOST_LINES = 18_000, 4, 12  # the work is in lines x measured values
 _FOLDS = 6
@@ -50,7 +50,7 @@ def search_sample(data: TrainingSet) -> TrainingSet:
     most = min(max(_SEARCH_ROWS, _SEARCH_TIME_SCALES * scale), _MOST_SEARCH_ROWS)
     if len(data) <= most:
         return data
-    length = min(max(_STRETCH_ROWS, 8 * scale), most)
+    length = min(max(_STRETCH_ROWS, 2 * scale), most)
     starts = np.linspace(0, len(data) - length, most // length).astype(np.intp)
     return data.take((starts[:, None] + np.arange(length)).ravel())
 

@@ -1,0 +1,130 @@
+"""Lagged rows: their order, what they never cross, and what a time column settles."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rbfpso.data.dataset import Dataset, Recording
+from rbfpso.data.lags import Timeline, lagged_set, named_lags, run_ages
+from rbfpso.data.timing import sample_period, stretch_starts
+from rbfpso.design.plant.candidates import candidate_lags
+from rbfpso.errors import RbfpsoError
+from rbfpso.limits import MAX_INPUTS
+
+
+def counting(rows, start=0, time=None):
+    """Columns a, y and b, whose values tell their column and their row."""
+    return Recording(start + np.arange(rows)[:, None] + np.array([1000.0, 2000.0, 3000.0]), time)
+
+
+def dataset(*recordings):
+    return Dataset(("a", "y", "b"), ("y",), recordings)
+
+
+def test_inputs_are_in_file_order_then_by_rising_lag():
+    data = dataset(counting(30))
+    lagged = lagged_set(data, named_lags(data, {"B": [2, 0], "y": [3, 1, 3], "a": [1]}), 0.5)
+    names = [column.name for column in lagged.inputs]
+    assert names == ["a[t-1]", "y[t-1]", "y[t-3]", "b[t]", "b[t-2]"]
+    assert lagged.rows.x[0].tolist() == [1002, 2002, 2000, 3003, 3001]
+    assert (lagged.rows.y[0, 0], lagged.rows.origin[0]) == (2003, 3)
+    assert (lagged.dynamics.drivers, lagged.dynamics.sample_period) == (("a", "b"), 0.5)
+
+
+@pytest.mark.parametrize(
+    ("lags", "message"),
+    [
+        ({"a": [1], "y": [1]}, "'b' has no lags"),
+        ({"a": [1], "b": [1], "y": [0]}, "target 'y' are whole numbers from 1"),
+        ({"a": [-1], "b": [1]}, "'a' are whole numbers from 0"),
+        ({"a": [1.5], "b": [1]}, "not 1.5"),
+        ({"a": [10**6], "b": [1]}, "4,096"),
+        ({"a": range(64), "b": [1]}, "65 inputs after lags"),
+        ({"c": [1]}, "no column is named 'c'"),
+        ({"a": [1], "b": [28]}, "too few rows: 2 have 28"),
+    ],
+)
+def test_bad_lags_are_named(lags, message):
+    data = dataset(counting(30))
+    with pytest.raises(RbfpsoError, match=message):
+        lagged_set(data, named_lags(data, lags), None)
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(
+    st.lists(st.integers(0, 40), min_size=1, max_size=3),
+    st.sets(st.integers(0, 6), min_size=1),
+    st.sets(st.integers(1, 6), min_size=1),
+    st.integers(0, 1000),
+)
+def test_no_lag_crosses_a_file_a_gap_or_a_missing_value(lengths, a_lags, y_lags, seed):
+    rng = np.random.default_rng(seed)
+    recordings, expected, first = [], [], 0
+    for length in lengths:
+        steps = np.where(np.arange(length) == rng.integers(10, 40), 5.0, 1.0)
+        recording = counting(length, first, steps.cumsum())
+        recording.values[rng.random((length, 3)) < 0.04] = np.nan
+        a, y, b = recording.values.T
+        for t in range(reach := max(a_lags | y_lags), length):
+            read = [*a[t - max(a_lags) : t + (0 in a_lags)], *y[t - max(y_lags) : t + 1], b[t]]
+            if np.isfinite(read).all() and (steps[t - reach + 1 : t + 1] == 1).all():
+                expected.append(first + t)
+        recordings.append(recording)
+        first += length
+    data = dataset(*recordings)
+    lags = named_lags(data, {"a": a_lags, "y": y_lags, "b": [0]})
+    rows = Timeline.of(data.columns, recordings).rows(lags, data.targets)
+    assert rows.origin.tolist() == expected
+    assert (rows.x % 1000 == rows.origin[:, None] - [lag.delay for lag in lags]).all()
+
+
+def test_runs_restart_at_a_break_and_at_the_horizon():
+    origin = np.array([2, 3, 4, 5, 9, 10])
+    assert run_ages(origin).tolist() == [0, 1, 2, 3, 0, 1]
+    assert run_ages(origin, 3).tolist() == [0, 1, 2, 0, 0, 1]
+
+
+def test_the_period_is_the_mean_of_the_even_steps():
+    time = 10.0 * np.arange(200) + np.random.default_rng(0).integers(-1, 2, 200)
+    time[120:] += 500
+    recording = counting(200, time=time)
+    assert sample_period([recording], None) == pytest.approx(10, rel=2e-3)
+    assert stretch_starts(recording).tolist() == [0, 120]
+    assert sample_period([counting(5)], None) is None
+
+
+@pytest.mark.parametrize(
+    ("time", "expected", "message"),
+    [
+        (np.r_[0:10, 0:10], None, "does not increase at data row 11"),
+        (np.r_[0:10, 9:19], None, "does not increase at data row 11"),
+        (np.random.default_rng(0).exponential(size=20).cumsum(), None, "not evenly sampled"),
+        (np.arange(20) * 2, 1.0, "period of 2, but the model's is 1"),
+    ],
+)
+def test_bad_timing_is_refused(time, expected, message):
+    with pytest.raises(RbfpsoError, match=message):
+        sample_period([counting(20, time=time.astype(float))], expected)
+
+
+def test_recordings_must_share_a_period():
+    slow, fast = (counting(20, time=period * np.arange(20.0)) for period in (2, 1))
+    with pytest.raises(RbfpsoError, match="sample period of 1"):
+        sample_period([slow, fast], None)
+
+
+def test_candidates_surround_a_long_dead_time():
+    u = np.random.default_rng(0).normal(size=2000)
+    y = np.convolve(u, np.r_[np.zeros(150), 0.8 ** np.arange(30)])[:2000]
+    lags = candidate_lags(Dataset(("u", "y"), ("y",), (Recording(np.c_[u, y]),)))
+    assert {149, 150, 151} <= {lag.delay for lag in lags if lag.column == "u"}
+
+
+@pytest.mark.parametrize(("columns", "targets"), [(30, 3), (64, 16), (16, 16)])
+def test_many_columns_share_the_inputs(columns, targets):
+    names = tuple(f"c{i}" for i in range(columns))
+    values = np.random.default_rng(0).normal(size=(200, columns))
+    lags = candidate_lags(Dataset(names, names[-targets:], (Recording(values),)))
+    assert len(lags) <= MAX_INPUTS
+    assert {lag.column for lag in lags} == set(names)
