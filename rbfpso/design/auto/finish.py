@@ -18,7 +18,8 @@ _AUDITION_STEPS = 5
 _OVERSHOOT = 4  # nodes: growing past a size and shrinking back finds a better network of that size
 _SHRINK_STEPS = 8
 _FINAL_STEPS = 200  # at most: only fits with next to no noise keep gaining for so long
-_LARGE_TABLE_STEPS = 3
+_UNTAUGHT_STEPS = 4  # on the measured rows alone, all of them
+_OUTGROWN = 0.8  # of the error: such a gain shows data cleaner than the teachers could follow
 
 
 def finish(
@@ -32,12 +33,17 @@ def finish(
     auditions = [search.tune(fit.draft.keep_inputs(useful), _AUDITION_STEPS, fit) for fit in rivals]
     fit = search.settle(_reshaped(search, min(auditions, key=lambda rival: rival.expected_error)))
     fit = search.polish(fit.draft, _FINAL_STEPS, fit)
-    rows = replace(rows, u=rows.u[useful])
+    search.rows = rows = replace(rows, u=rows.u[useful])
+    untaught = search.polish(fit.draft, _UNTAUGHT_STEPS, fit)
     if len(sample) < len(rows):
-        search.rows = rows
-        fit = search.polish(fit.draft, _LARGE_TABLE_STEPS, fit)
-    residuals = rows.residuals(fit.layout, fit.theta)
-    return search.space.model(fit.draft), np.mean(residuals**2, axis=1)
+        fit = untaught
+    elif untaught.expected_error < _OUTGROWN * _mse(rows, fit).mean():
+        fit = search.polish(untaught.draft, _FINAL_STEPS, untaught)
+    return search.space.model(fit.draft), _mse(rows, fit)
+
+
+def _mse(rows: RowErrors, fit: Fit) -> Floats:
+    return np.mean(rows.residuals(fit.layout, fit.theta) ** 2, axis=1)
 
 
 def _reshaped(search: Search, fit: Fit) -> Fit:

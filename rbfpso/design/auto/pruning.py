@@ -13,13 +13,15 @@ _STRICTNESS = 0.5
 _TINY = 1e-150
 
 
-def prune(fit: Fit, budget: float = np.inf) -> Draft:
+def prune(fit: Fit, budget: float = np.inf, stiffness: float = 0.0) -> Draft:
     """Drop terms, least useful first, until the rest pay and at most `budget` parameters remain.
 
-    The other parameters move to make up for each loss. Every node keeps at least one term.
+    The other parameters move to make up for each loss, at a cost of `stiffness` times the square
+    of the move: far moves leave the region where this holds. Every node keeps at least one term.
     """
     layout, theta = fit.layout, fit.theta.copy()
-    covariance = fit.root.T @ fit.root
+    root = fit.stiffened_root(stiffness)
+    covariance = root.T @ root
     penalty = fit.penalties[layout.kinds]
     # A candidate is a pair of places in θ: a term's slope and shift, or a lone parameter twice.
     lone = np.flatnonzero((layout.kinds == MIXING) | (layout.kinds == LINEAR))

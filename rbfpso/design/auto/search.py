@@ -18,6 +18,8 @@ from rbfpso.model import MAX_CONDITION
 _STEPS = 10  # of tuning, after a change that leaves far to go
 _FEW_STEPS = 3
 _TOLERANCE = 2e-3
+_WARINESS = (1.0, 30.0)  # times the damping that tuning needed
+_RECOVERED = 1.25
 _NEW_TERMS = 12
 _FLOAT32_NOISE = 1e-7  # times the rows: a noise variance under it is lost in a float32 JᵀJ
 _LEAST_NOISE = 1e-14  # what float32 exports resolve
@@ -55,8 +57,7 @@ class Search:
         draft = growth.add_node(
             self._with_more_terms(fit), self.rows, fit.penalties[WEIGHT], self.plan.swarm, self.rng
         )
-        fit = self.tune(draft, _STEPS, fit)
-        return self.polish(prune(fit, self.plan.budget), _FEW_STEPS, fit)
+        return self._pruned(self.tune(draft, _STEPS, fit), _FEW_STEPS)
 
     def shrink(self, fit: Fit, steps: int = _FEW_STEPS) -> Fit:
         """One node fewer."""
@@ -68,8 +69,7 @@ class Search:
 
     def settle(self, fit: Fit, steps: int = _STEPS // 2) -> Fit:
         """Try more terms, then prune those that do not pay."""
-        fit = self.tune(self._with_more_terms(fit), steps, fit)
-        return self.polish(prune(fit, self.plan.budget), steps, fit)
+        return self._pruned(self.tune(self._with_more_terms(fit), steps, fit), steps)
 
     def polish(self, draft: Draft, steps: int, earlier: Fit, tolerance: float = _TOLERANCE) -> Fit:
         """Tune, with priors as much firmer as it takes for float32 to follow the network."""
@@ -85,6 +85,16 @@ class Search:
         noisy = earlier is not None and earlier.noise_variance > _FLOAT32_NOISE * len(self.rows)
         rows = self.rows.in_float32 if noisy else self.rows
         return tune(rows, draft, steps, earlier, tolerance, self.least_noise / TYPICAL_VARIANCE)
+
+    def _pruned(self, fit: Fit, steps: int) -> Fit:
+        """Prune boldly, and if the fit does not recover from that, more and more warily."""
+        tries = []
+        for wariness in _WARINESS:
+            draft = prune(fit, self.plan.budget, wariness * fit.damping)
+            tries.append(self.polish(draft, steps, fit))
+            if tries[-1].expected_error < _RECOVERED * fit.expected_error:
+                break
+        return min(tries, key=lambda rival: rival.expected_error)
 
     def _with_more_terms(self, fit: Fit) -> Draft:
         count = max(_NEW_TERMS, len(self.rows.u)) + len(self.rows.t) - 1

@@ -40,7 +40,12 @@ class Fit:
     @cached_property
     def root(self) -> Floats:
         """R with RᵀR = (JᵀJ + penalties)⁻¹, the covariance of θ over the noise variance."""
-        return dtrtri(_cholesky(self.curvature, self.penalties[self.layout.kinds]), lower=True)[0]
+        return self.stiffened_root(0.0)
+
+    def stiffened_root(self, stiffness: float) -> Floats:
+        """The root with this much more on every penalty."""
+        factor = _cholesky(self.curvature, self.penalties[self.layout.kinds] + stiffness)
+        return dtrtri(factor, lower=True)[0]
 
     @cached_property
     def determined(self) -> Floats:

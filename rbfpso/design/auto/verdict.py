@@ -13,7 +13,6 @@ from rbfpso.network import Flags, Floats
 
 _SIBLING_SIZE = 0.5  # the networks down to this share of a size have a say in its error
 _TEACHER_ERROR = 1.15  # of the best mean square error
-_DOUBT = 0.5  # standard errors: taught networks overfit less than the starts, so size costs little
 _MOST_DOUBT = 0.1  # of the mean square error
 _LARGE_TABLE = 2  # times the rows that a start searched
 
@@ -55,9 +54,7 @@ class Verdict:
     def as_good_as_any(self, nodes: int) -> bool:
         """Whether this size is not measurably worse than the best."""
         excess = (self._squares[nodes] - self._squares[self._best]).mean(axis=0)
-        return excess.mean() <= max(
-            _DOUBT * float(self._doubt(excess)), negligible(self._least_mse)
-        )
+        return bool(excess.mean() <= max(float(self._doubt(excess)), negligible(self._least_mse)))
 
     def teachers(self) -> list[Draft]:
         """The networks of every start that are about as good as the best."""
