@@ -14,12 +14,10 @@ from rbfpso.design.auto.verdict import Verdict, negligible
 from rbfpso.model import Floats, Model
 
 _SHAPING_ROWS = 10_000  # the structure is settled on this many
-_AUDITION_STEPS = 5
+_STEPS = 5
 _OVERSHOOT = 4  # nodes: growing past a size and shrinking back finds a better network of that size
-_SHRINK_STEPS = 8
 _FINAL_STEPS = 200  # at most: only fits with next to no noise keep gaining for so long
-_UNTAUGHT_STEPS = 4  # on the measured rows alone, all of them
-_OUTGROWN = 0.8  # of the error: such a gain shows data cleaner than the teachers could follow
+_LARGE_TABLE_STEPS = 3
 
 
 def finish(
@@ -30,20 +28,16 @@ def finish(
     taught = with_consensus(sample, verdict.teachers(), verdict.parameters(plan.sizes[0]), rng)
     search = Search(plan, space.keep(useful), replace(taught, u=taught.u[useful]), rng)
     rivals = [start.fits[plan.sizes[0]] for start in verdict.starts]
-    auditions = [search.tune(fit.draft.keep_inputs(useful), _AUDITION_STEPS, fit) for fit in rivals]
-    fit = search.settle(_reshaped(search, min(auditions, key=lambda rival: rival.expected_error)))
+    auditions = [search.tune(fit.draft.keep_inputs(useful), _STEPS, fit) for fit in rivals]
+    fit = _reshaped(search, min(auditions, key=lambda rival: rival.expected_error))
+    fit = search.settle(fit, _STEPS)
     fit = search.polish(fit.draft, _FINAL_STEPS, fit)
-    search.rows = rows = replace(rows, u=rows.u[useful])
-    untaught = search.polish(fit.draft, _UNTAUGHT_STEPS, fit)
+    rows = replace(rows, u=rows.u[useful])
     if len(sample) < len(rows):
-        fit = untaught
-    elif untaught.expected_error < _OUTGROWN * _mse(rows, fit).mean():
-        fit = search.polish(untaught.draft, _FINAL_STEPS, untaught)
-    return search.space.model(fit.draft), _mse(rows, fit)
-
-
-def _mse(rows: RowErrors, fit: Fit) -> Floats:
-    return np.mean(rows.residuals(fit.layout, fit.theta) ** 2, axis=1)
+        search.rows = rows
+        fit = search.polish(fit.draft, _LARGE_TABLE_STEPS, fit)
+    residuals = rows.residuals(fit.layout, fit.theta)
+    return search.space.model(fit.draft), np.mean(residuals**2, axis=1)
 
 
 def _reshaped(search: Search, fit: Fit) -> Fit:
@@ -52,7 +46,7 @@ def _reshaped(search: Search, fit: Fit) -> Fit:
     while fit.draft.nodes < sizes[0] + _OVERSHOOT:
         fit = search.grow(fit)
     while fit.draft.nodes > sizes[0]:
-        smaller = search.shrink(fit, _SHRINK_STEPS)
+        smaller = search.shrink(fit, _STEPS)
         excess = smaller.expected_error - fit.expected_error
         if fit.draft.nodes in sizes and excess > negligible(fit.expected_error):
             break

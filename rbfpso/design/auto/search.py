@@ -15,7 +15,7 @@ from rbfpso.design.auto.tuner import TYPICAL_VARIANCE, Fit, tune
 from rbfpso.design.auto.wild import wild_rows
 from rbfpso.model import MAX_CONDITION
 
-_STEPS = 10  # of tuning, after a change that leaves far to go
+_STEPS, _SLOW_GAIN = 15, 0.3  # after a new node: go on only while the cost still falls this fast
 _FEW_STEPS = 3
 _TOLERANCE = 2e-3
 _WARINESS = (1.0, 30.0)  # times the damping that tuning needed
@@ -57,7 +57,7 @@ class Search:
         draft = growth.add_node(
             self._with_more_terms(fit), self.rows, fit.penalties[WEIGHT], self.plan.swarm, self.rng
         )
-        return self._pruned(self.tune(draft, _STEPS, fit), _FEW_STEPS)
+        return self._pruned(self.tune(draft, _STEPS, fit, _SLOW_GAIN), _FEW_STEPS)
 
     def shrink(self, fit: Fit, steps: int = _FEW_STEPS) -> Fit:
         """One node fewer."""
@@ -67,13 +67,13 @@ class Search:
         """Trade a weak node for a new one, if that is better."""
         return min(fit, self.grow(self.shrink(fit)), key=lambda rival: rival.expected_error)
 
-    def settle(self, fit: Fit, steps: int = _STEPS // 2) -> Fit:
+    def settle(self, fit: Fit, steps: int) -> Fit:
         """Try more terms, then prune those that do not pay."""
         return self._pruned(self.tune(self._with_more_terms(fit), steps, fit), steps)
 
-    def polish(self, draft: Draft, steps: int, earlier: Fit, tolerance: float = _TOLERANCE) -> Fit:
+    def polish(self, draft: Draft, steps: int, earlier: Fit) -> Fit:
         """Tune, with priors as much firmer as it takes for float32 to follow the network."""
-        fit = self.tune(draft, steps, earlier, tolerance)
+        fit = self.tune(draft, steps, earlier)
         while self.space.model(fit.draft).condition > MAX_CONDITION:
             self.least_noise = 3 * max(self.least_noise, (fit.penalties * TYPICAL_VARIANCE).min())
             fit = self.tune(fit.draft, _STEPS, fit)
