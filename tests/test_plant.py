@@ -58,6 +58,23 @@ def test_the_gradient_of_a_free_run_matches_finite_differences(horizon, monkeypa
     assert curvature == pytest.approx(jacobian @ jacobian.T, rel=1e-4, abs=1e-5)
 
 
+def test_a_draft_means_the_same_once_moved_to_fewer_lags_and_more_rows():
+    u, y = valve(200)
+    y[:20] += np.linspace(3, 0, 20)  # so that the further rows widen every range
+    dataset = Dataset(("u", "y"), ("y",), (Recording(np.c_[u + y, y]),))
+    wide, narrow = (
+        lagged_set(dataset, named_lags(dataset, {"u": delays, "y": [1, 3]}), None)
+        for delays in ([1, 30], [1])
+    )
+    kept, rng = np.array([True, False, True, True]), np.random.default_rng(0)
+    draft = Draft(*(rng.normal(0, 0.5, s) for s in [(2, 4), (3, 2), (3, 2), (3, 1), (4, 1), (1,)]))
+    draft.mixing[:, 1] = draft.linear[1] = 0
+    space = LagSpace.over(wide, wide.varying)
+    moved = space.moved_to(narrow, kept).model(draft.keep_inputs(kept))
+    expected = space.model(draft).predict(wide.rows.x)
+    assert moved.predict(wide.rows.x[:, kept]) == pytest.approx(expected)
+
+
 def test_lags_auto_finds_the_dead_time_and_drops_an_idle_input():
     u, y = valve(800)
     idle = np.random.default_rng(1).normal(size=800)
@@ -66,6 +83,7 @@ def test_lags_auto_finds_the_dead_time_and_drops_an_idle_input():
     assert len(model.inputs) <= 6
     assert model.network.used_inputs.all()
     assert model.dynamics.drivers == ("x1", "x2")
+    assert model.report.rows == 800 - model.dynamics.longest_lag
     assert not any(lag.column == "x1" for lag in model.dynamics.lags)
     u, y = valve(1000, seed=2, noise=0)
     assert free_run_error(model, np.c_[np.full(1000, np.nan), u], y) < 0.02

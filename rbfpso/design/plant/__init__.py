@@ -1,6 +1,7 @@
 """Models with lags: choosing the lags, and fitting and scoring by free-run error."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import compress
 
 import numpy as np
@@ -29,13 +30,14 @@ def design_with_lags(
     assert options.lags is not None
     choosing = options.lags == "auto"
     lags = candidate_lags(dataset) if options.lags == "auto" else named_lags(dataset, options.lags)
-    data = lagged_set(dataset, lags, options.sample_period, validation)
+    rows_for = partial(lagged_set, dataset, period=options.sample_period, validation=validation)
+    data = rows_for(lags)
     fed = np.array([lag.column in dataset.targets for lag in lags])
     # A series that nothing drives cannot be followed for long, so it is fitted for prediction.
     horizon = options.horizon or (None if data.varying[~fed].any() else 1)
 
     if options.method == "auto" and fed.any() and horizon != 1:
-        design = plant(data, options, progress)
+        data, design = plant(data, options, progress, rows_for if choosing else None)
     else:
         done = _PILOT_SHARE * choosing
         if choosing:
@@ -46,11 +48,7 @@ def design_with_lags(
                 seed=options.seed,
                 jobs=options.jobs,
             )
-            used = plant(
-                data, pilot, lambda share: progress(done * share)
-            ).model.network.used_inputs
-            lags = tuple(compress(lags, used))
-            data = lagged_set(dataset, lags, options.sample_period, validation)
+            data, _ = plant(data, pilot, lambda share: progress(done * share), rows_for)
         if options.method == "auto":
             options = replace(options, horizon=None)
         design = method(data, options, lambda share: progress(done + (1 - done) * share))

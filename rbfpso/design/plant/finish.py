@@ -1,66 +1,75 @@
 """Choosing among the lines' networks, and fitting the best of them to every row."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
 from rbfpso.data.training_set import Rows, TrainingSet
+from rbfpso.design.auto.draft import Draft
 from rbfpso.design.plant.consensus import Consensus
 from rbfpso.design.plant.lines import Candidate
 from rbfpso.design.plant.runs import Blend, RunErrors
 from rbfpso.design.plant.scores import free_run_rmse
+from rbfpso.design.plant.space import LagSpace
 from rbfpso.design.plant.tuning import FEW_STEPS, STEPS, exportable, trimmed, tuned
-from rbfpso.model import Model
+from rbfpso.model import Lag, Model
 
-_NODE_PRICE = 1.03  # what a node has to take off the RMSE
+RowsFor = Callable[[Sequence[Lag]], TrainingSet]
+
+_NODE_PRICE, _PARAMETER_PRICE = 1.035, 1.003  # what each has to take off the RMSE
 _FINALISTS = 3
 
 
 @dataclass(frozen=True, eq=False)
 class Finisher:
+    """With `rows_for`, the last fit is on just the lags in use, for which more rows are complete."""
+
     data: TrainingSet  # every row; the consensus holds the sample that was searched
+    rows_for: RowsFor | None
     consensus: Consensus
     horizon: int | None
     budget: int
 
     def cost(self, candidate: Candidate) -> float:
-        """The RMSE on measured and made-up runs together, with a price on each node."""
-        dissent = self.consensus.weight * self.consensus.dissent(candidate.model)
-        return float(np.sqrt(candidate.error.mean() + dissent)) * _NODE_PRICE**candidate.model.nodes
+        """The RMSE on measured and made-up runs together, with a price on size."""
+        model = candidate.model
+        error = candidate.error.mean() + self.consensus.weight * self.consensus.dissent(model)
+        return float(np.sqrt(error)) * _NODE_PRICE**model.nodes * _PARAMETER_PRICE**model.parameters
 
-    def best_of(self, ranked: Sequence[Candidate]) -> Model:
-        sample = self.consensus.data
-        finalists = [
-            self._refit(candidate, sample.rows, 2 * STEPS) for candidate in ranked[:_FINALISTS]
-        ]
-        best = min(finalists, key=self.cost)
-        return (
-            self._refit(best, self.data.rows, FEW_STEPS) if len(sample) < len(self.data) else best
-        ).model
+    def best_of(self, ranked: Sequence[Candidate]) -> tuple[TrainingSet, Model]:
+        """The final model, and the rows that it was fitted to."""
+        best = min(map(self._refitted, ranked[:_FINALISTS]), key=self.cost)
+        data, used = self.data, np.ones(len(self.data.inputs), bool)
+        if self.rows_for is not None:
+            assert data.dynamics is not None
+            used = best.model.network.used_inputs
+            data = self.rows_for(list(compress(data.dynamics.lags, used)))
+        space = best.runs.space.moved_to(data, used)
+        draft = best.draft.keep_inputs(used[best.runs.space.lags])
+        made_up = replace(self.consensus.runs, x=self.consensus.runs.x[:, used])
+        blend = self._blend(space, draft, best.runs.horizon, made_up)
+        fit = exportable(blend, tuned(blend, draft, FEW_STEPS), space, self.budget)
+        return data, space.model(fit.draft)
 
-    def _refit(self, candidate: Candidate, rows: Rows, steps: int) -> Candidate:
-        """Tune on whole runs, on made-up ones, and on short ones that keep it right locally."""
-        space, draft = candidate.runs.space, candidate.draft
-        whole, short = RunErrors(space, rows, self.horizon), replace(candidate.runs, rows=rows)
-        made_up = RunErrors(space, self.consensus.runs, None)
-        precision = []
-        for runs in (whole, short):
-            runs.recount(draft)
-            precision.append(runs.count / max(runs.sse(draft), 1e-30))
-        share = self.consensus.weight * len(self.consensus.data) / len(made_up.rows.x)
-        parts = [
-            (precision[0], whole),
-            (precision[1], short),
-            (share * precision[0], made_up),
-        ]
-        blend = Blend(parts, whole.count + short.count)
-        fit = tuned(blend, draft, steps)
-        if steps > FEW_STEPS:
-            fit = trimmed(blend, fit)
+    def _refitted(self, candidate: Candidate) -> Candidate:
+        """Tuned and pruned once more, now on the stretches that its line held out as well."""
+        space = candidate.runs.space
+        blend = self._blend(space, candidate.draft, candidate.runs.horizon, self.consensus.runs)
+        fit = trimmed(blend, tuned(blend, candidate.draft, 2 * STEPS))
         draft = exportable(blend, fit, space, self.budget).draft
-        model = space.model(draft)
-        rmse = free_run_rmse(model, self.data.given_validation or rows, self.horizon)
-        return replace(
-            candidate, draft=draft, model=model, error=(rmse / self.data.target_scales) ** 2
-        )
+        model, data = space.model(draft), space.data
+        rmse = free_run_rmse(model, data.given_validation or data.rows, self.horizon)
+        return replace(candidate, draft=draft, model=model, error=(rmse / data.target_scales) ** 2)
+
+    def _blend(self, space: LagSpace, draft: Draft, short: int | None, made_up: Rows) -> Blend:
+        """Whole runs, short ones that keep the network right locally, and made-up ones."""
+        parts = []
+        for horizon in (self.horizon, short):
+            runs = RunErrors(space, space.data.rows, horizon)
+            runs.recount(draft)
+            parts.append((runs.count / max(runs.sse(draft), 1e-30), runs))
+        share = self.consensus.weight * len(self.consensus.data) / len(made_up.x)
+        taught = share * parts[0][0], RunErrors(space, made_up, None)
+        return Blend([*parts, taught], sum(runs.count for _, runs in parts))

@@ -7,18 +7,21 @@ from rbfpso.data.training_set import TrainingSet
 from rbfpso.design.auto.plan import Plan
 from rbfpso.design.contract import Design, Progress, first_to_reach, goal_rmse, refuse_unused
 from rbfpso.design.plant.consensus import Consensus
-from rbfpso.design.plant.finish import Finisher
+from rbfpso.design.plant.finish import Finisher, RowsFor
 from rbfpso.design.plant.lines import run_lines, search_sample
 from rbfpso.design.plant.scores import free_run_rmse, linear_arx
 from rbfpso.errors import RbfpsoError
-from rbfpso.model import Floats, Model
+from rbfpso.model import Model
 from rbfpso.options import Options
 from rbfpso.report import SizePoint
 
 _LINES_SHARE = 0.85  # of the progress bar
 
 
-def plant(data: TrainingSet, options: Options, progress: Progress) -> Design:
+def plant(
+    data: TrainingSet, options: Options, progress: Progress, rows_for: RowsFor | None
+) -> tuple[TrainingSet, Design]:
+    """The design and its rows. With `rows_for`, those hold only the lags that it uses."""
     refuse_unused(options, takes=("horizon",))
     goal, horizon = goal_rmse(data, options), options.horizon
     plan = Plan.of(options, len(data), len(data.outputs))
@@ -31,37 +34,42 @@ def plant(data: TrainingSet, options: Options, progress: Progress) -> Design:
     sizes = range(min(plan.sizes.start, most), most + 1)
 
     consensus = Consensus.of(sample, found, horizon, consensus_rng)
-    finisher = Finisher(data, consensus, horizon, plan.budget)
+    finisher = Finisher(data, rows_for, consensus, horizon, plan.budget)
     ranked = sorted((c for c in found if c.model.nodes in sizes), key=finisher.cost)
     by_size = [[c for c in ranked if c.model.nodes == nodes] for nodes in sizes]
 
-    def estimate(model: Model) -> Floats:
-        """The RMSE on new data: on the validation file, or else as the held-out stretches imply."""
+    def sized(data: TrainingSet, model: Model) -> SizePoint:
+        """With the RMSE on the validation file, or else that which the held-out stretches imply."""
         if data.given_validation is not None:
-            return free_run_rmse(model, data.given_validation, horizon)
-        return np.sqrt(consensus.optimism) * free_run_rmse(model, data.rows, horizon)
+            rmse = free_run_rmse(model, data.given_validation, horizon)
+        else:
+            rmse = np.sqrt(consensus.optimism) * free_run_rmse(model, data.rows, horizon)
+        return SizePoint(model.nodes, model.parameters, tuple(rmse.tolist()))
 
-    models = [candidates[0].model for candidates in by_size]
+    points = {rivals[0].model.nodes: sized(data, rivals[0].model) for rivals in by_size}
     if goal is None:
-        model = finisher.best_of(ranked)
-        models[sizes.index(model.nodes)] = model
+        goal, shortlists = np.full(len(data.outputs), np.inf), [ranked]
     else:
         # The last fit often gains a little, so start a size below the first that is there already.
-        first = first_to_reach(np.array([estimate(model) for model in models]), goal)
-        finished = []
-        for place in range(max(first - 1, 0), len(sizes)):
-            models[place] = finisher.best_of(by_size[place])
-            finished.append(models[place])
-            if (estimate(models[place]) <= goal).all():
-                break
-        model = finished[first_to_reach(np.array([estimate(m) for m in finished]), goal)]
+        first = first_to_reach(np.array([point.rmse for point in points.values()]), goal)
+        shortlists = by_size[max(first - 1, 0) :]
+    finished = []
+    for rivals in shortlists:
+        rows, model = finisher.best_of(rivals)
+        finished.append((rows, model))
+        points[model.nodes] = sized(rows, model)
+        if (points[model.nodes].rmse <= goal).all():
+            break
+    data, model = finished[
+        first_to_reach(np.array([points[m.nodes].rmse for _, m in finished]), goal)
+    ]
     progress(1.0)
 
-    points = tuple(SizePoint(m.nodes, m.parameters, tuple(estimate(m).tolist())) for m in models)
     fitted, held = hold_out(data, options.seed)
     errors = {
         "training": free_run_rmse(model, data.rows, horizon),
         "straight_line": free_run_rmse(linear_arx(fitted), held.rows, horizon),
     }
     fitted_for = "free run" if horizon is None else f"{horizon} steps ahead"
-    return Design(model, estimate(model), points, {"fitted_for": fitted_for}, errors)
+    estimate = np.array(points[model.nodes].rmse)
+    return data, Design(model, estimate, tuple(points.values()), {"fitted_for": fitted_for}, errors)

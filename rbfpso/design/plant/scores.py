@@ -4,8 +4,10 @@ import numpy as np
 
 from rbfpso.data.lags import run_ages
 from rbfpso.data.training_set import Rows, TrainingSet
-from rbfpso.model import OUT_OF_RANGE, Flags, Floats, Ints, Model, Network
+from rbfpso.model import Flags, Floats, Ints, Model, Network
 from rbfpso.recurrence import feed_back, feedback
+
+_GRAZING = 0.01  # of the range: a good model's run passes the record's extremes by a little
 
 
 def fed_back(dynamics_of: Model | TrainingSet, origin: Ints, horizon: int | None) -> Flags:
@@ -46,9 +48,14 @@ def dynamic_errors(model: Model, data: TrainingSet) -> tuple[dict[str, Floats], 
     }
     if (follows := np.diff(rows.origin) == 1).any():
         errors["last_sample"] = _rms(np.diff(rows.y, axis=0)[follows])
-    strays = np.count_nonzero(model.forward(x)[1] == OUT_OF_RANGE)
-    note = f"the free run is outside the training range in {strays:,} of its {len(x):,} steps"
-    return errors, (note,) if strays else ()
+    used = model.network.used_inputs
+    low, high = np.array([column.range for column in model.inputs])[used].T
+    beyond = (np.maximum(low - x[:, used], x[:, used] - high) / (high - low)).max(axis=1)
+    note = (
+        f"the free run is outside the training range in {np.count_nonzero(beyond > 0):,} of its "
+        f"{len(x):,} steps, by up to {beyond.max():.0%} of that range"
+    )
+    return errors, (note,) if beyond.max() > _GRAZING else ()
 
 
 def _rms(errors: Floats) -> Floats:

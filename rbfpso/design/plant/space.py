@@ -1,7 +1,9 @@
 """The coordinates of a search on lags, in which a smooth output is described by its changes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -9,7 +11,7 @@ import numpy as np
 from rbfpso.data.training_set import TrainingSet
 from rbfpso.design.auto.draft import Draft
 from rbfpso.design.auto.space import Space
-from rbfpso.model import Flags, Floats, Ints, Model
+from rbfpso.model import Flags, Floats, Input, Ints, Model, Output
 from rbfpso.recurrence import feedback
 from rbfpso.scaling import InputScaler
 
@@ -73,6 +75,22 @@ class LagSpace(Space):
         u -= (self.transform @ self.centre)[:, None]
         return u
 
+    def moved_to(self, data: TrainingSet, kept: Flags) -> Self:
+        """The same u and the same outputs on other rows, which hold only the `kept` inputs."""
+        gain, shift = _rescaling(list(compress(self.data.inputs, kept)), data.inputs)
+        out_gain, out_shift = _rescaling(data.outputs, self.data.outputs)
+        left = kept[self.lags]
+        return replace(
+            self,
+            data=data,
+            centre=(self.centre[kept] - shift) / gain,
+            transform=self.transform[np.ix_(left, kept)] * gain,
+            lags=(kept.cumsum() - 1)[self.lags[left]],
+            carried=self.carried[kept] * np.outer(gain, out_gain),
+            level=(self.level + shift @ self.carried[kept]) * out_gain + out_shift,
+            step=self.step * out_gain,
+        )
+
     def model(self, draft: Draft) -> Model:
         weights, linear, bias = (
             part * self.step for part in (draft.weights, draft.linear, draft.bias)
@@ -85,3 +103,9 @@ class LagSpace(Space):
             linear = self.carried if network.linear is None else self.carried + network.linear
             network = replace(network, linear=linear)
         return self.data.model(network)
+
+
+def _rescaling(to: Sequence[Input | Output], of: Sequence[Input | Output]) -> Floats:
+    """[2, columns]: the gain and shift that turn values scaled by `of` into ones scaled by `to`."""
+    pairs = zip(to, of, strict=True)
+    return np.array([(b.scale / a.scale, (b.offset - a.offset) / a.scale) for a, b in pairs]).T
