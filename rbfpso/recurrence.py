@@ -1,4 +1,4 @@
-"""The loop that feeds a model's outputs back. It alone cannot be vectorised, so it is compiled."""
+"""The loops that feed outputs back. They alone cannot be vectorised, so they are compiled."""
 
 import math
 from collections.abc import Sequence
@@ -44,7 +44,7 @@ def feed_back(model: Model, x: Floats) -> Floats:
 
 
 # Sums may be reordered, which lets them use vector instructions; NaN keeps its meaning.
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})  # type: ignore[untyped-decorator]
+@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
 def _run(
     x: Floats,
     sources: Ints,
@@ -92,7 +92,7 @@ def _run(
     return y
 
 
-@njit(cache=True, nogil=True, fastmath={"contract"})  # type: ignore[untyped-decorator]
+@njit(cache=True, nogil=True, fastmath={"contract"})
 def propagate(changes: Floats, gains: Floats, sources: Ints, delays: Ints) -> None:
     """Turn direct effects on the outputs into their effects on a free run, in place.
 

@@ -43,7 +43,9 @@ def predict_recording(
     warmup = _warmup(model, warmup)
     u, measured = np.hsplit(timeline.values, [len(_dynamics(model).drivers)])
     fed_back = [lag.column in model.output_names for lag in _used_lags(model)]
-    ready = np.isfinite(measured).all(axis=1) | (not warmup or not any(fed_back))
+    ready = np.ones(len(y), bool)  # the rows at which a run can start
+    if warmup and any(fed_back):
+        ready &= np.isfinite(measured).all(axis=1)
     if not ready.any():
         raise RbfpsoError(
             f"{recording.source} has no measured {', '.join(model.output_names)} to start a free "

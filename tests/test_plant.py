@@ -89,6 +89,21 @@ def test_lags_auto_finds_the_dead_time_and_drops_an_idle_input():
     assert free_run_error(model, np.c_[np.full(1000, np.nan), u], y) < 0.02
 
 
+def test_one_early_step_is_enough_for_a_simple_plant():
+    u = np.r_[np.zeros(15), np.ones(185)]
+    y = lfilter([0, 0, 0.05], [1, -0.95], u)
+    model = rbfpso.train(u, y + np.random.default_rng(0).normal(0, 0.003, 200), lags="auto")
+    assert np.abs(model.simulate(u, y[:1]) - y).max() < 0.03
+
+
+def test_an_exactly_linear_plant_keeps_its_idle_nodes():
+    u = np.random.default_rng(0).normal(size=300)
+    y = lfilter([0, 1], [1, -0.8], u)
+    model = rbfpso.train(u, y, lags="auto", nodes=4)
+    assert model.nodes == 4
+    assert free_run_error(model, u, y) < 1e-5
+
+
 def test_fitting_the_free_run_beats_fitting_one_step():
     record, test = valve(800, noise=0.08), valve(1000, seed=2, noise=0)
     free, stepwise = (rbfpso.train(*record, lags=LAGS, nodes=3, horizon=h) for h in (None, 1))

@@ -24,7 +24,7 @@ _FINALISTS = 3
 
 @dataclass(frozen=True, eq=False)
 class Finisher:
-    """With `rows_for`, the last fit is on just the lags in use, for which more rows are complete."""
+    """With `rows_for`, the last fit has only the lags in use, and so more complete rows."""
 
     data: TrainingSet  # every row; the consensus holds the sample that was searched
     rows_for: RowsFor | None

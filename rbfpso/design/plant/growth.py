@@ -15,7 +15,8 @@ from rbfpso.design.plant.runs import RunErrors
 from rbfpso.network import Flags, Floats
 
 _RIVALS, _FINALISTS = 96, 3  # nodes drawn, and those of them that are really run
-_SLOPES = (0.3, 3.0)  # of a drawn term, in 1 / standard deviations
+_LEAST_SLOPE, _SLOPE_RATIO = 0.3, 10.0  # of a drawn term, in 1 / standard deviations
+_TWO_TERMS = 0.6  # the share of drawn nodes that have a second term
 _MOST_FEATURES = 5  # beside one for each output
 _FAINT_SLOPES = (0.15, 0.05, 0.015, 0.005)
 _NEW_COEFFICIENTS = 8
@@ -89,6 +90,7 @@ def add_terms(draft: Draft, runs: RunErrors, sse: float) -> Draft:
 def _random_nodes(draft: Draft, runs: RunErrors, u: Floats, rng: np.random.Generator) -> Draft:
     """Nodes of one or two terms, on the draft's features or, while there is room, on bare lags."""
     read, outputs = draft.slopes.any(axis=0), len(draft.bias)
+    # Half of a bare lag's odds are shared by its kind, and half follow its linear coefficient.
     is_output = runs.space.sources >= 0
     strength = np.abs(draft.linear).sum(axis=1)
     bare = 0.5 * (
@@ -100,9 +102,9 @@ def _random_nodes(draft: Draft, runs: RunErrors, u: Floats, rng: np.random.Gener
     spread = _spread(features)
 
     first, second = rng.choice(len(mixing), (2, _RIVALS), p=odds / odds.sum())
-    second = np.where(rng.random(_RIVALS) < 0.6, second, first)
+    second = np.where(rng.random(_RIVALS) < _TWO_TERMS, second, first)
     terms = np.eye(len(mixing), dtype=bool)
-    slopes = np.exp(rng.uniform(*np.log(_SLOPES), (_RIVALS, len(mixing)))) / spread
+    slopes = _LEAST_SLOPE * _SLOPE_RATIO ** rng.random((_RIVALS, len(mixing))) / spread
     slopes *= terms[first] | terms[second]
     centres = features.T[:_RIVALS] + 0.5 * spread * rng.normal(size=slopes.shape)
     weights = np.eye(outputs)[rng.integers(outputs, size=_RIVALS)]
@@ -115,7 +117,7 @@ def _eliminate(
     """The new parameters' curvature and descent once the old ones follow, and how those follow."""
     matrix = curvature + np.diag(penalty + damping * ~new + 1e-12 * curvature.diagonal())
     pull, coupling = descent - penalty * theta, matrix[np.ix_(~new, new)]
-    response = np.linalg.solve(matrix[np.ix_(~new, ~new)], coupling)
+    response = np.linalg.solve(matrix[np.ix_(~new, ~new)], coupling).astype(np.float64)
     mass = matrix[np.ix_(new, new)] - coupling.T @ response
     return mass, pull[new] - pull[~new] @ response, response
 

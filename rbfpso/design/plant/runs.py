@@ -16,7 +16,7 @@ from rbfpso.network import Floats
 from rbfpso.recurrence import feed_back, feedback, propagate
 
 _BLOCK_ROWS = 1024  # a block's Jacobian stays in the cache
-_LEAST_COUNT = 30.0
+_LEAST_COUNT = 30.0  # with fewer, the priors would allow no node at all
 
 
 @dataclass(eq=False)
@@ -30,7 +30,7 @@ class RunErrors:
     def __post_init__(self) -> None:
         self._fed = fed_back(self.space.data, self.rows.origin, self.horizon)
         self._x = np.ascontiguousarray(np.where(self._fed, np.nan, self.rows.x))
-        self.count = float(self.rows.y.size)
+        self.count = float(self.rows.y.size)  # until `recount` knows better
 
     def __call__(self, layout: Layout, theta: Floats) -> Trial:
         x, residuals = self.run(layout.unpack(theta))
@@ -88,8 +88,9 @@ class RunErrors:
         changes = np.zeros((len(space.step), past, size))
         for start in range(0, len(x), _BLOCK_ROWS):
             rows = slice(start, start + _BLOCK_ROWS)
-            run = layout.forward(theta, space.coordinates(x[rows]))
-            history, count = changes[:, changes.shape[1] - past :], run.u.shape[1]
+            u = space.coordinates(x[rows])
+            run = layout.forward(theta, u)
+            history, count = changes[:, changes.shape[1] - past :], u.shape[1]
             changes = np.zeros((len(space.step), past + count, size))
             changes[:, :past] = history
             gains = np.empty((len(space.step), len(fed), count))
@@ -102,7 +103,7 @@ class RunErrors:
                 gains[output] = by_lag + space.carried[fed, output, None]
             if rivals:
                 weights = (rivals.weights * space.step).T[:, None]
-                changes[:, past:, layout.size :] = rivals.activations(run.u).T * weights
+                changes[:, past:, layout.size :] = rivals.activations(u).T * weights
             values = x[rows, fed]
             gains *= (z_per_t * (self._fed[rows, fed] & (lowest < values) & (values < highest))).T
             propagate(changes, gains, sources, delays)

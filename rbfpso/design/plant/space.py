@@ -16,8 +16,8 @@ from rbfpso.recurrence import feedback
 from rbfpso.scaling import InputScaler
 
 _SMOOTH = 0.7  # an output that moves by less than this, in standard deviations a sample
-_STEP_SHARE = 0.4
-_FAINTEST_SLOPE = 1e-4
+_STEP_SHARE = 0.4  # of a typical change, most of which the linear term explains
+FAINTEST_SLOPE = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +96,7 @@ class LagSpace(Space):
             part * self.step for part in (draft.weights, draft.linear, draft.bias)
         )
         # The priors shrink an idle term without end, and its width has to stay finite.
-        slopes = np.sign(draft.slopes) * np.maximum(np.abs(draft.slopes), _FAINTEST_SLOPE)
+        slopes = np.sign(draft.slopes) * np.maximum(np.abs(draft.slopes), FAINTEST_SLOPE)
         scaled = Draft(draft.mixing, slopes, draft.shifts, weights, linear, bias + self.level)
         network = scaled.network(self.centre, self.transform)
         if self.carried.any():

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from rbfpso.design.auto.draft import Draft
-from rbfpso.design.auto.layout import WEIGHT, Layout
+from rbfpso.design.auto.layout import SLOPE, WEIGHT, Layout
 from rbfpso.design.auto.objective import Objective
 from rbfpso.design.auto.pruning import prune
 from rbfpso.design.auto.tuner import TYPICAL_VARIANCE, Fit, tune
-from rbfpso.design.plant.space import LagSpace
+from rbfpso.design.plant.space import FAINTEST_SLOPE, LagSpace
 from rbfpso.model import MAX_CONDITION
 
 STEPS, FEW_STEPS = 10, 5
@@ -28,7 +28,10 @@ def tuned(
     noise: float = _LEAST_NOISE,
 ) -> Fit:
     """Tune, with priors that assume at least this noise variance."""
-    return tune(runs, draft, steps, earlier, _TOLERANCE, noise / TYPICAL_VARIANCE)
+    fit = tune(runs, draft, steps, earlier, _TOLERANCE, noise / TYPICAL_VARIANCE)
+    # An idle node's slopes can shrink to exactly zero, which would take the node away.
+    vanished = (fit.layout.kinds == SLOPE) & (np.abs(fit.theta) < FAINTEST_SLOPE)
+    return replace(fit, theta=np.where(vanished, np.copysign(FAINTEST_SLOPE, fit.theta), fit.theta))
 
 
 def trimmed(runs: Objective, fit: Fit) -> Fit:
