@@ -62,7 +62,7 @@ def _stray(x: Floats) -> Flags:
     for i in np.flatnonzero(far.any(axis=0) & (x.min(axis=0) > 0)):
         logs = np.log(x[:, i])
         far[:, i] &= logs > _tame_bounds(logs, 1.0)[1]
-    return far.any(axis=1)
+    return far.sum(axis=1) > 0
 
 
 def _tame_bounds(values: Floats, spans: float) -> tuple[Floats, Floats]:

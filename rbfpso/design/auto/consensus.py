@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from rbfpso.design.auto.draft import Draft
-from rbfpso.design.auto.layout import Reals
 from rbfpso.design.auto.objective import RowErrors
+from rbfpso.design.node_search import Reals
 
 _MADE_UP_ROWS = 1000
 _SWAPPED = 0.25  # the share of a made-up row's inputs that come from a second row

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from rbfpso.design.node_search import Reals
 from rbfpso.network import Flags, Floats, Network
 
 
@@ -67,9 +68,9 @@ class Draft:
         held = replace(
             self, mixing=mixing, slopes=slopes, shifts=shifts, weights=weights, linear=linear
         )
-        return held.keep_nodes(slopes.any(axis=1))
+        return held.keep_nodes(np.count_nonzero(slopes, axis=1) > 0)
 
-    def activations(self, u: Floats) -> Floats:
+    def activations(self, u: Reals) -> Floats:
         """[inputs, rows] -> [nodes, rows]."""
         features = self.mixing @ u
         exponent = (self.slopes * self.shifts) @ features
@@ -77,7 +78,7 @@ class Draft:
         exponent -= 0.5 * (self.shifts**2).sum(axis=1, keepdims=True)
         return np.exp(np.clip(exponent, -40.0, 0.0))
 
-    def __call__(self, u: Floats) -> Floats:
+    def __call__(self, u: Reals) -> Floats:
         """[inputs, rows] -> [outputs, rows]."""
         return self.weights.T @ self.activations(u) + self.linear.T @ u + self.bias[:, None]
 

@@ -8,7 +8,7 @@ from rbfpso.design.auto.draft import Draft
 from rbfpso.design.auto.layout import WEIGHT
 from rbfpso.design.auto.objective import RowErrors
 from rbfpso.design.auto.tuner import Fit
-from rbfpso.design.node_search import NodeSearch
+from rbfpso.design.node_search import NodeSearch, Reals
 from rbfpso.network import Floats
 from rbfpso.swarm import Swarm
 
@@ -25,10 +25,8 @@ def add_node(
     """The draft with the node that a swarm finds best for its residuals."""
     sample = rows.sample(_SWARM_ROWS, rng)
     scale = 1.0 if sample.trust is None else np.minimum(sample.trust, 1)
-    columns = np.vstack(
-        [_with_ones(draft.activations(sample.u)), sample.u[draft.linear.any(axis=1)]]
-    )
-    basis = np.linalg.qr(columns.T)[0]
+    present = np.append(np.ones(draft.nodes + 1, bool), draft.linear.any(axis=1))
+    basis = np.linalg.qr(_columns(draft, sample.u)[present].T)[0]
     residuals = ((sample.t - draft(sample.u)) * scale).T
     features = draft.mixing @ sample.u
     residuals -= basis @ (basis.T @ residuals)
@@ -36,20 +34,20 @@ def add_node(
     slopes = 1 / node.widths
     slopes[np.argsort(-features.std(axis=1) * slopes)[_FIRST_TERMS:]] = 0
     grown = draft.with_node(slopes, slopes * node.centre, np.zeros(len(rows.t)))
-    return solve_weights(grown, rows, penalty)[0]
+    return _solve_weights(grown, rows, penalty)[0]
 
 
 def drop_node(fit: Fit, rows: RowErrors, rng: np.random.Generator) -> Draft:
     """The draft without a node, most likely one that the others can stand in for."""
-    draft, losses = solve_weights(fit.draft, rows, fit.penalties[WEIGHT])
+    draft, losses = _solve_weights(fit.draft, rows, fit.penalties[WEIGHT])
     weakest = np.argmin(losses * rng.lognormal(size=draft.nodes))
     smaller = draft.keep_nodes(np.arange(draft.nodes) != weakest)
-    return solve_weights(smaller, rows, fit.penalties[WEIGHT])[0]
+    return _solve_weights(smaller, rows, fit.penalties[WEIGHT])[0]
 
 
-def solve_weights(draft: Draft, rows: RowErrors, penalty: float) -> tuple[Draft, Floats]:
+def _solve_weights(draft: Draft, rows: RowErrors, penalty: float) -> tuple[Draft, Floats]:
     """The best weights, linear terms and bias for these nodes, and what losing each node costs."""
-    columns = np.vstack([_with_ones(draft.activations(rows.u)), rows.u])
+    columns = _columns(draft, rows.u)
     weighted = columns if rows.trust is None else columns * rows.trust**2
     gram, moments = weighted @ columns.T, weighted @ rows.t.T
     gram[np.diag_indices_from(gram)] += penalty + 1e-12 * gram.diagonal()
@@ -95,7 +93,7 @@ def add_terms(fit: Fit, rows: RowErrors, count: int) -> Draft:
 
 
 def _mixing_gains(
-    draft: Draft, activations: Floats, u: Floats, residuals: Floats, share: Floats, noise: float
+    draft: Draft, activations: Floats, u: Reals, residuals: Floats, share: Reals, noise: float
 ) -> Floats:
     """[features, inputs]: what mixing each input into each feature would take off the sse."""
     features = draft.mixing @ u
@@ -108,7 +106,7 @@ def _mixing_gains(
     return (pull @ u.T) ** 2 / (mass @ (u * u).T + noise)
 
 
-def _linear_gains(u: Floats, residuals: Floats, share: Floats, noise: float) -> Floats:
+def _linear_gains(u: Reals, residuals: Floats, share: Reals, noise: float) -> Floats:
     """[inputs, outputs]."""
     return _LINEAR_BONUS * (u @ residuals.T) ** 2 / ((u * u) @ share + noise)[:, None]
 
@@ -140,5 +138,6 @@ def _best_new_terms(
     return gains, slopes, m1, np.clip(beta / slopes, -_MAX_TILT, _MAX_TILT)
 
 
-def _with_ones(columns: Floats) -> Floats:
-    return np.vstack([columns, np.ones(columns.shape[1])])
+def _columns(draft: Draft, u: Reals) -> Floats:
+    """[nodes + 1 + inputs, rows]: what the weights, the bias and the linear terms multiply."""
+    return np.vstack([draft.activations(u), np.ones(u.shape[1]), u])

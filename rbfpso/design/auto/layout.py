@@ -4,12 +4,10 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rbfpso.design.auto.draft import Draft
+from rbfpso.design.node_search import Reals
 from rbfpso.network import Floats
-
-Reals = NDArray[np.floating]  # float32 where that is precise enough, for twice the speed
 
 SLOPE, SHIFT, MIXING, WEIGHT, LINEAR, BIAS = KINDS = range(6)
 _FAINTEST_EXPONENT = -18.0  # products of fainter activations would be slow float32 subnormals
@@ -39,7 +37,9 @@ class Layout:
     def __init__(self, draft: Draft) -> None:
         self._template = draft
         self.term_node, self.term_feature = np.nonzero(draft.slopes)
-        fitted = (draft.mixing != 0) & (draft.mixing != 1) & draft.slopes.any(axis=0)[:, None]
+        fitted = (
+            (draft.mixing != 0) & (draft.mixing != 1) & draft.slopes.T.any(axis=1, keepdims=True)
+        )
         self._mixed = np.nonzero(fitted)
         nodes, outputs = draft.weights.shape
         self._own = np.vstack(

@@ -7,7 +7,8 @@ from typing import Protocol
 
 import numpy as np
 
-from rbfpso.design.auto.layout import Layout, Pass, Reals
+from rbfpso.design.auto.layout import Layout, Pass
+from rbfpso.design.node_search import Reals
 from rbfpso.network import Flags, Floats, Ints
 
 _BLOCK_ROWS = 1024  # a block's Jacobian stays in the cache

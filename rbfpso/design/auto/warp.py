@@ -29,7 +29,7 @@ def with_logs(data: TrainingSet, plan: Plan, rng: np.random.Generator) -> Traini
     rivals += [
         _warped(data, logs) for logs in (np.zeros_like(wide), wide) if (logs != skewed).any()
     ]
-    sample, seed = rng.permutation(len(data))[:_PILOT_ROWS], rng.integers(2**32)
+    sample, seed = rng.permutation(len(data))[:_PILOT_ROWS], int(rng.integers(2**32))
     errors = np.array([_pilot_error(rival.take(sample), plan, seed) for rival in rivals])
     errors[0] *= _CLEAR_WIN
     return rivals[errors.argmin()]
