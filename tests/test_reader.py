@@ -19,6 +19,7 @@ NAN = np.nan
 XY = {"x": [1.5, 2, -3.25], "y": [10, 20.5, 30]}
 UNNAMED = {"c1": XY["x"], "c2": XY["y"]}
 BODY = "1.5,10\n2,20.5\n-3.25,30\n"
+COUNTING = "".join(f"{i},{i / 2}\n" for i in range(9))
 SPACED = BODY.replace(",", " ")
 
 
@@ -80,6 +81,11 @@ FILES = {
     "names with units": ("x (V) y (A)\n" + SPACED, {"x (V)": XY["x"]}),
     "numbers as names": ("nm,400\n" + BODY, {"nm": XY["x"], "400": XY["y"]}),
     "pandas' own names": (",0,1\n0,1.5,10\n1,2,20.5\n2,-3.25,30\n", {"0": XY["x"], "1": XY["y"]}),
+    "two of pandas' own names": ("0,1\n1.5,10.0\n2.0,20.5\n-3.25,30.0\n", {"0": XY["x"]}),
+    "a curve that starts like them": ("0,1\n0.5,0.6\n1,0.4\n", {"c1": [0, 0.5, 1]}),
+    "a sweep that starts like them": ("0,1,2\n1,2,5\n2,3,9\n", {"c3": [2, 5, 9]}),
+    "only numbers as names": ("400,500\n" + COUNTING, {"400": range(9)}),
+    "a first row at rest": ("0,500\n" + COUNTING, {"c1": [0, *range(9)]}),
     "R's row names": ('"x","y"\n"1",1.5,10\n"2",2,20.5\n"3",-3.25,30\n', XY),
     "header in a comment": ("# made by savetxt\n# x y\n" + SPACED, XY),
     "comments": ("# a, b\nx,y\n# on, ok\n1.5,10\n#9,9\n2,20.5\n// 8,8\n-3.25,30\n", XY),
@@ -88,6 +94,8 @@ FILES = {
     "joined files": ("\ufeffx,y\n1.5,10\n2,20.5\n\ufeffx,y\n-3.25,30\n", XY),
     "empty rows and columns": (",x,,y,\n,1.5,,10,\n,,,,\n\n,2,,20.5,\n,-3.25,,30,\n,,,,\n", XY),
     "serial monitor": ("".join(f"10:00:01.250 -> {r}\n" for r in ["x,y", *BODY.split()]), XY),
+    "PlatformIO": ("".join(f"10:00:01.250 > {r}\n" for r in ["x,y", *BODY.split()]), XY),
+    "Tera Term": ("".join(f"[2024-03-01 10:00:01.250] {r}\n" for r in BODY.split()), UNNAMED),
     "terminal codes": ("x,y\n\x1b[32m" + BODY + "\0\0\0\x1a", XY),
     "footer": ("x,y\n" + BODY + "Exported by,Ann\n", XY),
     "labelled total": ("run,x,y\na,1.5,10\nb,2,20.5\nc,-3.25,30\nMean,0.1,20\n", XY),
@@ -100,6 +108,9 @@ FILES = {
     "lines run together": ("x,y\n" + BODY + "4,45,50\n6,60\n", {"x": [*XY["x"], NAN, 6]}),
     "a lost cell": ("x y z\n1 2 3\n4 5 6\n8 9\n7 8 8\n", {"x": [1, 4, NAN, 7]}),
     "cut in a number": ("x,y\n" + "1,10.25\n" * 9 + "2,10.", {"y": [10.25] * 9 + [NAN]}),
+    "cut in an exponent": ("x,y\n" + "1,2.5e-03\n" * 9 + "2,2.5e-0", {"y": [0.0025] * 9 + [NAN]}),
+    "cut in a count": ("x,y\n" + "1,2100\n1,2300\n" * 5 + "2,22", {"y": [2100, 2300] * 5 + [NAN]}),
+    "a sweep down": ("x,y\n" + "1,100\n" * 8 + "1,10\n2,1", {"y": [100] * 8 + [10, 1]}),
     "cut before a cell": ("x,y,z\n" + "1,25,3\n" * 9 + "2,2", {"y": [25] * 9 + [NAN]}),
     "cut in a quote": ('x,y\n"1","2"\n"3","4"\n"5","6', {"y": [2, 4, NAN]}),
     "a line break in a cell": ('x,note,y\n1.5,"a\nb",10\n2,c,20.5\n-3.25,d,30\n', XY),
@@ -121,6 +132,8 @@ def test_a_quirk_does_not_change_the_numbers(read, text, columns):
         (bytes(range(128, 256)) * 9, "no row of plain numbers"),
         ('x,y\n"1,234",1\n"2,345",2\n', "1,234 is 1.234 .* but 1234|--decimal"),
         ("x;y\n1.200;1\n980;2\n", "--decimal"),
+        ("x\ty\n1.200\t1\n980\t2\n", "--decimal"),
+        ("1,200,5.5\n980,4.5\n" * 9, "some rows have 3 cells and others 2"),
         ("x,y\n1,5,10,5\n2,5,20,5\n", "2 names but the rows below have 4"),
         ("x,y\n" + BODY + "y,x\n" + BODY, "second, different header"),
         ('x,y\n1,2\n3,"4\n5,6\n', "quote is never closed"),

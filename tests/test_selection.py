@@ -34,6 +34,10 @@ def some(value, count, values=X):
     ("name", "values", "reason"),
     [
         ("Unnamed: 0", SWEEP, "an index"),
+        ("Unnamed: 0.1", SWEEP, "an index"),
+        ("ID", SWEEP * 7 % 31, "an index"),
+        ("Temps (s)", SWEEP, "time stamps"),
+        ("run", ["Run 3"] * ROWS, "text, such as 'Run 3'"),
         ("Sample No.", SWEEP, "an index"),
         ("when", DATES, "time stamps"),
         ("millis", SWEEP * 20, "time stamps"),
@@ -51,10 +55,28 @@ def test_what_is_no_measurement_is_neither_input_nor_target(choose, name, values
 
 @pytest.mark.parametrize(
     ("name", "values"),
-    [("angle", SWEEP), ("time", SWEEP % 5), ("NO", X), ("T", SWEEP), ("v", some("FAULT", 9))],
+    [
+        ("angle", SWEEP),
+        ("time", SWEEP % 5),
+        ("NO", X),
+        ("T", SWEEP),
+        ("v", some("FAULT", 9)),
+        ("Id", X),
+        ("id", SWEEP - 50),
+        ("Ts", SWEEP),
+    ],
 )
 def test_a_sweep_a_setting_and_a_column_with_bad_cells_are_inputs(choose, name, values):
     assert choose({name: values, "x": X, "y": Y}).dataset.inputs == (name, "x")
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["{} m3/h", "{}m/s^2", "{} deg C", "{:.3e} V", "{}%", "{}*4F", "I (120) app: {}", "[1.5] {}"],
+)
+def test_a_column_of_dressed_numbers_is_not_passed_over_as_text(choose, form):
+    with pytest.raises(RbfpsoError, match="'z' holds cells like"):
+        choose({"x": X, "y": Y, "z": some("timeout", 1, [form.format(v) for v in X])})
 
 
 def test_time_is_the_input_of_a_curve_that_has_no_other(choose):
@@ -96,6 +118,8 @@ def test_a_far_off_value_can_be_kept(choose):
     ("values", "codes"),
     [
         (some(-9999, 2), [-9999]),
+        (some(-9999, 1), [-9999]),
+        (some(99, 1), []),
         (some(-200, 5, X * 30), [-200]),
         (some(65535, 5, X * 500), [65535]),
         (some(1000, 5), [1000]),

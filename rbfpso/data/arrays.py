@@ -16,6 +16,8 @@ def as_rows(values: Any, names: Sequence[str]) -> NDArray[np.floating]:
     A flat array is a column where one name is wanted, and otherwise one row.
     """
     named = _by_name(values, names)
+    if type(values) is not np.ndarray and hasattr(values, "filled"):  # a masked array
+        values = values.astype(float).filled(np.nan)
     try:
         rows = np.asarray(values, np.float64) if named is None else np.array(named, np.float64).T
     except (TypeError, ValueError) as error:

@@ -23,10 +23,11 @@ _STAMP_NAME = re.compile(
     re.IGNORECASE,
 )
 _TIME_NAME = re.compile(
-    rf"(?:(?:elapsed|sample|rel|relative)?[ _]?time|elapsed|zeit|(?-i:t)(?=[ _(\[/])){_UNIT}",
+    r"(?:(?:elapsed|sample|rel|relative)?[ _]?time|elapsed|zeit|tiempo"
+    rf"|(?:(?-i:t)|temps)(?=[ _(\[/])){_UNIT}",  # without a unit, these may be temperatures
     re.IGNORECASE,
 )
-_COUNTER_NAME = re.compile(r"ts|ms|secs?|seconds|ticks?|sample", re.IGNORECASE)  # or a measurement
+_COUNTER_NAME = re.compile(r"ts|TS|(?i:ms|secs?|seconds|ticks?|sample)")  # Ts is a temperature
 _DAY = 86_400.0
 _SLICE_ROWS = 1 << 18
 

@@ -22,23 +22,29 @@ def refuse_codes(dataset: Dataset, names: Sequence[str], keep: Sequence[float]) 
         for value, count in far_off_codes(values):
             if not np.isclose(value, keep, 1e-6, 0).any():
                 code = repr(value).removesuffix(".0")
+                rows = f"{count:,} row{'s' * (count > 1)}"
                 raise RbfpsoError(
-                    f"{name!r} holds {code} in {count:,} rows, far from its other values; add "
+                    f"{name!r} holds {code} in {rows}, far from its other values; add "
                     f"--missing {code} if that means no value, or --keep {code} if it is real"
                 )
 
 
 def far_off_codes(values: Floats) -> Iterator[tuple[float, int]]:
-    """Each value, with its count, that is repeated exactly and lies far from all the others."""
+    """Each value, with its count, that lies far from all the others and looks like a code."""
     ends = [np.fmin.reduce(values), np.fmax.reduce(values)]
-    repeated = {end: n for end in ends if end and (n := int(np.sum(values == end))) > 1}
-    for code, count in repeated.items():
+    counts = {end: int(np.sum(values == end)) for end in ends if end}
+    suspects = {end: count for end, count in counts.items() if count > 1 or _is_usual(end)}
+    for code, count in suspects.items():
         # Judged also without the other end, which may be a second code: -9999 and 9999.
-        for unlike in [code], list(repeated):
+        for unlike in [code], list(suspects):
             others = values[~np.isin(values, unlike) & ~np.isnan(values)]
             if len(others) and _is_code(float(code), count, others):
                 yield float(code), count
                 break
+
+
+def _is_usual(code: float) -> bool:
+    return code in _OTHER_CODES or abs(code) >= 1e30 or bool(_NINES.fullmatch(f"{code:.7g}"))
 
 
 def _is_code(code: float, count: int, others: Floats) -> bool:
@@ -46,10 +52,11 @@ def _is_code(code: float, count: int, others: Floats) -> bool:
     gap, span = max(low - code, code - high), high - low
     if 4 * gap < span:
         return False
-    levels = len(np.unique(others))
-    usual = code in _OTHER_CODES or abs(code) >= 1e30 or bool(_NINES.fullmatch(f"{code:.10g}"))
+    levels, usual = len(np.unique(others)), _is_usual(code)
     if levels < _FEWEST_LEVELS:
-        return usual and levels > 1 and gap > 5 * span
+        return usual and count > 1 and levels > 1 and gap > 5 * span
+    if count == 1:
+        return gap > 5 * span
     if count < 3 and not usual:
         return False
     # A mere gap may be a real set point; not so a usual code, or the only value below zero.

@@ -9,7 +9,7 @@ from rbfpso.data.files.cells import NO_VALUE, is_ambiguous, number, plain, shown
 from rbfpso.data.table import Column
 from rbfpso.network import Floats
 
-_EXAMPLE_LENGTH = 40
+_EXAMPLE_LENGTH = 60
 
 
 def to_column(
@@ -36,11 +36,12 @@ def to_column(
         ]
     )
     unsure = [] if mark else [cell for cell in spellings if "," in cell and is_ambiguous(cell)]
+    texts = np.flatnonzero(is_text)  # the middle one is more typical than the first
     return Column(
         name,
         _without_codes(np.array(readings, np.float64)[index], missing),
         texts=int(is_text[index].sum()),
-        example=spellings[is_text.argmax()][:_EXAMPLE_LENGTH] if is_text.any() else "",
+        example=spellings[texts[(len(texts) - 1) // 2]][:_EXAMPLE_LENGTH] if len(texts) else "",
         doubt=ambiguity(unsure[0]) if unsure else "",
     )
 
@@ -61,5 +62,6 @@ def _code_values(codes: Sequence[str]) -> list[float]:
 def _without_codes(values: Floats, missing: Sequence[str]) -> Floats:
     absent = np.isinf(values)
     for code in _code_values(missing):
-        absent |= values == code
+        with np.errstate(over="ignore"):
+            absent |= (values == code) | (values == np.float32(code))  # as a float32 holds it
     return np.where(absent, np.nan, values) if absent.any() else values

@@ -14,13 +14,17 @@ from rbfpso.data.table import Column, Table
 from rbfpso.errors import RbfpsoError
 from rbfpso.limits import MAX_INPUTS, MAX_TARGETS, check_limit
 
+_UNNAMED_INDEX = re.compile(r"unnamed: \d+(?:\.\d+)*|level_\d", re.IGNORECASE)
 _INDEX_NAME = re.compile(
-    r"unnamed: \d+|level_\d|index|idx|id|#|nr\.?|(?-i:[Nn]o)\.?|record|row ?(?:names?)?"
+    r"index|idx|id|#|nr\.?|(?-i:[Nn]o)\.?|record|row ?(?:names?)?"
     r"|(?:row|sample|record|line)[ _]?(?:no\.?|nr\.?|num(?:ber)?|id|index|#)",
     re.IGNORECASE,
 )
-_DRESSED_NUMBER = re.compile(  # like 21.5 °C, $5, <0.5, temp=3 or 0x1F
-    r"(?:[$€£<>~]|\w+ ?[:=] ?)?[-+]?\d[\d.,]* ?(?:[%°€Ω]\w*|[^\W\d]{1,4}(?:/\w+)?)?|0x[\dA-Fa-f]+"
+_DRESSED_NUMBER = re.compile(
+    r"(?:[$€£<>~{] ?|.*[^\d][:=>\]] ?|.*[\])] )?"  # $5, <0.5, temp=3, or after a logger's prefix
+    r"[-+]?\d[\d.,]*(?:[eE][-+]?\d+)?"
+    r"(?:[ %°€*}>].{0,12}|[^\W\d]{1,4}[23]?(?:/.{1,4})?)?"  # a unit, or a checksum
+    r"|0x[\dA-Fa-f]+"
 )
 _NEARLY_EMPTY = 0.01
 
@@ -104,7 +108,7 @@ def _reasons_to_skip(table: Table, wishes: Wishes) -> dict[Column, str]:
 
 
 def _reason_to_skip(column: Column) -> str | None:
-    if _INDEX_NAME.fullmatch(column.name):
+    if _is_index(column):
         return "an index"
     if column.is_text:
         return f"text, such as {column.example!r}"
@@ -115,6 +119,13 @@ def _reason_to_skip(column: Column) -> str | None:
     rows = len(column.values)
     lone_setting = 2 * column.count < rows and _is_constant([column])
     return "nearly empty" if lone_setting or column.count <= _NEARLY_EMPTY * rows else None
+
+
+def _is_index(column: Column) -> bool:
+    """An Id of 0.35 or -120 is a current, and an index of 1.33 is a refractive one."""
+    if _INDEX_NAME.fullmatch(column.name):
+        return not ((column.values < 0) | (column.values % 1 > 0)).any()
+    return bool(_UNNAMED_INDEX.fullmatch(column.name))
 
 
 def _is_constant(parts: Sequence[Column]) -> bool:

@@ -19,7 +19,7 @@ class Column:
     name: str
     values: Floats  # NaN wherever there is no number
     texts: int = 0  # the cells that hold text
-    example: str = ""  # the first of them
+    example: str = ""  # one of them
     stamps: NDArray[Any] | None = None  # for dates and times, the cells; empty unless asked for
     doubt: str = ""  # why the numbers may be misread
 

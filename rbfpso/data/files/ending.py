@@ -9,7 +9,7 @@ _SUMMARY = re.compile(
     r'|min(?:imum)?|max(?:imum)?|std|st\.? ?dev|count)[:\s]*["\s,;|]',
     re.IGNORECASE,
 )
-_DECIMALS = re.compile(r"[.,](\d+)[^.,]*$")
+_TAIL = re.compile(r"[.,](\d+(?:[eE][-+]?\d*)?)[^.,]*$")
 _LINES_COMPARED, _FEWEST_COMPARED = 500, 8
 
 
@@ -32,7 +32,7 @@ def mend_ending(text: str, separator: str, notes: list[str]) -> str:
 
 
 def _is_cut(last: str, earlier: list[str], separator: str) -> bool:
-    """Whether a line with no line end has fewer cells, or decimals, than every one before it."""
+    """Whether a line with no line end has fewer cells, or digits, than every one before it."""
     if last.count('"') % 2:
         return True
     split = None if separator == SPACES else separator
@@ -42,8 +42,13 @@ def _is_cut(last: str, earlier: list[str], separator: str) -> bool:
         return False
     if len(cells) < min(map(len, rows)):
         return True
-    return _decimals(cells[-1]) < min(_decimals(row[-1]) for row in rows)
+    column = [row[-1].strip() for row in [*rows, cells]]
+    if all(map(str.isdecimal, column)):
+        *above, end = map(float, column)
+        return 0 < 5 * end < min(above) and above != sorted(above, reverse=True)  # or a sweep down
+    return _tail_length(column[-1]) < min(map(_tail_length, column[:-1]))
 
 
-def _decimals(cell: str) -> int:
-    return len(match[1]) if (match := _DECIMALS.search(cell)) else 0
+def _tail_length(cell: str) -> int:
+    """Of the decimals and the exponent."""
+    return len(match[1]) if (match := _TAIL.search(cell)) else 0

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
-from rbfpso.data.files.cells import Kind
+from rbfpso.data.files.cells import Kind, number
 from rbfpso.data.files.rows import SPACES, Row
 from rbfpso.errors import RbfpsoError
 
@@ -14,6 +14,7 @@ _UNIT = re.compile(
     r"|(?:micro|milli|kilo)?"
     r"(?:count|second|degree|volt|amp|ampere|watt|newton|pascal|ohm|(?:met|lit)(?:er|re))s?)"
 )
+_FEWEST_COMPARED = 8
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class HeaderSearch:
 
     def find(self, rows: list[Row]) -> tuple[tuple[str, ...], int]:
         """The names, if `rows` up to the first has any, and the line at which the data starts."""
-        if _is_default_header(rows[0]):
+        if _is_header_of_numbers(rows[0], rows[1:]):
             return rows[0].cells, rows[0].end
         above = [self._aligned(row) for row in rows if row.line < self.first.line]
         uncommented = [row for row in above if not row.comment]
@@ -120,6 +121,23 @@ def _is_units(row: Row) -> bool:
     return 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in row.filled) > len(row.filled)
 
 
-def _is_default_header(row: Row) -> bool:
-    """pandas numbers the columns of a frame that has no names: 0,1,2."""
-    return row.width > 2 and row.filled == tuple(map(str, range(len(row.filled))))
+def _is_header_of_numbers(row: Row, below: list[Row]) -> bool:
+    """Whether a first line is names like pandas' 0,1,2, or like the wavelengths 400,500,600."""
+    if len(row.filled) < 2 or not all(map(str.isdecimal, row.filled)):
+        return False
+    names = [float(cell) for cell in row.filled]
+    columns = list(zip(*(later.cells for later in below), strict=False))
+    if names == list(range(len(names))):
+        if row.width == 2:  # also a likely point of a curve, but pandas would write it 0.0,1.0
+            return bool(columns) and all("." in cell for cells in columns for cell in cells)
+        return [each.cells[0] for each in [row, *below[:2]]] != ["0", "1", "2"]  # else a sweep
+    far = sum(map(_lies_far_from, names, columns))
+    return names == sorted(set(names)) and 2 * far > len(names)
+
+
+def _lies_far_from(value: float, cells: tuple[str, ...]) -> bool:
+    readings = (number(cell.replace(",", "."), ".") for cell in cells)
+    values = sorted({reading for reading in readings if reading is not None})
+    if len(values) < _FEWEST_COMPARED:
+        return False
+    return max(values[0] - value, value - values[-1]) > 3 * (values[-1] - values[0])

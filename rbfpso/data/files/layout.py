@@ -67,11 +67,13 @@ def _layout(lines: list[str], separator: str, decimal: str | None) -> Layout:
     header, first_line = HeaderSearch(lines, separator, width, numeric, first).find(rows)
 
     data = [row for row in numbered if row.line >= first_line]
+    if separator == "," and not header:
+        _refuse_ragged(data)
     width = max(len(header), width) if header else min(len(row.cells) for row in typical)
     check_limit(width, MAX_COLUMNS, "columns")
     columns = [[plain(row.cells[i]) for row in data if i < len(row.cells)] for i in range(width)]
     marks = {shown_mark(cells) for cells in columns} - {None}
-    doubtful = separator == ";" and not decimal and not marks
+    doubtful = separator in ";\t" and not decimal and not marks
     return Layout(
         separator=separator,
         names=_names(header, width),
@@ -83,6 +85,16 @@ def _layout(lines: list[str], separator: str, decimal: str | None) -> Layout:
         decimal=decimal or (marks.pop() if len(marks) == 1 else None),
         doubtful_points=frozenset(i for i in range(width) if doubtful and _is_grouped(columns[i])),
     )
+
+
+def _refuse_ragged(rows: list[Row]) -> None:
+    """Commas inside some of the numbers shift cells, and with no header nothing else shows it."""
+    (usual, _), *others = Counter(len(row.cells) for row in rows).most_common()
+    if others and others[0][1] > max(2, len(rows) // 10):
+        raise RbfpsoError(
+            f"some rows have {usual} cells and others {others[0][0]}; if numbers hold commas, "
+            "save the file with semicolons, and otherwise name the columns in a header"
+        )
 
 
 def _usual_width(rows: list[Row]) -> int:

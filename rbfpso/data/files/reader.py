@@ -25,7 +25,10 @@ _BLOCK_CHARACTERS = 1 << 21
 _LINES_IN_A_CELL = 100
 _THREADS = min(4, os.cpu_count() or 1)  # pandas parses without holding the interpreter's lock
 _TERMINAL_CODES = re.compile(r"\x1b\[[\d;]*[A-Za-z]|[\0\x1a]")
-_MONITOR_CLOCK = re.compile(r"^\d\d:\d\d:\d\d\.\d{3} -> ", re.MULTILINE)  # the Arduino IDE's
+_MONITOR_CLOCK = re.compile(  # as the Arduino IDE, PlatformIO, Tera Term and minicom start a line
+    r"^(?:\d\d:\d\d:\d\d\.\d{3} -?> |\[(?:[\d-]{10} )?\d\d:\d\d:\d\d(?:\.\d+)?\] (?![,;|]))",
+    re.MULTILINE,
+)
 _TOO_MANY_ROWS = f"more than {MAX_ROWS:,} rows, which is the limit"
 
 
@@ -99,7 +102,7 @@ def _clean(text: str) -> str:
     """Without what terminals, serial monitors and joined files add to the text."""
     if any(character in text for character in "\x1b\0\x1a"):
         text = _TERMINAL_CODES.sub("", text)
-    if ">" in text:
+    if ">" in text or "]" in text:
         text = _MONITOR_CLOCK.sub("", text)
     return text.replace("\ufeff", "")
 
