@@ -2,13 +2,13 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any, Literal
 
 import numpy as np
 
-from rbfpso.data.frames import INDEX_NAME, beside, is_several, to_table
+from rbfpso.data.frames import INDEX_NAME, beside, is_several, to_table, would_replace
 from rbfpso.data.reading import Reading
 from rbfpso.data.selection import Selection, Wishes, select
 from rbfpso.data.table import Table
@@ -46,6 +46,10 @@ def train(
     width: float | None = None,
     missing: float | str | Sequence[float | str] = (),
     keep: float | Sequence[float] = (),
+    decimal: Literal[".", ","] | None = None,
+    skip: int = 0,
+    sheet: str | None = None,
+    encoding: str | None = None,
     seed: int = 0,
     jobs: int | None = None,
 ) -> Model:
@@ -74,26 +78,29 @@ def train(
     )
     if y is None and not target and isinstance(X, np.ndarray) and X.ndim > 1:
         raise RbfpsoError("y is needed: an array does not say which column is the target")
+    if y is not None and target:
+        raise RbfpsoError("give y or target, not both")
     if _is_names(y):
         target, y = y, None
-    reading = Reading(missing=tuple(map(str, _listed(missing))))
+    reading = Reading(tuple(_texts(missing)), decimal, skip, sheet, encoding)
     lagged = lagged_columns(options)
     times = None if isinstance(time, str) else time
-    tables, given_targets = _tables(X, y, times, reading, lagged is not None)
+    recordings = _Recordings(reading, lagged is not None)
+    tables = recordings.tables(X, y, times)
     checks: list[Table] = []
     if validation is not None:
         pair = validation if isinstance(validation, tuple) else (validation, None)
         if len(pair) != 2:
             raise RbfpsoError("validation is a pair (X, y), or an X that holds its targets")
-        check_y = None if _is_names(pair[1]) else pair[1]
-        checks, _ = _tables(pair[0], check_y, None, reading, lagged is not None)
+        recordings.y_names = recordings.y_names or _texts(target)
+        checks = recordings.tables(pair[0], None if _is_names(pair[1]) else pair[1])
     wishes = Wishes(
-        targets=given_targets or _listed(target),
-        inputs=None if inputs is None else _listed(inputs),
-        ignore=_listed(ignore),
+        targets=_texts(target) if y is None else recordings.y_names,
+        inputs=None if inputs is None else _texts(inputs),
+        ignore=_texts(ignore),
         lagged=lagged,
         time=time if times is None else None,
-        keep=_listed(keep),
+        keep=np.ravel(keep).tolist(),
         keep_constant=y is not None,  # X is then the caller's own choice of inputs
     )
     selection = select(tables, checks, wishes)
@@ -126,8 +133,9 @@ def fit_selection(
     return replace(model, report=replace(model.report, settings=settings))
 
 
-def _listed(value: Any) -> list[Any]:
-    return [value] if np.isscalar(value) else list(value)
+def _texts(value: Any) -> list[str]:
+    """None, one value or several."""
+    return [] if value is None else [str(value)] if np.isscalar(value) else list(map(str, value))
 
 
 def _is_names(y: Any) -> bool:
@@ -135,29 +143,44 @@ def _is_names(y: Any) -> bool:
     return isinstance(y, str) or (few and all(isinstance(name, str) for name in y))
 
 
-def _tables(
-    X: Any, y: Any, times: Any, reading: Reading, lagged: bool
-) -> tuple[list[Table], list[str]]:
-    """One table for each recording, and the names of the targets that y adds to it."""
-    if X is None and y is None:
-        raise RbfpsoError("there is no data: both X and y are None")
-    several = is_several(y if X is None else X)
-    count = len(y if X is None else X) if several else 1
-    parts = [
-        [None] * count if part is None else part if several else [part] for part in (X, y, times)
-    ]
-    if any(len(part) != count for part in parts):
-        raise RbfpsoError(f"X, y and time must each list all {count} recordings")
-    tables, targets = [], []
-    for x_part, y_part, time_part in zip(*parts, strict=True):
-        pieces = [] if x_part is None else [to_table(x_part, "x", reading, lagged)]
-        if y_part is not None:
-            pieces.append(to_table(y_part, "y", reading, lagged and x_part is None))
-            targets = [name for name in pieces[-1].names if name != INDEX_NAME]
-        if time_part is not None:
-            pieces.append(to_table(np.asarray(time_part), "time", reading, lagged))
-        tables.append(reduce(beside, pieces))
-    return tables, targets
+@dataclass
+class _Recordings:
+    """Makes tables of what a caller passes. Arrays take the names of the first X and y."""
+
+    reading: Reading
+    lagged: bool
+    x_names: list[str] = field(default_factory=list)
+    y_names: list[str] = field(default_factory=list)
+
+    def tables(self, X: Any, y: Any, times: Any = None) -> list[Table]:
+        """One for each recording."""
+        if X is None and y is None:
+            raise RbfpsoError("there is no data: both X and y are None")
+        if not is_several(listing := y if X is None else X):
+            return [self._table(X, y, times)]
+        parts = [[None] * len(listing) if part is None else part for part in (X, y, times)]
+        if any(len(part) != len(listing) for part in parts):
+            raise RbfpsoError(f"X, y and time must each list all {len(listing)} recordings")
+        return list(map(self._table, *parts))
+
+    def _table(self, x: Any, y: Any, times: Any) -> Table:
+        pieces = []
+        if x is not None:
+            pieces.append(to_table(x, "x", self.reading, self.lagged, self.x_names))
+            self.x_names = self.x_names or _column_names(pieces[0])
+        if y is not None:
+            targets = to_table(y, "y", self.reading, self.lagged and x is None, self.y_names)
+            if pieces and not self.y_names and would_replace(pieces[0], targets):
+                targets = to_table(y, "target", self.reading, False)  # X has an input called y
+            pieces.append(targets)
+            self.y_names = self.y_names or _column_names(targets)
+        if times is not None:
+            pieces.append(to_table(np.asarray(times), "time", self.reading, self.lagged))
+        return reduce(beside, pieces)
+
+
+def _column_names(table: Table) -> list[str]:
+    return [name for name in table.names if name != INDEX_NAME]
 
 
 def _warn_of_surprises(selection: Selection) -> None:

@@ -64,6 +64,7 @@ class RBFRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ig
         named = all(isinstance(name, str) and name not in names for name in target_names)
         options = self.get_params()
         seed, jobs = options.pop("random_state"), options.pop("n_jobs")
+        options["keep"] = [*np.ravel(self.keep), *_computed_ends(rows), *_computed_ends(targets)]
         self.model_ = train(
             pd.DataFrame(rows, columns=names),
             pd.DataFrame(targets, columns=target_names if named else None),
@@ -82,6 +83,12 @@ class RBFRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ig
         check_is_fitted(self)
         y, _ = self.model_.forward(validate_data(self, X, reset=False))
         return y.reshape(-1, *self._target_shape)
+
+
+def _computed_ends(values: Any) -> list[float]:
+    """A scaler turns a column's real zeros into a far-off value too untidy to be a code."""
+    ends = np.ravel([values.min(axis=0), values.max(axis=0)]).astype(float)
+    return [end for end in ends if np.float32(end) != np.float32(round(end, 3))]
 
 
 def _onnx_shape(operator: Any) -> None:

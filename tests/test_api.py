@@ -64,6 +64,30 @@ def test_validation_rows_give_the_validation_error():
     assert model.report.errors["validation"][0] == pytest.approx(10, abs=1)
 
 
+def test_validation_arrays_take_the_names_of_the_training_data():
+    expected = train(FRAME[:40], validation=FRAME[40:]).report.errors
+    x, y = FRAME[["a", "b"]], FRAME["p"]
+    assert train(x[:40], y[:40], validation=(X[40:], Y[40:])).report.errors == expected
+    assert train(FRAME[:40], "p", validation=(x[40:], Y[40:])).report.errors == expected
+
+
+def test_an_input_called_y_is_kept_unless_it_is_the_target():
+    model = train(pd.DataFrame(X, columns=["x", "y"]), Y)
+    assert (model.input_names, model.output_names) == (("x", "y"), ("target",))
+    assert train(FRAME.rename(columns={"p": "y"}), Y).input_names == ("a", "b")
+
+
+def test_a_path_is_read_with_the_options_for_files(tmp_path):
+    FRAME.to_csv(path := tmp_path / "data.csv", index=False, sep=";", decimal=",", encoding="cp500")
+    assert train(path, decimal=",", encoding="cp500").report.errors == train(FRAME).report.errors
+
+
+def test_a_masked_value_and_a_code_held_as_float32_are_missing():
+    mask = np.arange(X.size).reshape(X.shape) == 0
+    assert np.isnan(train(X, Y).predict(np.ma.masked_array(X, mask))[:2]).tolist() == [True, False]
+    assert train(np.where(mask, -999.9, X).astype("f4"), Y, missing=-999.9).report.rows == 59
+
+
 def test_time_comes_from_a_column_an_array_or_the_index():
     frame, seconds = FRAME[["a", "p"]], np.arange(60) / 2
     dated = frame.set_index(pd.Timestamp("2024-01-01") + pd.to_timedelta(seconds, "s"))
@@ -94,6 +118,10 @@ def test_no_lag_crosses_from_one_recording_to_the_next():
         (FRAME + 1j, Y, {}, "real numbers"),
         (X, ["low", "high"] * 30, {}, "holds text"),
         (X, Y, {"lags": [1, 2]}, "lags is"),
+        (FRAME, Y, {"target": "a"}, "y or target"),
+        (FRAME, "p", {"inputs": [0]}, "no column is named '0'"),
+        (FRAME, "p", {"decimal": ";"}, "--decimal is"),
+        ({"a": Y, "p": Y[:5]}, None, {}, "must be a table"),
         ([X, X], [Y], {}, "all 2 recordings"),
     ],
 )

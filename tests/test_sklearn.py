@@ -45,3 +45,12 @@ def test_a_pipeline_converts_to_onnx(y, dtype):
     session = onnxruntime.InferenceSession(to_onnx(pipeline, x[:1]).SerializeToString())
     (answers,) = session.run(None, {"X": x})
     np.testing.assert_allclose(answers, pipeline.predict(x).reshape(len(x), -1), atol=1e-4)
+
+
+def test_zeros_that_a_scaler_moved_are_no_code():
+    x = np.random.default_rng(0).uniform(900, 1000, (60, 1))
+    x[::3] = 0
+    regressor = RBFRegressor(method="ols", nodes=3)
+    assert regressor.fit(StandardScaler().fit_transform(x), x[:, 0]).model_.report.rows == 60
+    with pytest.raises(ValueError, match="-9999 in 20 rows"):
+        regressor.fit(np.where(x, x, -9999), x[:, 0])

@@ -1,6 +1,7 @@
 """From what a Python caller passes to `train` to the tables that a file would give."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -29,8 +30,10 @@ def is_several(data: Any) -> bool:
     return is_path(data[0]) or isinstance(data[0], pd.Series) or getattr(data[0], "ndim", 0) == 2
 
 
-def to_table(data: Any, stem: str, reading: Reading, keep_stamps: bool) -> Table:
-    """Columns with no names of their own are called after `stem`: x1, x2, or just y."""
+def to_table(
+    data: Any, stem: str, reading: Reading, keep_stamps: bool, like: Sequence[str] = ()
+) -> Table:
+    """Columns with no names of their own are named `like` others, or after `stem`: x1, x2; y."""
     if is_path(data):
         return read_table(data, reading, keep_stamps)
     frame = _to_frame(data, stem)
@@ -42,6 +45,7 @@ def to_table(data: Any, stem: str, reading: Reading, keep_stamps: bool) -> Table
     if not any(isinstance(label, str) for label in frame.columns):
         single = len(names) == 1 and stem != "x"
         names = [stem] if single else [f"{stem}{i + 1}" for i in range(len(names))]
+        names = list(like) if len(like) == len(names) else names
     cells = [frame.iloc[:, i] for i in range(len(names))]
     if keep_stamps and isinstance(frame.index, pd.DatetimeIndex):
         names.append(INDEX_NAME)
@@ -49,6 +53,15 @@ def to_table(data: Any, stem: str, reading: Reading, keep_stamps: bool) -> Table
     return Table(
         "the data",
         [_column(*pair, reading, keep_stamps) for pair in zip(names, cells, strict=True)],
+    )
+
+
+def would_replace(left: Table, right: Table) -> bool:
+    """Whether `beside` would lose a column of `left` that is not just a copy of a target."""
+    return any(
+        old.name == new.name and not np.array_equal(old.values, new.values, equal_nan=True)
+        for old in left.columns
+        for new in right.columns
     )
 
 
@@ -62,9 +75,9 @@ def beside(left: Table, right: Table) -> Table:
 
 
 def _to_frame(data: Any, stem: str) -> pd.DataFrame:
-    if isinstance(data, pd.DataFrame | pd.Series | dict):
-        return pd.DataFrame(data)
     try:
+        if isinstance(data, pd.DataFrame | pd.Series | dict):
+            return pd.DataFrame(data)
         array = np.ma.filled(data.astype(float), np.nan) if np.ma.isMA(data) else np.asarray(data)
         return pd.DataFrame(array, columns=getattr(data, "columns", None), copy=False)
     except (TypeError, ValueError) as error:
