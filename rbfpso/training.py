@@ -79,7 +79,7 @@ def _report(data: TrainingSet, options: Options, design: Design) -> Report:
         rows=len(data),
         errors={kind: tuple(rmse.tolist()) for kind, rmse in errors.items()},
         sizes=design.sizes,
-        importance=tuple(_importance(design.model, data.rows.x).tolist()),
+        importance=() if data.dynamics else tuple(_importance(design.model, data.rows.x).tolist()),
         wild_rows=wild_rows,
         goal_met=None if goal is None else bool((design.validation_rmse <= goal).all()),
         notes=design.notes,
@@ -110,7 +110,10 @@ def _straight_line_rmse(data: TrainingSet, seed: int) -> Floats:
 
 
 def _importance(model: Model, x: Floats) -> Floats:
-    """[inputs]: each one's share of the mean square change in the outputs when it is shuffled."""
+    """[inputs]: each one's share of the mean square change in the outputs when it is shuffled.
+
+    This says nothing of lags: each is nearly its neighbour, and a shuffled one is no real history.
+    """
     rng = np.random.default_rng(0)
     sample = x[rng.integers(len(x), size=_SAMPLE_ROWS)]
     scales = [column.scale for column in model.outputs]

@@ -86,7 +86,10 @@ def test_lags_are_parsed_and_ordered_as_in_the_file(run):
     delays = ["power_w[t]", "power_w[t-4]", "power_w[t-5]"]
     assert result["inputs"] == [*delays, "temperature_c[t-1]", "temperature_c[t-2]"]
     assert result["dynamics"]["sample_period"] == 2
-    assert "linear ARX" in run("info", "model.json").out
+    assert not result["importance"]
+    summary = " ".join(run("info", "model.json").out.split())
+    assert "linear ARX" in summary
+    assert "power_w 0,4-5 2.3 to 58 temperature_c 1-2 " in summary
 
 
 def test_predict_gives_one_row_for_each_with_its_status(run, sensor):

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from rbfpso.cli.common import echo, echo_table
-from rbfpso.model import Input, Model, Output
+from rbfpso.model import Dynamics, Input, Model, Output
 
 _MOST_WILD_ROWS = 10
 _RUN_ERRORS = {  # by row, the errors one step ahead and in a free run
@@ -51,8 +51,12 @@ def echo_summary(model: Model) -> None:
     echo(f"Network  {_network_in_words(model)}")
     if model.dynamics and model.dynamics.sample_period:
         echo(f"Period   {model.dynamics.sample_period:g} between samples")
-    for section in (_echo_errors, _echo_run_errors, _echo_sizes, _echo_inputs):
+    for section in (_echo_errors, _echo_run_errors, _echo_sizes):
         section(model)
+    if model.dynamics:
+        _echo_lags(model, model.dynamics)
+    else:
+        _echo_inputs(model)
     remarks = [*_wild_rows(report.wild_rows), *report.notes]
     if remarks:
         echo()
@@ -138,6 +142,24 @@ def _echo_inputs(model: Model) -> None:
             )
         ],
     )
+
+
+def _echo_lags(model: Model, dynamics: Dynamics) -> None:
+    rows = []
+    for name in (*dynamics.drivers, *model.output_names):
+        slots = [i for i, lag in enumerate(dynamics.lags) if lag.column == name]
+        used = [dynamics.lags[i].delay for i in slots if model.network.used_inputs[i]]
+        ends = [end for i in slots for end in model.inputs[i].range]
+        rows.append([name, _runs(used) or "none", _span((min(ends), max(ends))) if ends else ""])
+    echo()
+    echo_table(["Column", "lags in use", "range"], rows)
+
+
+def _runs(delays: list[int]) -> str:
+    """As --lags takes them: 1-3,6."""
+    firsts = [delay for delay in delays if delay - 1 not in delays]
+    lasts = [delay for delay in delays if delay + 1 not in delays]
+    return ",".join(f"{a}-{b}" if a < b else str(a) for a, b in zip(firsts, lasts, strict=True))
 
 
 def _percent(share: float) -> str:
