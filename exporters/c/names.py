@@ -50,7 +50,7 @@ def _word(name: str) -> str:
 def _distinct(kind: str, names: Sequence[str]) -> list[str]:
     """Names that would clash, or clash with another's _DECIMALS macro, get a number."""
     macros: list[str] = []
-    taken: set[str] = set()
+    taken = {"OUT_OF_RANGE"}  # a status
     for place, name in enumerate(names):
         macro = stem = f"{kind}_{_word(name).upper() or place}"
         copy = 1
