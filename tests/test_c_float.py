@@ -46,13 +46,15 @@ def test_the_address_sanitizer_finds_nothing():
     assert_agrees(every_stage(), flags=["-fsanitize=address"])
 
 
-@pytest.mark.parametrize("compiler", ["gcc", "clang"])
-def test_fast_math_keeps_the_status_and_a_large_offset(compiler):
-    require_tools(compiler)
+@pytest.mark.parametrize(
+    ("target", "compiler"), [("host", "gcc"), ("host", "clang"), ("cortex-m4f", None)]
+)
+def test_fast_math_keeps_the_status_and_a_large_offset(target, compiler):
+    require_tools(compiler) if compiler else require_target(target)
     model = random_model(3, 2, 6, pruned=True, linear=True)
     inputs = (Input.spanning("p", 101275.0, 101375.0), Input.spanning("f", 1e6, 1.001e6, log=True))
     model = replace(model, inputs=inputs, outputs=(Output("y", (-1.0, 1.0), 0.0, 0.5),))
-    assert_agrees(model, flags=["-ffast-math"], compiler=compiler)
+    assert_agrees(model, target=target, flags=["-ffast-math"], compiler=compiler)
 
 
 def hardest(kind):

@@ -18,12 +18,15 @@ from rbfpso.exporters.c.names import index_macros, prefix, quoted
 
 FIXTURES = Path(__file__).parent / "fixtures"
 STRICT = "-Wall -Wextra -Wpedantic -Wconversion -Wshadow -Wdouble-promotion -Werror".split()  # noqa: SIM905
+M4F = "-std=c99 -mthumb -mcpu=cortex-m4 -mfloat-abi=hard -mfpu=fpv4-sp-d16 -ffreestanding"
 BUILDS = {
     "gcc": "gcc -std=c99",
     "g++": "g++ -std=c++11 -x c++",
     "clang": "clang -std=c99",
     "clang++": "clang -std=c++11 -x c++",
     "cortex-m0": "arm-none-eabi-gcc -std=c99 -mthumb -mcpu=cortex-m0 -ffreestanding",
+    "cortex-m4f": f"arm-none-eabi-gcc {M4F}",
+    "cortex-m4f clang": f"clang --target=arm-none-eabi {M4F}",
     "avr": "avr-gcc -std=c99 -mmcu=atmega328p",
     "avr++": "avr-g++ -std=c++11 -x c++ -mmcu=atmega328p",
 }
@@ -118,6 +121,11 @@ def test_clashing_names_get_distinct_macros():
     macros = index_macros(model)
     assert macros.inputs == ["IN_A_B", "IN_A_B_2", "IN_A_B_DECIMALS_2", "IN_3", "IN_E"]
     assert macros.outputs == ["OUT_A_B"]
+
+
+def test_an_output_cannot_take_the_name_of_a_status():
+    model = with_names(random_model(0, 1, 3), ["x"], ["of range"])
+    assert index_macros(model).outputs == ["OUT_OF_RANGE_2"]
 
 
 @given(st.text() | st.text("*/?\\_9 a"))
