@@ -57,6 +57,11 @@ class Model:
         return tuple(column.name for column in self.outputs)
 
     @property
+    def spans(self) -> Floats:
+        """[outputs]: the size of each training range, of which every tolerance is a share."""
+        return np.array([column.span for column in self.outputs])
+
+    @property
     def nodes(self) -> int:
         return self.network.nodes
 

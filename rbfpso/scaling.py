@@ -74,7 +74,6 @@ class Output:
 
     @property
     def span(self) -> float:
-        """The size of the training range, of which every tolerance is a share."""
         return self.range[1] - self.range[0]
 
 

@@ -76,7 +76,7 @@ def error(model, y, expected):
     """Beyond one float32 ulp, as shares of each range. Rows where Python gives NaN are left out."""
     np.testing.assert_array_equal(np.isnan(y), np.isnan(expected))
     beyond = np.abs(y - expected) - np.spacing(np.abs(expected).astype(np.float32))
-    shares = np.maximum(beyond, 0) / [column.span for column in model.outputs]
+    shares = np.maximum(beyond, 0) / model.spans
     return shares[~np.isnan(expected).any(axis=1)]
 
 

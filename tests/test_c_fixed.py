@@ -61,7 +61,7 @@ def assert_q_agrees(model, decimals, **build):
     run = Runner(to_c(model, fixed=True, decimals=decimals), **build).predict(q.astype(np.int32))
     y, status = model.forward(q / ins)
     np.testing.assert_array_equal(run.status, status)
-    slack = allowed_error(model)[0] * [column.span for column in model.outputs] * outs + 0.5
+    slack = allowed_error(model)[0] * model.spans * outs + 0.5
     assert (np.abs(run.y - (y * outs).clip(INT32.min, INT32.max)) <= slack).all()
 
 

@@ -74,8 +74,7 @@ def test_integer_steps_follow_python(plant):
     expected, status = free_run(model, u, y[:60])
     np.testing.assert_array_equal(run.status, status)
     unit = 1 / tens[drivers[0] :]
-    spans = np.array([column.span for column in model.outputs])
-    assert (np.abs(run.y * unit - expected) <= unit / 2 + 2e-4 * spans).all()
+    assert (np.abs(run.y * unit - expected) <= unit / 2 + 2e-4 * model.spans).all()
 
 
 @pytest.mark.parametrize(

@@ -29,11 +29,10 @@ class Error:
 
 def allowed_error(model: Model) -> tuple[Floats, Floats]:
     """[outputs]: the worst and the RMS error that an integer export may add, as shares of range."""
-    spans = _spans(model)
     errors = model.report.errors
-    own = np.minimum(errors.get("training", 0.0), errors.get("validation", 0.0)) / spans
+    own = np.minimum(errors.get("training", 0.0), errors.get("validation", 0.0)) / model.spans
     rms = np.maximum(_SHARE_OF_OWN_ERROR * np.nan_to_num(own, posinf=0), FLOAT_TOLERANCE)
-    return np.full(len(spans), WORST_TOLERANCE), rms
+    return np.full(len(rms), WORST_TOLERANCE), rms
 
 
 def narrowest_core(model: Model, plan: Plan) -> tuple[Core, dict[str, Error]]:
@@ -89,26 +88,22 @@ def _free_run_error(model: Model, plan: Plan, core: Core) -> Error:
     python, nudged = ours.astype(float), ours.astype(float)
     # Chaos parts any two runs. So a run counts only until a twin, nudged at every step by a
     # little more than the state's last bit, has strayed from it by the tightest tolerance.
-    nudge = _NUDGE * _spans(model) + [2.0**-total.point for total in core.sums]
+    nudge = _NUDGE * model.spans + [2.0**-total.point for total in core.sums]
     for t in range(past, past + _STEPS):
         lagged, now = np.s_[:, t - delays, columns], np.s_[:, t, drivers:]
         ours[now], rests[now] = reference.predict(core, plan, ours[lagged], rests[lagged])
         python[now], nudged[now] = (model.forward(run[lagged])[0] for run in (python, nudged))
         nudged[now] += nudge * rng.normal(1, 2, nudged[now].shape)
     outputs = np.s_[:, past:, drivers:]
-    calm = (np.abs(nudged - python)[outputs] <= FLOAT_TOLERANCE * _spans(model)).all(axis=2)
+    calm = (np.abs(nudged - python)[outputs] <= FLOAT_TOLERANCE * model.spans).all(axis=2)
     calm[:, 0] = True
     shares = _shares(model, ours[outputs], python[outputs])[np.logical_and.accumulate(calm, axis=1)]
     return Error(shares.max(axis=0), _rms(shares))
 
 
 def _shares(model: Model, ours: reference.Singles, python: Floats) -> Floats:
-    return np.maximum(np.abs(ours - python) - np.spacing(np.abs(ours)), 0) / _spans(model)
+    return np.maximum(np.abs(ours - python) - np.spacing(np.abs(ours)), 0) / model.spans
 
 
 def _rms(shares: Floats) -> Floats:
     return np.sqrt(np.mean(shares**2, axis=0))
-
-
-def _spans(model: Model) -> Floats:
-    return np.array([column.span for column in model.outputs])

@@ -44,7 +44,7 @@ def to_c(
         integers = None if decimals is None else Decimals.of(model, plan, core, decimals)
         parts = {"core": core, "errors": errors, "decimals": integers}
     else:
-        slack = FLOAT_TOLERANCE * np.array([c.span for c in model.outputs]) + 2.0**-22 * np.abs(y)
+        slack = FLOAT_TOLERANCE * model.spans + 2.0**-22 * np.abs(y)
         answers = {"lows": y - slack, "highs": y + slack}
         sums = [float_sum(model, plan, output) for output in range(len(model.outputs))]
         parts = {"sums": sums, "tolerance": FLOAT_TOLERANCE, "decimals": None}

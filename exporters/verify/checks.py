@@ -99,17 +99,17 @@ def check_score(verdict: Verdict, subject: Subject, runner: Runner, recording: F
     run, scenario = _simulate(subject, runner, Scenario(u[None], given[None]))
     u, given = scenario.u[0], scenario.y[0]
     y = free_run(model, u, given)[0]
-    nudged = free_run(model, u + _NUDGE * (u - u[0]), given + _NUDGE * subject.spans)[0]
+    nudged = free_run(model, u + _NUDGE * (u - u[0]), given + _NUDGE * model.spans)[0]
     scored = np.isfinite(y + measured).all(axis=1) & ~scenario.observed
-    if not scored.any() or (np.abs(nudged - y)[scored] / subject.spans).max() > FREE_RUN_LIMIT:
+    if not scored.any() or (np.abs(nudged - y)[scored] / model.spans).max() > FREE_RUN_LIMIT:
         return  # chaos: the two runs part, however exact the export
     ours, python = (
         np.sqrt(np.mean((answers - measured)[scored] ** 2, axis=0))
         for answers in (subject.outputs.decode(run.y), y)
     )
     rounding = subject.outputs.rounding(y[scored]).max(axis=0)
-    allowed = (SCORE_TOLERANCE * python + rounding) / subject.spans + FLOAT_TOLERANCE
-    differences = np.nan_to_num(np.abs(ours - python) / subject.spans, nan=np.inf)
+    allowed = (SCORE_TOLERANCE * python + rounding) / model.spans + FLOAT_TOLERANCE
+    differences = np.nan_to_num(np.abs(ours - python) / model.spans, nan=np.inf)
     i = np.argmax(differences / allowed)
     fault = f"{model.output_names[i]} has RMSE {ours[i]:.6g}, but {python[i]:.6g} in Python"
     figures = int(scored.sum()), differences[i], allowed[i]
@@ -132,7 +132,7 @@ def _compare_steps(subject: Subject, kind: str, scenario: Scenario, run: Run) ->
     gain = np.array([feedback_gain(model, *pair) for pair in pairs])
     # An earlier step may add what a float call may: integer cores with feedback have 32 bits.
     ulps = np.spacing(np.abs([c.range for c in model.outputs], dtype=np.float32).max(axis=1))
-    drift = gain * (FLOAT_TOLERANCE + np.max(ulps / subject.spans))
+    drift = gain * (FLOAT_TOLERANCE + np.max(ulps / model.spans))
     kept = np.logical_and.accumulate((drift <= FREE_RUN_LIMIT).all(axis=2), axis=1).ravel()
     # A value that is fed back may fall just inside the range in one, and just outside in the other.
     either = gain.any(axis=2).ravel() & np.isin([status, run.status], (OK, OUT_OF_RANGE)).all(0)

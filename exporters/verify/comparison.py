@@ -72,14 +72,10 @@ class Subject:
     def integers(self) -> bool:
         return self.outputs.factors is not None
 
-    @property
-    def spans(self) -> Floats:
-        return np.array([column.span for column in self.model.outputs])
-
     def errors(self, run: Run, y: Floats) -> Floats:
         """[rows, outputs]: beyond rounding, as shares of the range; infinite for a lone NaN."""
         answers = self.outputs.decode(run.y)
-        errors = np.maximum(np.abs(answers - y) - self.outputs.rounding(y), 0) / self.spans
+        errors = np.maximum(np.abs(answers - y) - self.outputs.rounding(y), 0) / self.model.spans
         return np.where(
             np.isnan(answers) & np.isnan(y), 0, np.where(np.isnan(errors), np.inf, errors)
         )

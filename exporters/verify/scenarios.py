@@ -82,7 +82,7 @@ def feedback_gain(model: Model, u: Floats, measured: Floats) -> Floats:
     x = np.column_stack(
         [history[np.maximum(times - lag.delay, 0), columns.index(lag.column)] for lag in lags]
     )
-    spans = np.array([column.span for column in model.outputs])
+    spans = model.spans
     slopes = []
     for i, lag in enumerate(lags):
         if lag.column in model.output_names:
