@@ -2,10 +2,11 @@
 
 from typing import Any
 
-import numpy as np
 import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
+
+from rbfpso.exporters.condition import float32_constants
 
 # Old enough for any runtime in use; the onnx package's defaults are too new for most.
 OPSET, IR_VERSION = 13, 7
@@ -36,6 +37,6 @@ class Graph:
     def _name(self, operand: Operand, name: str) -> str:
         if isinstance(operand, str):
             return operand
-        value = operand.astype(np.float32) if operand.dtype.kind == "f" else operand
+        value = float32_constants(operand) if operand.dtype.kind == "f" else operand
         self._constants.append(numpy_helper.from_array(value, name))
         return name

@@ -35,8 +35,10 @@ def add_model(graph: Graph, model: Model, x: str) -> tuple[str, str]:
     clamped = _clamp(graph, x, limits)
     centred = _centre(graph, model, used, clamped)
     base, change = _linear(graph, model, used, clamped, centred)
-    weights = model.network.weights * [column.scale for column in model.outputs]
-    change = graph("Gemm", weights.T, _activations(graph, model, used, centred), change)
+    activations = _activations(graph, model, used, centred)
+    change = graph("Gemm", model.network.weights.T, activations, change)
+    # The scale is a step of its own: a slope in the user's units may not fit a float32.
+    change = graph("Mul", change, np.array([[column.scale] for column in model.outputs]))
     # The base goes in last, so that a large one costs a single rounding.
     return graph("Add", change, graph("Add", poison, base)), status
 
@@ -84,7 +86,7 @@ def _activations(graph: Graph, model: Model, used: Ints, centred: str) -> str:
 def _linear(
     graph: Graph, model: Model, used: Ints, clamped: str, centred: str
 ) -> tuple[Operand, Operand]:
-    """The bias and linear term as a base and a change, arranged as in C so that no run drifts."""
+    """The bias and linear term as base + scale · change, arranged as in C so that no run drifts."""
     plan = Plan.of(model)
     units = [1 / np.log(2) if column.log else 1 for column in plan.columns]  # C's logs are base 2
     pick = np.equal.outer(plan.slots, used).astype(float)  # from the plan's order to ours
@@ -93,13 +95,13 @@ def _linear(
     steps, step_slopes = [], []  # differences between two lags of a column
     for i, column in enumerate(model.outputs):
         total = float_sum(model, plan, i)
-        biases[i] = column.scale * total.bias
+        biases[i] = total.bias
         if total.anchor is None:
             offsets[i] = column.offset
         else:
             anchors[i] = pick[total.anchor]
         for slope in total.slopes:
-            coefficient = column.scale * slope.coefficient * units[slope.feature]
+            coefficient = slope.coefficient * units[slope.feature]
             if slope.less is None:
                 slopes[i] += coefficient * pick[slope.feature]
             else:

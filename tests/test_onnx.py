@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from headers import with_network
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from networks import random_model, random_plant, random_rows
@@ -36,12 +37,8 @@ def assert_as_python(model, x, y, status):
     expected, expected_status = model.forward(x)
     np.testing.assert_array_equal(status, expected_status)
     np.testing.assert_array_equal(np.isnan(y), np.isnan(expected))
-    allowed = FLOAT_TOLERANCE * np.array([column.span for column in model.outputs])
+    allowed = FLOAT_TOLERANCE * model.spans
     assert not (np.abs(y - expected) > allowed + np.spacing(np.abs(y))).any()
-
-
-def with_network(model, **changes):
-    return replace(model, network=replace(model.network, **changes))
 
 
 @settings(max_examples=80, deadline=None, derandomize=True)
@@ -111,7 +108,20 @@ def test_metadata_names_everything():
     assert facts["sample_period"] == 0.5
 
 
+@pytest.mark.parametrize(("x_unit", "y_unit"), [(1e25, 1e-28), (1e-20, 1e30)])
+def test_a_slope_in_the_users_units_need_not_fit_a_float32(x_unit, y_unit):
+    model = replace(
+        random_model(0, 1, 3, linear=True),
+        inputs=(Input.spanning("x", -x_unit, x_unit),),
+        outputs=(Output("y", (-y_unit, y_unit), 0.0, y_unit / 2),),
+    )
+    x = all_probes(model)
+    assert_as_python(model, x, *session(model).run(None, {"X": x}))
+
+
 def test_refusals():
+    with pytest.raises(RbfpsoError, match="too large for float32"):
+        to_onnx(replace(random_model(0, 1, 3), inputs=(Input.spanning("x", 1e-38, 1.1e-38),)))
     model = random_model(0)
     with pytest.raises(RbfpsoError, match="ill-conditioned"):
         to_onnx(with_network(model, weights=1e4 * model.network.weights))

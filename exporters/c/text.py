@@ -7,10 +7,9 @@ from importlib.resources import files
 import jinja2
 import numpy as np
 
-from rbfpso.errors import RbfpsoError
 from rbfpso.exporters.c.names import quoted
+from rbfpso.exporters.condition import float32_constants
 
-_FLOAT32 = np.finfo(np.float32)
 _ROW_WIDTH = 88
 
 
@@ -21,12 +20,7 @@ def render(template: str, **context: object) -> str:
 
 def float_literal(value: float) -> str:
     """The shortest text that gives the nearest float32."""
-    if not abs(value) <= float(_FLOAT32.max):
-        raise RbfpsoError(
-            f"the model needs the constant {value:.3g}, which is too large for float32; "
-            "train it on columns in less extreme units"
-        )
-    nearest = np.float32(value) + np.float32(0)  # adding zero turns -0.0 into 0.0
+    nearest = float32_constants(value) + np.float32(0)  # adding zero turns -0.0 into 0.0
     if nearest == 0 or 1e-4 <= abs(nearest) < 1e9:
         return np.format_float_positional(nearest, trim="0") + "f"
     return np.format_float_scientific(nearest, trim="0") + "f"
