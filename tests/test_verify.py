@@ -122,6 +122,14 @@ def test_an_edited_header_fails(verify, old, new, test):
     assert test in {test for _, test in failures(verify(MODEL, "--json", header=header))}
 
 
+@pytest.mark.parametrize("period", [0.25, None])
+def test_a_header_with_another_sample_period_fails(verify, period):
+    other = replace(PLANT, dynamics=replace(PLANT.dynamics, sample_period=period))
+    assert failures(verify(PLANT, "--json", header=to_c(other))) == {
+        ("C header", "names and order")
+    }
+
+
 def test_a_header_saved_on_windows_passes(verify):
     header = "\ufeff" + to_c(MODEL).replace("\n", "\r\n")
     assert {export for export, _ in checks(verify(MODEL, "--json", header=header))} == {

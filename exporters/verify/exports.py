@@ -10,6 +10,7 @@ from rbfpso.data.dataset import Recording
 from rbfpso.data.lags import Timeline
 from rbfpso.exporters.c.accuracy import allowed_error
 from rbfpso.exporters.c.names import index_macros
+from rbfpso.exporters.c.text import float_literal
 from rbfpso.exporters.onnx_graph import metadata
 from rbfpso.exporters.verify.checks import Verdict, check_rows, check_score, check_steps
 from rbfpso.exporters.verify.comparison import Check, Subject, Units
@@ -125,6 +126,9 @@ def _stale_macro(model: Model, header: Header) -> str | None:
     for macro in [macro for group in groups for macro in group if header.declares("predict_q")]:
         if f"{macro}_DECIMALS" not in header.macros:
             return f"{prefix}_{macro}_DECIMALS is missing"
+    period = model.dynamics.sample_period if model.dynamics else None
+    if header.sample_period != (float_literal(period) if period else None):
+        return f"{prefix}_SAMPLE_PERIOD is {header.sample_period or 'missing'}, unlike the model's"
     return None
 
 

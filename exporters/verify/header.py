@@ -26,6 +26,12 @@ class Header:
         return {name: int(value) for name, value in re.findall(pattern, self._code, re.MULTILINE)}
 
     @property
+    def sample_period(self) -> str | None:
+        """The text of that macro, if it has one."""
+        found = re.search(rf"define\s+{self.name.upper()}_SAMPLE_PERIOD\s+(\S+)", self._code)
+        return found[1] if found else None
+
+    @property
     def fixed(self) -> bool:
         """Whether it has the integer core."""
         return "FIXED_POINT" in self.macros
