@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 from device_models import SHAPES, dense_model, sample_rows
 from device_peers import INCLUDES, ROWS, Peer, emlearn_mlp, expf_loop, m2cgen_svr
+from tables import print_header, print_row
 
 import rbfpso
 from rbfpso.exporters import to_c
@@ -35,8 +36,7 @@ def our_cost(model: Model, chip: str, fixed: bool = False, integers: bool = Fals
     decimals = dict.fromkeys(model.input_names, 0) | {"y": DECIMALS} if integers else None
     run = Runner(to_c(model, fixed=fixed, decimals=decimals), chip, flags=FLAGS).predict(x)
     y = run.y / 10**DECIMALS if integers else run.y
-    spans = [column.span for column in model.outputs]
-    assert (np.abs(y - model.forward(x.astype(float))[0]) / spans).max() < 2e-3
+    assert (np.abs(y - model.forward(x.astype(float))[0]) / model.spans).max() < 2e-3
     assert run.cost
     return run.cost
 
@@ -48,15 +48,10 @@ def peer_cost(model: Model, chip: str, peer: Peer) -> Cost:
     return run.cost
 
 
-def print_row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
 def compare_shapes(chips: Sequence[str]) -> None:
     models = [dense_model(*shape) for shape in SHAPES]
     peers = {name: [make(model) for model in models] for name, make in PEERS.items()}
-    print_row("chip", "code", "mean count", "times fewer than the loop", "flash, B", "RAM, B")
-    print("|---|---|--:|--:|--:|--:|")
+    print_header("chip", "code", "mean count", "times fewer than the loop", "flash, B", "RAM, B")
     for chip in chips:
         costs = {
             "**rbfpso, float**": [our_cost(model, chip) for model in models],
@@ -80,8 +75,7 @@ def compare_shapes(chips: Sequence[str]) -> None:
 
 def compare_with_mlp(models: Mapping[str, Model]) -> None:
     """On the Cortex-M4F."""
-    print_row("model", "parameters", "instructions", "tanh MLP", "ratio", "flash, B", "tanh MLP")
-    print("|---|--:|--:|--:|--:|--:|--:|")
+    print_header("model", "parameters", "instructions", "tanh MLP", "ratio", "flash, B", "tanh MLP")
     for name, model in models.items():
         ours = our_cost(model, "cortex-m4f")
         mlp = peer_cost(model, "cortex-m4f", emlearn_mlp(model, "tanh"))

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from device_cost import compare_with_mlp, print_row
+from device_cost import compare_with_mlp
+from tables import print_header, print_row
 
 import rbfpso
 from rbfpso.exporters import to_c, to_onnx
@@ -33,8 +34,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     folder = parser.parse_args().data
     models, passed = {}, True
-    print_row("set", "nodes", "ONNX", "float C", "integer C", "failed checks")
-    print("|---|--:|--:|--:|--:|---|")
+    print_header("set", "nodes", "ONNX", "float C", "integer C", "failed checks")
     for name, targets in TARGETS.items():
         table = pd.read_csv(folder / f"{name}.csv")
         x, y = table.iloc[:, :-targets], table.iloc[:, -targets:]

@@ -10,6 +10,7 @@ import onnx
 import onnxruntime
 from device_models import SHAPES, dense_model, sample_rows
 from onnx import TensorProto, helper
+from tables import print_header, print_row
 
 from rbfpso.exporters.onnx_graph import to_onnx
 
@@ -53,17 +54,15 @@ def nanoseconds_a_row(graph: onnx.ModelProto, x: np.ndarray) -> float:
 
 
 def main() -> None:
-    print("| inputs x nodes | batch | rbfpso, ns a row | SVMRegressor | speed-up |")
-    print("|---|--:|--:|--:|--:|")
+    print_header("inputs x nodes", "batch", "rbfpso, ns a row", "SVMRegressor", "speed-up")
     for inputs, nodes in SHAPES:
         model = dense_model(inputs, nodes)
         for batch in BATCHES:
             counts, scaled = sample_rows(model, batch)
             ours = nanoseconds_a_row(to_onnx(model), counts)
             peer = nanoseconds_a_row(svm_regressor(inputs, nodes), scaled)
-            print(
-                f"| {inputs}x{nodes} | {batch:,} | {ours:,.0f} | {peer:,.0f} | {peer / ours:.1f}x |"
-            )
+            figures = f"{ours:,.0f}", f"{peer:,.0f}", f"{peer / ours:.1f}x"
+            print_row(f"{inputs}x{nodes}", f"{batch:,}", *figures)
 
 
 if __name__ == "__main__":

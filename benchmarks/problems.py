@@ -75,9 +75,9 @@ def ji_series(seed: int) -> Problem:
     return Problem(x[:500], y[:500], x[500:], y[500:], float(np.mean(noise[500:] ** 2)))
 
 
-def smooth_table(rows: int, seed: int = 0) -> Problem:
+def smooth_table(rows: int) -> Problem:
     """A noisy smooth function of eight inputs, with `rows` to train on and 1,000 to test."""
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(0)
     x = rng.uniform(-1, 1, (rows + 1000, 8))
     y = np.sin(2 * x[:, 0]) * x[:, 1] + np.exp(-(x[:, 2] ** 2) - x[:, 3] ** 2)
     y += 0.2 * x[:, 4:].sum(axis=1) + rng.normal(0, 0.05, len(x))

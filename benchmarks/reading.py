@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 from processes import measure, write_table
+from tables import print_header
 
 ROWS, INPUTS, REPEATS = 1_000_000, 8, 5
 PANDAS = "from pandas import read_csv as read"
@@ -46,9 +47,7 @@ def main(folder: Path) -> None:
     write_table(table, ROWS, INPUTS)
     runs = [[read_cost(script, table) for script in (PANDAS, RBFPSO)] for _ in range(REPEATS)]
     theirs, ours = (min(costs) for costs in zip(*runs, strict=True))
-    print(
-        f"| {ROWS:,} rows x {INPUTS + 1} | `pandas.read_csv` | rbfpso | ratio |\n|---|---|---|---|"
-    )
+    print_header(f"{ROWS:,} rows x {INPUTS + 1}", "`pandas.read_csv`", "rbfpso", "ratio")
     print(f"| time | {theirs[0]:.2f} s | {ours[0]:.2f} s | {ours[0] / theirs[0]:.2f} |")
     print(f"| peak memory | {theirs[1]:.0f} MB | {ours[1]:.0f} MB | {ours[1] / theirs[1]:.2f} |")
 

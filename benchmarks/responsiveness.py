@@ -11,13 +11,14 @@ import warnings
 from functools import partial
 from pathlib import Path
 
+from device_models import SHAPES
 from processes import measure, smooth_rows
 from sklearn.neural_network import MLPRegressor
+from tables import print_header, print_row
 
 import rbfpso
 
 REPEATS = 15
-SHAPES = ((2, 15), (4, 6), (8, 12))  # inputs, nodes
 
 
 def start_up(model: rbfpso.Model) -> None:
@@ -34,12 +35,12 @@ def start_up(model: rbfpso.Model) -> None:
         }
         runs = [[measure(*words).seconds for words in commands.values()] for _ in range(REPEATS)]
     best = [min(times) for times in zip(*runs, strict=True)]
-    print("| command | time | ratio |\n|---|---|---|")
+    print_header("command", "time", "ratio")
     for name, seconds in zip(commands, best, strict=True):
-        print(f"| `{name}` | {seconds * 1e3:.0f} ms | {seconds / best[0]:.2f} |")
+        print_row(f"`{name}`", f"{seconds * 1e3:.0f} ms", f"{seconds / best[0]:.2f}")
 
 
-def prediction(model: rbfpso.Model) -> str:
+def prediction(model: rbfpso.Model) -> list[str]:
     """A table row. The peer has as many parameters, and is spared the scaling of its inputs."""
     inputs = len(model.inputs)
     table = smooth_rows(1_000_000, inputs)
@@ -56,7 +57,7 @@ def prediction(model: rbfpso.Model) -> str:
             for each in (model, peer)
         )
         cells += [f"{ours:.0f} {unit}", f"{theirs:.0f} {unit}", f"{theirs / ours:.1f}x"]
-    return f"| {' | '.join(cells)} |"
+    return cells
 
 
 def main() -> None:
@@ -66,8 +67,10 @@ def main() -> None:
         for table, (_, nodes) in zip(tables, SHAPES, strict=True)
     ]
     start_up(models[-1])
-    print("\n| inputs x nodes | one row | MLP | faster | a million rows | MLP | faster |")
-    print("|---" * 7 + "|", *map(prediction, models), sep="\n")
+    print()
+    print_header("inputs x nodes", "one row", "MLP", "faster", "a million rows", "MLP", "faster")
+    for model in models:
+        print_row(*prediction(model))
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from itertools import product
 from pathlib import Path
 
 from processes import measure, smooth_rows, write_table
+from tables import print_header, print_row
 
 import rbfpso
 from rbfpso.options import METHODS
@@ -76,13 +77,10 @@ def main(folder: Path) -> None:
         for method in wanted.methods:
             times = command_times(method, data, model) | call_times(method, rows, inputs, model)
             if header:
-                print("| rows | inputs | method |", " | ".join(f"`{name}`" for name in times), "|")
-                print("|---" * (3 + len(times)) + "|")
+                print_header("rows", "inputs", "method", *(f"`{name}`" for name in times))
                 header = False
-            cells = " | ".join(
-                f"{seconds:.2g}" if seconds < 10 else f"{seconds:.0f}" for seconds in times.values()
-            )
-            print(f"| {rows:,} | {inputs} | {method} | {cells} |", flush=True)
+            cells = (f"{s:.2g}" if s < 10 else f"{s:.0f}" for s in times.values())
+            print_row(f"{rows:,}", inputs, method, *cells)
 
 
 if __name__ == "__main__":
