@@ -51,7 +51,7 @@ class Network:
     def used_inputs(self) -> Flags:
         """[inputs]: those that can change an output."""
         used = self.feature_map[self.terms.any(axis=0)].any(axis=0)
-        return used if self.linear is None else used | self.linear.any(axis=1)
+        return np.asarray(used if self.linear is None else used | self.linear.any(axis=1))
 
     @property
     def parameters(self) -> int:

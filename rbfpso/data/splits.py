@@ -15,7 +15,8 @@ def repeat_groups(x: Floats) -> Ints:
     """[rows]: a label from 0 that is shared by the rows with the same inputs."""
     # One projection tells rows apart many times faster than sorting them whole.
     key = np.zeros(len(x))
-    for column, weight in zip(x.T, np.random.default_rng(0).uniform(1, 2, x.shape[1]), strict=True):
+    weights = np.random.default_rng(0).uniform(1, 2, size=(len(x.T),))
+    for column, weight in zip(x.T, weights, strict=True):
         key += weight * column
     return np.unique(key, return_inverse=True)[1]
 
