@@ -119,6 +119,7 @@ def test_a_far_off_value_can_be_kept(choose):
     [
         (some(-9999, 2), [-9999]),
         (some(-9999, 1), [-9999]),
+        (some(99999999, 1), [99999999]),
         (some(99, 1), []),
         (some(-200, 5, X * 30), [-200]),
         (some(65535, 5, X * 500), [65535]),
@@ -159,7 +160,18 @@ def test_with_lags_the_time_is_read_and_is_no_input(choose, clock):
     np.testing.assert_allclose(np.diff(dataset.recordings[0].time), 2, rtol=1e-5)
 
 
-def test_a_restart_of_the_logger_starts_a_new_recording(tmp_path):
-    (path := tmp_path / "log.csv").write_text("time,y\n0,1\n1,2\n2,3\ntime,y\n0,4\n1,5\n")
+@pytest.mark.parametrize(
+    ("text", "lengths"),
+    [
+        ("time,y|0,1|1,2|2,3|time,y|0,4|1,5", [3, 2]),
+        ("time,y|0,1|1,2|2,3|3,1time,y|0,4|1,5", [4, 2]),
+        ("time,y|0,1|1,2|2,3|Booting|0,4|1,5", [3, 2]),
+        ("time,y|0,1|1,2|2,3|Heater on|3,4|4,5", [5]),
+        ("u,y|0,1|1,2|2,3|Failed to read the sensor|3,4|4,5", [3, 2]),
+        ("u,y|0,1|1,2|2,3|,|3,4|4,5", [5]),
+    ],
+)
+def test_a_restart_or_a_message_starts_a_new_recording_unless_time_runs_on(tmp_path, text, lengths):
+    (path := tmp_path / "log.csv").write_text(text.replace("|", "\n"))
     dataset = select([read_table(path, Reading())], [], Wishes(lagged=[])).dataset
-    assert [recording.time.tolist() for recording in dataset.recordings] == [[0, 1, 2], [0, 1]]
+    assert [len(recording.values) for recording in dataset.recordings] == lengths

@@ -30,11 +30,16 @@ def bind(
     for table in tables:
         values = np.stack([table.numbers(name) for name in columns]).T
         seconds = read_time(table, time) if lagged else None
-        restarts = table.restarts if lagged else ()
-        for start, end in pairwise([0, *sorted(set(restarts) - {0, len(table)}), len(table)]):
+        for start, end in pairwise([0, *(_breaks(table, seconds) if lagged else ()), len(table)]):
             times = None if seconds is None else seconds[start:end]
-            recordings.append(Recording(values[start:end], times, table.source))
+            recordings.append(Recording(values[start:end], times, table.source, start))
     return Dataset(tuple(columns), tuple(targets), tuple(recordings))
+
+
+def _breaks(table: Table, seconds: Floats | None) -> list[int]:
+    """A header or a message among the rows may hide lost samples, unless the time runs on."""
+    rows = sorted(set(table.restarts) - {0, len(table)})
+    return [row for row in rows if seconds is None or not seconds[row] > seconds[row - 1]]
 
 
 def read_for_model(

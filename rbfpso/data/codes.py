@@ -44,7 +44,8 @@ def far_off_codes(values: Floats) -> Iterator[tuple[float, int]]:
 
 
 def _is_usual(code: float) -> bool:
-    return code in _OTHER_CODES or abs(code) >= 1e30 or bool(_NINES.fullmatch(f"{code:.7g}"))
+    digits = f"{code:.0f}" if code.is_integer() else f"{code:.7g}"  # all that a float32 keeps
+    return code in _OTHER_CODES or abs(code) >= 1e30 or bool(_NINES.fullmatch(digits))
 
 
 def _is_code(code: float, count: int, others: Floats) -> bool:

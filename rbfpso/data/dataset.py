@@ -12,6 +12,7 @@ class Recording:
     values: Floats  # [rows, columns]
     time: Floats | None = None  # [rows]; seconds for date-times, else the column's own unit
     source: str = "the data"
+    first_row: int = 0  # its place among the rows of the source
 
 
 @dataclass(frozen=True, eq=False)

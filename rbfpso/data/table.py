@@ -1,8 +1,8 @@
 """Named columns of numbers, as a file or a data frame gave them."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,7 +36,7 @@ class Column:
 class Table:
     source: str
     columns: list[Column]
-    restarts: tuple[int, ...] = ()  # the rows that follow a repeated header
+    restarts: tuple[int, ...] = ()  # the rows that follow a repeated header, or a logger's message
     notes: list[str] = field(default_factory=list)
 
     def __len__(self) -> int:
@@ -45,6 +45,15 @@ class Table:
     @property
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
+
+    def rows(self, start: int, end: int) -> Self:
+        part = slice(start, end)
+        columns = [
+            replace(c, values=c.values[part], stamps=None if c.stamps is None else c.stamps[part])
+            for c in self.columns
+        ]
+        restarts = tuple(row - start for row in self.restarts if start <= row <= end)
+        return replace(self, columns=columns, restarts=restarts)
 
     def column(self, name: str) -> Column:
         try:

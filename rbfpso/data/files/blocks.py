@@ -1,6 +1,7 @@
 """Parsing the text below the header, a block at a time."""
 
 import io
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -31,7 +32,7 @@ class BlockParser:
         frame = self._frame(text)
         *columns, overflow = self._columns(frame)
         numberless = np.logical_and.reduce([np.isnan(column.values) for column in columns])
-        dropped, restarts = self._rows_to_drop(frame, numberless)
+        dropped, worded = self._rows_to_drop(frame, numberless)
         if dropped.any():
             *columns, overflow = self._columns(frame := frame[~dropped])
         # Two lines run together, or with spaces a lost cell, leave numbers in the wrong columns.
@@ -40,7 +41,7 @@ class BlockParser:
             shifted |= frame[len(columns) - 1].isna().to_numpy()
         if shifted.any():
             columns = [replace(c, values=np.where(shifted, np.nan, c.values)) for c in columns]
-        before = np.cumsum(~dropped)[restarts]
+        before = np.cumsum(~dropped)[worded]
         notes = ["rows with the wrong number of cells count as missing"] * bool(shifted.any())
         return Table(self.source, columns, tuple(before.tolist()), notes)
 
@@ -73,6 +74,9 @@ class BlockParser:
             mark[0] in text and mark in text for mark in ("#", "//", "% ")
         ):
             text = "\n".join(line for line in text.split("\n") if not COMMENT.match(line))
+        names = layout.separator.join(layout.header)
+        if names[:1].isalpha() and names in text:  # a restart may have cut off the line it is on
+            text = re.sub(rf"(?m)^[-\d].*(?={re.escape(names)}$)", "nan\n", text)
         labels = range(len(layout.names) + 1)
         header = layout.separator.join(map(str, labels))
         try:
@@ -109,16 +113,16 @@ class BlockParser:
         return column
 
     def _rows_to_drop(self, frame: pd.DataFrame, numberless: Flags) -> tuple[Flags, Flags]:
-        """The rows that are no data rows at all, and the repeated headers among them."""
+        """The rows that are no data rows at all, and those among them that are not empty."""
         layout = self.layout
-        dropped, restarts = np.zeros((2, len(frame)), bool)
+        dropped, worded = np.zeros((2, len(frame)), bool)
         suspects = numberless.copy()
         if frame[0].dtype.kind == "O":  # a header that holds numbers is known by its first name
             suspects |= frame[0].isin(layout.header[:1]).to_numpy()
         rows = np.flatnonzero(suspects)
         for row, cells in zip(rows, frame.iloc[rows].to_numpy(object), strict=True):
             filled = tuple(text for cell in cells if pd.notna(cell) and (text := _text(cell)))
-            restarts[row] = bool(filled) and filled == layout.header
+            worded[row] = bool(filled)
             if filled in layout.above:
                 dropped[row] = True
             elif numberless[row] and len(layout.names) > 1:
@@ -126,7 +130,7 @@ class BlockParser:
                     filled, heads_data=not numberless[row + 1 : row + 2].all()
                 )
                 dropped[row] = _is_remark(filled)
-        return dropped, restarts
+        return dropped, dropped & worded
 
     def _refuse_another_header(self, cells: tuple[str, ...], heads_data: bool) -> None:
         """Below one, the columns may be in another order or hold other things."""

@@ -147,8 +147,5 @@ def _without_totals(table: Table) -> Table:
         return table
     if not all(np.isclose(np.nansum(values[:-1]), values[-1], 1e-4, 0) for values in summed):
         return table
-    columns = [
-        replace(c, values=c.values[:-1], stamps=None if c.stamps is None else c.stamps[:-1])
-        for c in table.columns
-    ]
-    return replace(table, columns=columns, notes=[*table.notes, "left out the last row, a total"])
+    notes = [*table.notes, "left out the last row, a total"]
+    return replace(table.rows(0, len(table) - 1), notes=notes)
