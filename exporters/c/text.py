@@ -20,7 +20,7 @@ def render(template: str, **context: object) -> str:
 
 def float_literal(value: float) -> str:
     """The shortest text that gives the nearest float32."""
-    nearest = float32_constants(value) + np.float32(0)  # adding zero turns -0.0 into 0.0
+    nearest = np.float32(float32_constants(value)) + np.float32(0)  # turns -0.0 into 0.0
     if nearest == 0 or 1e-4 <= abs(nearest) < 1e9:
         return np.format_float_positional(nearest, trim="0") + "f"
     return np.format_float_scientific(nearest, trim="0") + "f"
