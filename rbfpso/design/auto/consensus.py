@@ -10,14 +10,14 @@ import numpy as np
 
 from rbfpso.design.auto.draft import Draft
 from rbfpso.design.auto.objective import RowErrors
-from rbfpso.design.node_search import Reals
+from rbfpso.design.bells import Reals
 
 _MADE_UP_ROWS = 1000
 _SWAPPED = 0.25  # the share of a made-up row's inputs that come from a second row
 _TRIES = 6
-_HEFT = 6.0  # of all the made-up rows against all the measured ones, if the teachers agreed
+_HEFT = 10.0  # of all the made-up rows against all the measured ones, if the teachers agreed
 _DISCORD = 10.0  # a row's weight halves where the teachers' variance is a tenth of the noise
-_SMOOTHING = 0.25  # how far a measured target moves towards the median
+_SMOOTHING = 0.5  # how far a measured target moves towards the median
 _PLENTY = 6.0  # values a parameter, past which the measured rows soon need no help
 
 

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from rbfpso.design.node_search import Reals
+from rbfpso.design.bells import Reals
 from rbfpso.network import Flags, Floats, Network
 
 

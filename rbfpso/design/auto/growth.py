@@ -8,7 +8,8 @@ from rbfpso.design.auto.draft import Draft
 from rbfpso.design.auto.layout import WEIGHT
 from rbfpso.design.auto.objective import RowErrors
 from rbfpso.design.auto.tuner import Fit
-from rbfpso.design.node_search import NodeSearch, Reals
+from rbfpso.design.bells import Reals
+from rbfpso.design.node_search import NodeSearch
 from rbfpso.network import Floats
 from rbfpso.swarm import Swarm
 

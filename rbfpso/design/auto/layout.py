@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from rbfpso.design.auto.draft import Draft
-from rbfpso.design.node_search import Reals
+from rbfpso.design.bells import Reals
 from rbfpso.network import Floats
 
 SLOPE, SHIFT, MIXING, WEIGHT, LINEAR, BIAS = KINDS = range(6)

@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from rbfpso.design.auto.layout import Layout, Pass
-from rbfpso.design.node_search import Reals
+from rbfpso.design.bells import Reals
 from rbfpso.network import Flags, Floats, Ints
 
 _BLOCK_ROWS = 1024  # a block's Jacobian stays in the cache

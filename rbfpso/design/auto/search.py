@@ -18,7 +18,7 @@ from rbfpso.model import MAX_CONDITION
 _STEPS, _SLOW_GAIN = 15, 0.3  # after a new node: go on only while the cost still falls this fast
 _FEW_STEPS = 3
 _TOLERANCE = 2e-3
-_WARINESS = (1.0, 30.0)  # times the damping that tuning needed
+_WARINESS = (0.02, 1.0, 30.0)  # times the damping that tuning needed
 _RECOVERED = 1.25
 _NEW_TERMS = 12
 _FLOAT32_NOISE = 1e-7  # times the rows: a noise variance under it is lost in a float32 JᵀJ

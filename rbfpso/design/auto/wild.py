@@ -4,7 +4,7 @@ import numpy as np
 
 from rbfpso.design.auto.objective import RowErrors
 from rbfpso.design.auto.tuner import Fit
-from rbfpso.design.node_search import Reals
+from rbfpso.design.bells import Reals
 from rbfpso.network import Flags, Floats, Ints
 
 _CUTOFF = 6.0  # in standard deviations
