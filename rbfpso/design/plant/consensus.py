@@ -22,6 +22,7 @@ _MADE_UP_ROWS = 6144
 _LEAST_RUN, _RUN_TIME_SCALES = 256, 8
 _NEAR_BEST = 1.5**2  # of the mean square error that a typical line reaches
 _TEACHERS_PER_LINE = 3
+_FEW_TIME_SCALES = 15
 _HEFT = 6.0  # of the made-up runs against the measured ones, at most
 _BOLDEST = 1.5  # made-up runs swing up to this much wider than the record
 _MARGIN = 0.25  # of an output's range: how far beyond it a made-up run is followed
@@ -29,11 +30,12 @@ _MARGIN = 0.25  # of an output's range: how far beyond it a made-up run is follo
 
 @dataclass(frozen=True, eq=False)
 class Consensus:
-    """`optimism` is the networks' mean square error on held-out rows over that on fitted ones."""
+    """The made-up runs, and two signs of how much they are needed."""
 
     data: TrainingSet
     runs: Rows
-    optimism: float
+    optimism: float  # the networks' mean square error on held-out rows over that on fitted ones
+    scarcity: float  # from 0, to 1 for a record in which the outputs swing only a few times
 
     @classmethod
     def of(
@@ -45,12 +47,13 @@ class Consensus:
     ) -> Self:
         panel = _teachers(candidates)
         optimism = float(np.exp(np.mean([np.log(teacher.optimism) for teacher in panel])))
-        return cls(data, _made_up_runs(data, panel, horizon, rng), max(optimism, 1.0))
+        scarcity = min(_FEW_TIME_SCALES * time_scale(data.rows.y) / len(data), 1.0)
+        return cls(data, _made_up_runs(data, panel, horizon, rng), max(optimism, 1.0), scarcity)
 
     @property
     def weight(self) -> float:
-        """Of the made-up runs against the measured ones: more, the more new data surprises."""
-        return _HEFT * float(np.clip(np.log(self.optimism), 0.1, 1))
+        """Of the made-up runs against the measured ones."""
+        return _HEFT * float(np.clip(max(np.log(self.optimism), self.scarcity), 0.1, 1))
 
     def dissent(self, model: Model) -> float:
         """The model's mean square difference from the consensus, in `t`."""

@@ -13,12 +13,14 @@ from rbfpso.design.plant.lines import Candidate
 from rbfpso.design.plant.runs import Blend, RunErrors
 from rbfpso.design.plant.scores import free_run_rmse
 from rbfpso.design.plant.space import LagSpace
-from rbfpso.design.plant.tuning import FEW_STEPS, STEPS, exportable, trimmed, tuned
+from rbfpso.design.plant.tuning import FEW_STEPS, STEPS, exportable, resumed, trimmed
 from rbfpso.model import Lag, Model
 
 RowsFor = Callable[[Sequence[Lag]], TrainingSet]
 
 _NODE_PRICE, _PARAMETER_PRICE = 1.035, 1.003  # what each has to take off the RMSE
+_SCARCE_PRICE = 0.11  # more for a node where the data is scarce, as its gain may be by chance
+_LEAST_COUNT = 150.0  # the consensus now restrains the network, so the priors can ease
 _FINALISTS = 3
 
 
@@ -36,7 +38,8 @@ class Finisher:
         """The RMSE on measured and made-up runs together, with a price on size."""
         model = candidate.model
         error = candidate.error.mean() + self.consensus.weight * self.consensus.dissent(model)
-        return float(np.sqrt(error)) * _NODE_PRICE**model.nodes * _PARAMETER_PRICE**model.parameters
+        node_price = _NODE_PRICE + _SCARCE_PRICE * self.consensus.scarcity
+        return float(np.sqrt(error)) * node_price**model.nodes * _PARAMETER_PRICE**model.parameters
 
     def best_of(self, ranked: Sequence[Candidate]) -> tuple[TrainingSet, Model]:
         """The final model, and the rows that it was fitted to."""
@@ -50,14 +53,14 @@ class Finisher:
         draft = best.draft.keep_inputs(used[best.runs.space.lags])
         made_up = replace(self.consensus.runs, x=self.consensus.runs.x[:, used])
         blend = self._blend(space, draft, best.runs.horizon, made_up)
-        fit = exportable(blend, tuned(blend, draft, FEW_STEPS), space, self.budget)
+        fit = exportable(blend, resumed(blend, draft, FEW_STEPS), space, self.budget)
         return data, space.model(fit.draft)
 
     def _refitted(self, candidate: Candidate) -> Candidate:
         """Tuned and pruned once more, now on the stretches that its line held out as well."""
         space = candidate.runs.space
         blend = self._blend(space, candidate.draft, candidate.runs.horizon, self.consensus.runs)
-        fit = trimmed(blend, tuned(blend, candidate.draft, 2 * STEPS))
+        fit = trimmed(blend, resumed(blend, candidate.draft, 2 * STEPS))
         draft = exportable(blend, fit, space, self.budget).draft
         model, data = space.model(draft), space.data
         rmse = free_run_rmse(model, data.given_validation or data.rows, self.horizon)
@@ -68,7 +71,7 @@ class Finisher:
         parts = []
         for horizon in (self.horizon, short):
             runs = RunErrors(space, space.data.rows, horizon)
-            runs.recount(draft)
+            runs.recount(draft, _LEAST_COUNT)
             parts.append((runs.count / max(runs.sse(draft), 1e-30), runs))
         share = self.consensus.weight * len(self.consensus.data) / len(made_up.x)
         taught = share * parts[0][0], RunErrors(space, made_up, None)

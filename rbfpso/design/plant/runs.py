@@ -46,13 +46,13 @@ class RunErrors:
     def sse(self, draft: Draft) -> float:
         return float(np.sum(self.run(draft)[1] ** 2))
 
-    def recount(self, draft: Draft) -> None:
+    def recount(self, draft: Draft, least: float = _LEAST_COUNT) -> None:
         """A run's errors change slowly, so they tell only as much as a few independent ones."""
         residuals = self.run(draft)[1]
         correlation = autocorrelation(residuals)[: len(residuals) // 10 + 1]
         last = np.flatnonzero(np.abs(correlation) > 3 / np.sqrt(len(residuals))).max(initial=0)
         persistence = 1 + 2 * np.sum(correlation[1 : last + 1] ** 2)
-        self.count = max(residuals.size / persistence, min(residuals.size, _LEAST_COUNT))
+        self.count = max(residuals.size / persistence, min(residuals.size, least))
 
     def normal_equations(
         self,

@@ -34,6 +34,11 @@ def tuned(
     return replace(fit, theta=np.where(vanished, np.copysign(FAINTEST_SLOPE, fit.theta), fit.theta))
 
 
+def resumed(runs: Objective, draft: Draft, steps: int) -> Fit:
+    """Tune a fitted draft on other runs, with priors that suit its parameters from the start."""
+    return tuned(runs, draft, steps, tuned(runs, draft, 0))
+
+
 def trimmed(runs: Objective, fit: Fit) -> Fit:
     """Without the parameters that do not pay, as far as the runs bear that out."""
     count = fit.layout.size - Layout(prune(replace(fit, sse=_DOUBT * fit.sse))).size
