@@ -53,9 +53,15 @@ def main(folder: Path) -> None:
 
     write_table(small, 1000, INPUTS)
     repeat_rows(table, large, 10)
-    measure("rbfpso", "train", small, "--nodes", 8, "-o", folder / "model.json")
-    cost = measure("rbfpso", "predict", folder / "model.json", large, "-o", folder / "out.csv")
-    print(f"\n`predict` on {10 * ROWS:,} rows: {cost.seconds:.0f} s, {cost.megabytes:.0f} MB")
+    model, out = folder / "model.json", folder / "out.csv"
+    lags = [f"--lags={name}=1-2" for name in [*(f"x{i + 1}" for i in range(INPUTS)), "y"]]
+    print()
+    print_header(f"{10 * ROWS:,} rows x {INPUTS + 1}", "time", "peak memory")
+    for training, options in ([], []), (lags, ["--simulate"]):
+        measure("rbfpso", "train", small, "--nodes", 8, "--method", "ols", *training, "-o", model)
+        cost = measure("rbfpso", "predict", model, large, *options, "-o", out)
+        label = " ".join(["predict", *options])
+        print(f"| `{label}` | {cost.seconds:.0f} s | {cost.megabytes:.0f} MB |")
 
 
 if __name__ == "__main__":

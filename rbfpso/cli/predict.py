@@ -37,25 +37,19 @@ def command(
     The last column is the status: 0 in the training range, 1 outside it, 2 no answer.
     """
     from rbfpso.atomic import atomic_write
-    from rbfpso.data.binding import input_blocks, read_for_model
+    from rbfpso.data.binding import read_pieces
     from rbfpso.data.writer import write_predictions
     from rbfpso.model import INVALID, OUT_OF_RANGE
     from rbfpso.model_file import load
-    from rbfpso.simulation import predict_recording
+    from rbfpso.streaming import predict_pieces, simulate_pieces
 
     model = load(model_path)
     common.check_free_run(model.dynamics is not None, simulate, warmup)
     to_file = str(output) != "-"
     if to_file:
         common.refuse_overwrite(output, [model_path, data])
-    if model.dynamics is None:
-        answers = (model.forward(x) for x in input_blocks(model, data, reading, notice))
-    else:
-        fed_back = any(lag.column in model.output_names for lag in model.dynamics.lags)
-        dataset = read_for_model(
-            model, data, reading, needs_outputs=fed_back and not simulate, time=time, tell=notice
-        )
-        answers = (predict_recording(model, r, simulate, warmup) for r in dataset.recordings)
+    pieces = read_pieces(model, data, reading, simulate, time, notice)
+    answers = simulate_pieces(model, pieces, warmup) if simulate else predict_pieces(model, pieces)
     with atomic_write(output) if to_file else nullcontext(sys.stdout.buffer) as stream:
         counts = write_predictions(stream, model.output_names, answers)
     if counts[OUT_OF_RANGE]:

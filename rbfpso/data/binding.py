@@ -12,10 +12,13 @@ from rbfpso.data.files.reader import read_blocks, read_table
 from rbfpso.data.files.source import FilePath
 from rbfpso.data.names import matching_columns
 from rbfpso.data.reading import Reading
-from rbfpso.data.table import Column, Table
+from rbfpso.data.table import Column, Table, join
 from rbfpso.model import Floats, Model
 
 Tell = Callable[[str], None]  # is given each remark on how a file was read
+Piece = tuple[Recording, int]  # and how many of its first rows repeat the piece before, as history
+
+_ROWS_TO_JUDGE_TIME = 256
 
 
 def bind(
@@ -52,29 +55,55 @@ def read_for_model(
     tell: Tell = lambda remark: None,
 ) -> Dataset:
     """The model's inputs (with lags, its drivers), then its outputs: NaN if the file lacks them."""
-    lagged = model.dynamics is not None
-    table = read_table(path, _as_in_training(reading, model), keep_stamps=lagged)
+    table = read_table(path, _as_in_training(reading, model), model.dynamics is not None)
     if not needs_outputs:
-        nothing = np.broadcast_to(np.nan, len(table))
-        absent = [name for name in model.output_names if not matching_columns(name, table.names)]
-        table = replace(table, columns=table.columns + [Column(name, nothing) for name in absent])
-    trained_on = str(model.report.settings.get("time", ""))
-    if time is None and (trained_on == NO_TIME or matching_columns(trained_on, table.names)):
-        time = trained_on
-    inputs = model.dynamics.drivers if model.dynamics else model.input_names
-    dataset = bind([table], inputs + model.output_names, model.output_names, lagged, time)
+        table = _with_outputs(table, model)
+    dataset = _bind_model(model, table, time)
     for remark in table.remarks(dataset.columns):
         tell(remark)
     return dataset
 
 
-def input_blocks(model: Model, path: FilePath, reading: Reading, tell: Tell) -> Iterator[Floats]:
-    """[rows, inputs] of a model without lags, a block at a time, so a file may be of any size."""
-    for i, block in enumerate(read_blocks(path, _as_in_training(reading, model))):
-        # A long run of bad cells further down does not make a column text.
-        yield np.stack([block.numbers(name, any_text=i > 0) for name in model.input_names]).T
+def read_pieces(
+    model: Model, path: FilePath, reading: Reading, simulate: bool, time: str | None, tell: Tell
+) -> Iterator[Piece]:
+    """What `predict` needs of those columns, a block at a time, so a file may be of any size."""
+    lags = model.dynamics.lags if model.dynamics else ()
+    overlap = max(_ROWS_TO_JUDGE_TIME, *(lag.delay for lag in lags)) if lags else 0
+    fed_back = any(lag.column in model.output_names for lag in lags)
+    tail, done = None, 0
+    for block in read_blocks(path, _as_in_training(reading, model), keep_stamps=bool(lags)):
+        table = join([tail, block]) if tail else block
+        if done:  # a long run of bad cells further down does not make a column text
+            table = replace(table, columns=[replace(c, texts=0) for c in table.columns])
+        seen = len(table) - len(block)
+        tail = table.rows(max(len(table) - overlap, 0), len(table))
+        if simulate or not fed_back:
+            table = _with_outputs(table, model, blank=not fed_back)
+        for recording in _bind_model(model, table, time).recordings if len(block) else ():
+            old = max(seen - recording.first_row, 0)
+            if old < len(recording.values):
+                yield replace(recording, first_row=done - seen + recording.first_row), old
+        done += len(block)
     for note in block.notes:
         tell(note)
+
+
+def _with_outputs(table: Table, model: Model, blank: bool = False) -> Table:
+    """With an empty column for each output that the table lacks or, if `blank`, for every one."""
+    nothing = np.broadcast_to(np.nan, len(table))
+    empty = [n for n in model.output_names if blank or not matching_columns(n, table.names)]
+    kept = [column for column in table.columns if column.name not in empty]
+    return replace(table, columns=kept + [Column(name, nothing) for name in empty])
+
+
+def _bind_model(model: Model, table: Table, time: str | None) -> Dataset:
+    trained_on = str(model.report.settings.get("time", ""))
+    if time is None and (trained_on == NO_TIME or matching_columns(trained_on, table.names)):
+        time = trained_on
+    inputs = model.dynamics.drivers if model.dynamics else model.input_names
+    columns = inputs + model.output_names
+    return bind([table], columns, model.output_names, model.dynamics is not None, time)
 
 
 def _as_in_training(reading: Reading, model: Model) -> Reading:

@@ -61,14 +61,14 @@ class Table:
         except RbfpsoError as error:
             raise RbfpsoError(f"{self.source}: {error}") from None
 
-    def numbers(self, name: str, any_text: bool = False) -> Floats:
+    def numbers(self, name: str) -> Floats:
         """The values of a column that is needed, or the reason why there are none to trust."""
         column = self.column(name)
         if column.doubt:
             raise RbfpsoError(f"{self.source}: in {column.name!r}, {column.doubt}")
         if column.stamps is not None:
             raise RbfpsoError(f"{self.source}: {column.name!r} holds time stamps, not numbers")
-        if column.is_text and not any_text:
+        if column.is_text:
             raise RbfpsoError(
                 f"{self.source}: {column.name!r} holds text, such as {column.example!r}; inputs "
                 "and targets must be numbers"
