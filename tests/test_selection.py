@@ -37,6 +37,7 @@ def some(value, count, values=X):
         ("Unnamed: 0.1", SWEEP, "an index"),
         ("ID", SWEEP * 7 % 31, "an index"),
         ("Temps (s)", SWEEP, "time stamps"),
+        ("at", ["20240301 10:00"] * ROWS, "text, such as '20240301 10:00'"),
         ("run", ["Run 3"] * ROWS, "text, such as 'Run 3'"),
         ("Sample No.", SWEEP, "an index"),
         ("when", DATES, "time stamps"),

@@ -23,7 +23,7 @@ _INDEX_NAME = re.compile(
 _DRESSED_NUMBER = re.compile(
     r"(?:[$€£<>~{] ?|.*[^\d][:=>\]] ?|.*[\])] )?"  # $5, <0.5, temp=3, or after a logger's prefix
     r"[-+]?\d[\d.,]*(?:[eE][-+]?\d+)?"
-    r"(?:[ %°€*}>].{0,12}|[^\W\d]{1,4}[23]?(?:/.{1,4})?)?"  # a unit, or a checksum
+    r"(?:(?: \D|[%°€*}>]).{0,10}|[^\W\d]{1,4}[23]?(?:/.{1,4})?)?"  # a unit, or a checksum
     r"|0x[\dA-Fa-f]+"
 )
 _NEARLY_EMPTY = 0.01
