@@ -102,6 +102,14 @@ def test_predict_gives_one_row_for_each_with_its_status(run, sensor):
     assert rows[3][0] == rows[4][0] == ""
 
 
+def test_one_column_does_not_serve_two_inputs_that_differ_in_case(run):
+    pd.read_csv(SENSOR).set_axis(["V", "v", "p"], axis=1).to_csv("data.csv", index=False)
+    run("train", "data.csv", *QUICK)
+    assert run("predict", "model.json", "data.csv").code == 0
+    Path("new.csv").write_text("V,w\n8000,20\n")
+    assert "a column for each of 'V' and 'v'" in run("predict", "model.json", "new.csv").err
+
+
 def test_a_model_remembers_the_code_for_no_value(run):
     run("train", SENSOR, *QUICK, "--missing", -200)
     Path("new.csv").write_text("bridge_counts,temperature_c\n8000,-200\n")

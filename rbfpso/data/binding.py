@@ -13,6 +13,7 @@ from rbfpso.data.files.source import FilePath
 from rbfpso.data.names import matching_columns
 from rbfpso.data.reading import Reading
 from rbfpso.data.table import Column, Table, join
+from rbfpso.errors import RbfpsoError
 from rbfpso.model import Floats, Model
 
 Tell = Callable[[str], None]  # is given each remark on how a file was read
@@ -31,12 +32,21 @@ def bind(
     """One recording for each table and, with lags, one more for each restart of its logger."""
     recordings = []
     for table in tables:
+        _refuse_shared_column(table, columns)
         values = np.stack([table.numbers(name) for name in columns]).T
         seconds = read_time(table, time) if lagged else None
         for start, end in pairwise([0, *(_breaks(table, seconds) if lagged else ()), len(table)]):
             times = None if seconds is None else seconds[start:end]
             recordings.append(Recording(values[start:end], times, table.source, start))
     return Dataset(tuple(columns), tuple(targets), tuple(recordings))
+
+
+def _refuse_shared_column(table: Table, names: Sequence[str]) -> None:
+    """T and t both match a file's only T, but they are different quantities."""
+    takers: dict[Column, str] = {}
+    for name in names:
+        if (other := takers.setdefault(table.column(name), name)) != name:
+            raise RbfpsoError(f"{table.source} needs a column for each of {other!r} and {name!r}")
 
 
 def _breaks(table: Table, seconds: Floats | None) -> list[int]:

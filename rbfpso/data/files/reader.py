@@ -74,8 +74,7 @@ def _start(stream: IO[str], reading: Reading, notes: list[str]) -> Layout:
     with_digits = (i for i, line in enumerate(lines) if re.search(r"\d", line))
     end = next(islice(with_digits, _SAMPLE_LINES, None), None)
     layout = find_layout([""] * reading.skip + lines[:end], reading.decimal)
-    if len(layout.above) > bool(layout.header):
-        passed = layout.first_line - reading.skip - bool(layout.header)
+    if (passed := len(layout.above) - bool(layout.header)) > 0:
         notes.append(f"passed over {passed} line{'s' * (passed > 1)} of titles, comments or units")
     _skip_lines(stream, max(layout.first_line, reading.skip))
     return layout
