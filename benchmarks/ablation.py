@@ -27,7 +27,7 @@ NO_LINEAR_TERM = {
 NO_LOGS = {"method.with_logs": lambda data, *_: data}
 NO_PRUNING = {"search.prune": lambda fit, _: fit.draft, "growth._FIRST_TERMS": 64}
 NO_CONSENSUS = {"finish.with_consensus": lambda rows, *_: rows}
-ONE_START = {"method._STARTS": 1, "method._SMALL_TABLE": 0}
+ONE_START = {"checks._STARTS": 1, "checks._SMALL_TABLE": 0}
 PLAIN = NO_PROJECTION | NO_LINEAR_TERM
 
 VARIANTS = {

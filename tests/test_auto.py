@@ -163,3 +163,37 @@ def test_the_number_of_jobs_does_not_change_the_file(tmp_path):
     for jobs in (1, 3):
         rbfpso.train(*sample(200, 0.05), max_nodes=5, jobs=jobs).save(tmp_path / f"{jobs}.json")
     assert (tmp_path / "1.json").read_bytes() == (tmp_path / "3.json").read_bytes()
+
+
+@pytest.mark.parametrize("nodes", [1, None])
+def test_an_exact_plane_saves_and_exports(nodes, tmp_path):
+    x, y = sample(100, 0.0, truth=lambda x: 3 * x[:, 0])
+    rbfpso.train(x, y, nodes=nodes).save(tmp_path / "plane.json")
+    model = rbfpso.load(tmp_path / "plane.json")
+    np.testing.assert_allclose(model.predict(x), y, atol=1e-6)
+    assert "model_predict" in rbfpso.exporters.to_c(model)
+
+
+@pytest.mark.parametrize(
+    "curve",
+    [lambda x: 1 / (x + 0.01), lambda x: 1.0 * (x > 0.5), lambda x: np.sin(40 * x)],
+    ids=["steep end", "step", "many waves"],
+)
+def test_sharp_curves_are_followed_and_not_called_wild(curve):
+    x = np.linspace(0, 1, 200)
+    model = rbfpso.train(x[:, None], curve(x))
+    assert not model.report.wild_rows
+    assert model.report.errors["training"][0] < 0.05 * curve(x).std()
+    assert model.condition <= MAX_CONDITION
+
+
+def test_a_rare_region_of_one_input_is_not_called_wild():
+    x, y = sample(300, 0.01, inputs=3, truth=lambda x: 1.0 * (x[:, 0] > 0.97))
+    assert not rbfpso.train(x, y, max_nodes=5).report.wild_rows
+
+
+def test_two_calibration_points_are_met_and_the_gap_is_noted():
+    x = np.repeat([[0.0], [1.0]], 20, axis=0)
+    model = rbfpso.train(x, x[:, 0] + np.random.default_rng(0).normal(0, 0.05, 40))
+    np.testing.assert_allclose(model.predict([[0.0], [1.0]]), [0, 1], atol=0.03)
+    assert "few values" in model.report.notes[0]

@@ -15,6 +15,7 @@ from rbfpso.errors import RbfpsoError
 from rbfpso.model import Floats, Input, Model
 
 _GAIN_OF_UNIT_WIDTH = math.sqrt(0.5 / math.log(2))  # exp(−d² / 2) = 2^−(gain·d)²
+_FAR_CENTRE = 100.0  # half ranges: in a table, it would coarsen the integers of every other node
 _MOST_WRITTEN_TERMS = 100  # on Arm, a term takes 24 bytes written out and 8 in a table
 
 
@@ -58,7 +59,8 @@ class Plan:
                 raise RbfpsoError(f"{column.name!r} comes too near zero for a float32 log")
         units = np.array([(math.log(2) if c.log else 1) / c.scale for c in columns])
         mixes, nodes = _nodes(model, model.network.feature_map[:, slots] * units)
-        tabled = _tabled(nodes)
+        near = (np.abs(model.network.centres) < _FAR_CENTRE).all(axis=1)
+        tabled = _tabled(nodes, np.flatnonzero(near).tolist())
         others = [j for j in range(len(nodes)) if j not in tabled]
         linear = model.network.linear
         slopes = np.zeros((len(slots), len(model.outputs))) if linear is None else linear[slots]
@@ -92,12 +94,12 @@ def _nodes(model: Model, rows: Floats) -> tuple[list[list[Product]], list[list[T
     return mixes, nodes
 
 
-def _tabled(nodes: list[list[Term]]) -> list[int]:
+def _tabled(nodes: list[list[Term]], eligible: list[int]) -> list[int]:
     """The nodes that read every feature; in a large network, those that read half of them."""
     read = [{term.feature for term in terms} for terms in nodes]
     share = 1.0 if sum(map(len, nodes)) <= _MOST_WRITTEN_TERMS else 0.5
     least = max(share * len(set().union(*read)), 1)
-    tabled = [j for j, terms in enumerate(nodes) if len(terms) == len(read[j]) >= least]
+    tabled = [j for j in eligible if len(nodes[j]) == len(read[j]) >= least]
     return tabled if len(tabled) > 1 else []
 
 

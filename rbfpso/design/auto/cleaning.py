@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from rbfpso.data.splits import repeat_groups
-from rbfpso.data.training_set import TrainingSet
+from rbfpso.data.training_set import MIN_ROWS, TrainingSet
 from rbfpso.model import Flags, Floats, Input, Ints, Output
 
 _EXTREME_SHARE = 0.01  # of the rows, at each end of a column
@@ -48,7 +48,7 @@ def _uncopied(data: TrainingSet) -> Flags:
     counts = np.bincount(groups)
     typical = int(np.median(counts))
     kept = np.ones(len(data), bool)
-    if typical > 1:
+    if typical > 1 and len(counts) >= MIN_ROWS:
         order = np.argsort(groups, kind="stable")
         copy_number = np.arange(len(data)) - (counts.cumsum() - counts)[groups[order]]
         kept[order] = copy_number % typical == 0

@@ -8,6 +8,8 @@ import numpy as np
 from rbfpso.design.bells import Reals
 from rbfpso.network import Flags, Floats, Network
 
+_FLATTEST = 1e-8  # the priors shrink an idle slope without end, and its width must stay finite
+
 
 @dataclass(frozen=True, eq=False)
 class Draft:
@@ -88,6 +90,7 @@ class Draft:
         projection, pivots = _pivoted(self.mixing[read] @ transform)
         terms = self.slopes[:, read] != 0
         slopes = np.where(terms, self.slopes[:, read] * pivots, 1.0)
+        slopes = np.copysign(np.maximum(np.abs(slopes), _FLATTEST), slopes)
         centres = np.where(terms, self.shifts[:, read] / slopes + projection @ centre, 0.0)
         widths = np.where(terms, 1 / np.abs(slopes), np.inf)
         linear = transform.T @ self.linear

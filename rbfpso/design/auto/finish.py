@@ -29,8 +29,9 @@ def finish(
     search = Search(plan, space.keep(useful), replace(taught, u=taught.u[useful]), rng)
     rivals = [start.fits[plan.sizes[0]] for start in verdict.starts]
     auditions = [search.tune(fit.draft.keep_inputs(useful), _STEPS, fit) for fit in rivals]
-    fit = _reshaped(search, min(auditions, key=lambda rival: rival.expected_error))
-    fit = search.settle(fit, _STEPS)
+    fit = min(auditions, key=_error)
+    reshaped = search.settle(_reshaped(search, fit), _STEPS)
+    fit = min(reshaped, fit, key=_error) if fit.draft.nodes in plan.sizes else reshaped
     fit = search.polish(fit.draft, _FINAL_STEPS, fit)
     rows = replace(rows, u=rows.u[useful])
     if len(sample) < len(rows):
@@ -40,9 +41,15 @@ def finish(
     return search.space.model(fit.draft), np.mean(residuals**2, axis=1)
 
 
+def _error(fit: Fit) -> float:
+    return fit.expected_error
+
+
 def _reshaped(search: Search, fit: Fit) -> Fit:
     """Grow past the plan's least size, then drop nodes until the next is measurably missed."""
-    sizes = search.plan.sizes
+    plan, sizes = search.plan, search.plan.sizes
+    room = _OVERSHOOT * (2 + len(search.rows.t))  # for the extra nodes' first terms
+    search = replace(search, plan=replace(plan, budget=plan.budget + room))
     while fit.draft.nodes < sizes[0] + _OVERSHOOT:
         fit = search.grow(fit)
     while fit.draft.nodes > sizes[0]:

@@ -4,24 +4,23 @@ from dataclasses import replace
 
 import numpy as np
 
-from rbfpso.data.splits import fold_labels, repeat_groups
+from rbfpso.data.splits import repeat_groups
 from rbfpso.data.training_set import TrainingSet
+from rbfpso.design.auto.checks import LEAST_DISTINCT, share_out
 from rbfpso.design.auto.cleaning import cleaned, with_ranges_of
 from rbfpso.design.auto.finish import finish
-from rbfpso.design.auto.objective import RowErrors
 from rbfpso.design.auto.plan import Plan
 from rbfpso.design.auto.space import Space
 from rbfpso.design.auto.starts import run_starts
 from rbfpso.design.auto.verdict import Verdict
 from rbfpso.design.auto.warp import with_logs
 from rbfpso.design.contract import Design, Progress, goal_rmse, refuse_unused
-from rbfpso.network import Flags, Floats
+from rbfpso.network import Floats
 from rbfpso.options import Options
 from rbfpso.report import SizePoint
 
-_STARTS, _FOLDS = 4, 8
-_SMALL_TABLE = 400  # distinct rows: so few that every fold gets a start
 _STARTS_SHARE = 0.8  # of the progress bar
+_TOO_FEW_POINTS = "the inputs take so few values that nothing checks the model between them"
 
 
 def auto(data: TrainingSet, options: Options, progress: Progress) -> Design:
@@ -34,7 +33,7 @@ def auto(data: TrainingSet, options: Options, progress: Progress) -> Design:
     space = Space.standardising(with_logs(data, plan, pilot_rng))
     rows, scales = space.rows(space.data), data.target_scales
 
-    pool, checks = _checks(space, rows, distinct, options.seed)
+    pool, checks = share_out(space, rows, distinct, options.seed)
     starts = run_starts(
         plan, space, pool, checks, starts_rng, options.jobs, lambda s: progress(_STARTS_SHARE * s)
     )
@@ -56,20 +55,8 @@ def auto(data: TrainingSet, options: Options, progress: Progress) -> Design:
     }
     sizes[model.nodes] = SizePoint(model.nodes, model.parameters, tuple(estimate.tolist()))
     wild = tuple(np.union1d(stray, kept[verdict.wild]).tolist())
-    return Design(model, estimate, tuple(sizes.values()), wild_rows=wild)
-
-
-def _checks(
-    space: Space, rows: RowErrors, distinct: int, seed: int
-) -> tuple[RowErrors, list[Flags]]:
-    """The rows for the starts to share out, and for each start, those that it is checked on."""
-    data = space.data
-    if data.given_validation is not None:
-        pool = rows.joined(space.rows(replace(data, rows=data.given_validation)))
-        return pool, [np.arange(len(pool)) >= len(rows)] * _STARTS
-    folds = min(_FOLDS, distinct)
-    labels = fold_labels(data, seed, folds)
-    return rows, [labels == k for k in range(folds if distinct <= _SMALL_TABLE else _STARTS)]
+    notes = (_TOO_FEW_POINTS,) if distinct < LEAST_DISTINCT else ()
+    return Design(model, estimate, tuple(sizes.values()), wild_rows=wild, notes=notes)
 
 
 def _wanted_sizes(sizes: range, verdict: Verdict, goal: Floats | None) -> range:

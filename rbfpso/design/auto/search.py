@@ -6,12 +6,12 @@ import numpy as np
 
 from rbfpso.design.auto import growth
 from rbfpso.design.auto.draft import Draft
-from rbfpso.design.auto.layout import WEIGHT
+from rbfpso.design.auto.layout import KINDS, LINEAR, WEIGHT
 from rbfpso.design.auto.objective import RowErrors
 from rbfpso.design.auto.plan import Plan
 from rbfpso.design.auto.pruning import prune
 from rbfpso.design.auto.space import Space
-from rbfpso.design.auto.tuner import TYPICAL_VARIANCE, Fit, tune
+from rbfpso.design.auto.tuner import Fit, tune
 from rbfpso.design.auto.wild import wild_rows
 from rbfpso.model import MAX_CONDITION
 
@@ -22,7 +22,7 @@ _WARINESS = (0.02, 1.0, 30.0)  # times the damping that tuning needed
 _RECOVERED = 1.25
 _NEW_TERMS = 12
 _FLOAT32_NOISE = 1e-7  # times the rows: a noise variance under it is lost in a float32 JᵀJ
-_LEAST_NOISE = 1e-14  # what float32 exports resolve
+_LEAST_PENALTY = 1e-14  # about the noise variance of float32 itself
 
 
 @dataclass(eq=False)
@@ -33,7 +33,7 @@ class Search:
     space: Space
     rows: RowErrors
     rng: np.random.Generator
-    least_noise: float = _LEAST_NOISE  # the priors assume this variance, which bounds the weights
+    ridge: float = _LEAST_PENALTY  # the least penalty on weights, which bounds them
 
     def plane(self) -> Fit:
         """The fit with no nodes."""
@@ -53,10 +53,11 @@ class Search:
 
     def grow(self, fit: Fit) -> Fit:
         """One more node, and whatever other terms now pay."""
-        self.least_noise = max(self.least_noise / 2, _LEAST_NOISE)
+        self.ridge = max(self.ridge / 2, _LEAST_PENALTY)
         draft = growth.add_node(
             self._with_more_terms(fit), self.rows, fit.penalties[WEIGHT], self.plan.swarm, self.rng
         )
+        fit = self.tune(draft, 0, fit)  # the priors must see the node before they judge it
         return self._pruned(self.tune(draft, _STEPS, fit, _SLOW_GAIN), _FEW_STEPS)
 
     def shrink(self, fit: Fit, steps: int = _FEW_STEPS) -> Fit:
@@ -72,10 +73,10 @@ class Search:
         return self._pruned(self.tune(self._with_more_terms(fit), steps, fit), steps)
 
     def polish(self, draft: Draft, steps: int, earlier: Fit) -> Fit:
-        """Tune, with priors as much firmer as it takes for float32 to follow the network."""
+        """Tune, with weights held as small as it takes for float32 to follow the network."""
         fit = self.tune(draft, steps, earlier)
         while self.space.model(fit.draft).condition > MAX_CONDITION:
-            self.least_noise = 3 * max(self.least_noise, (fit.penalties * TYPICAL_VARIANCE).min())
+            self.ridge = 3 * max(self.ridge, fit.penalties[WEIGHT])
             fit = self.tune(fit.draft, _STEPS, fit)
         return fit
 
@@ -84,7 +85,9 @@ class Search:
     ) -> Fit:
         noisy = earlier is not None and earlier.noise_variance > _FLOAT32_NOISE * len(self.rows)
         rows = self.rows.in_float32 if noisy else self.rows
-        return tune(rows, draft, steps, earlier, tolerance, self.least_noise / TYPICAL_VARIANCE)
+        least = np.full(len(KINDS), _LEAST_PENALTY)
+        least[[WEIGHT, LINEAR]] = self.ridge
+        return tune(rows, draft, steps, earlier, tolerance, least)
 
     def _pruned(self, fit: Fit, steps: int) -> Fit:
         """Prune boldly, and if the fit does not recover from that, more and more warily."""

@@ -66,7 +66,8 @@ class Verdict:
         """Those whose shuffling measurably raises the error on held rows."""
         reliance = np.hstack([start.reliance for start in self.starts])[:, self._tame]
         harm = reliance.mean(axis=1)
-        return (harm > self._doubt(reliance)) | (harm == harm.max())
+        luck = np.sqrt(max(1.0, 2 * np.log(len(harm) / 4)))  # the best of many idle inputs
+        return (harm > luck * self._doubt(reliance)) | (harm == harm.max())
 
     def estimate(self, nodes: int, training_mse: Floats) -> Floats:
         """[outputs]: the RMSE on new data of a final network with this training error.
@@ -75,11 +76,11 @@ class Verdict:
         training error then tells more, once raised by the factor by which theirs flattered them.
         """
         fits = [start.fits[nodes] for start in self.starts]
-        if self._count < _LARGE_TABLE * fits[0].count:
-            return self.rmse(nodes)
-        flattered = np.mean([fit.sse / fit.count for fit in fits]) + 1e-30
-        flattery = max(np.mean(self._errors[nodes] ** 2) / flattered, 1.0)
-        return np.minimum(self.rmse(nodes), np.sqrt(training_mse * flattery))
+        mse = self.rmse(nodes) ** 2
+        if self._count >= _LARGE_TABLE * fits[0].count:
+            flattered = np.mean([fit.sse / fit.count for fit in fits]) + 1e-30
+            mse = np.minimum(mse, training_mse * np.mean(self._errors[nodes] ** 2) / flattered)
+        return np.sqrt(np.maximum(mse, training_mse))
 
     def _doubt(self, differences: Floats) -> Floats:
         """The standard error of a mean over rows, capped so that one blunder cannot excuse all."""

@@ -1,6 +1,7 @@
 """Finding the few rows that no smooth model should follow: glitches, typing errors, spikes."""
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from rbfpso.design.auto.objective import RowErrors
 from rbfpso.design.auto.tuner import Fit
@@ -12,28 +13,54 @@ _BULK, _BULK_DEVIATIONS = 0.85, 1.44  # this share of normal errors is within so
 _LEAST_MISS = 1e-3  # of the target's spread: a smaller miss harms nothing
 _NEIGHBOURS = 4
 _SUPPORT = 0.28  # two neighbours that are missed by this share as much vouch for a row
+_BAND = 4  # rows
+_STEEP = 4.0
+_ORDINARY_ROWS = 32  # these show how much the fit usually rises among neighbours
 _REFERENCE_ROWS = 8192
 _BLOCK = 256
 
 
 def wild_rows(fit: Fit, rows: RowErrors) -> Flags:
-    """[rows]: those that the fit misses by far more than it misses the rest, or their neighbours.
+    """[rows]: those that the fit misses by far more than the rest, with nothing nearby to say why.
 
-    A peak or a noisy region shows in neighbouring rows too, so it is left to be fitted.
+    A peak or a noisy region shows in neighbouring rows too, and a step or a steep end in the fit
+    around it, so those are left to be fitted.
     """
-    misses = np.abs(rows.residuals(fit.layout, fit.theta))
-    spread = np.quantile(misses, _BULK, axis=1, keepdims=True, method="lower") / _BULK_DEVIATIONS
-    spread *= np.sqrt(fit.count / fit.spare)  # residuals are smaller than errors
-    misses = (misses / np.maximum(spread, _LEAST_MISS / _CUTOFF)).max(axis=0)
+    residuals = rows.residuals(fit.layout, fit.theta)
+    spread = np.quantile(np.abs(residuals), _BULK, axis=1, keepdims=True, method="lower")
+    spread *= np.sqrt(fit.count / fit.spare) / _BULK_DEVIATIONS  # errors exceed residuals
+    spread = np.maximum(spread, _LEAST_MISS / _CUTOFF)
+    misses = (np.abs(residuals) / spread).max(axis=0)
     suspects = np.flatnonzero(misses > _CUTOFF)
     suspects = suspects[misses[suspects] > _CUTOFF * _uncertainty(fit, rows, suspects)]
     wild = np.zeros(len(rows), bool)
-    if len(suspects):
-        around = _neighbours(rows.u, suspects)
-        for _ in range(2):  # the second time, wild rows no longer vouch for each other
-            support = np.where(wild[around] | (around == suspects[:, None]), 0, misses[around])
-            wild[suspects] = np.sort(support, axis=1)[:, -2] < _SUPPORT * misses[suspects]
+    if not len(suspects) or len(rows) < _BAND:
+        return wild
+    ordinary = np.arange(0, len(rows), -(-len(rows) // _ORDINARY_ROWS))
+    around = _neighbours(rows.u, np.append(suspects, ordinary))
+    rises = np.ptp(((rows.t - residuals) / spread)[:, around], axis=2).max(axis=0)
+    rise, usual_rise = rises[: len(suspects)], np.median(rises[len(suspects) :])
+    steep = (rise > _STEEP * usual_rise) & (misses[suspects] < _STEEP * rise)
+    judged = ~steep & ~_in_a_band(rows.u, misses, suspects)
+    suspects, around = suspects[judged], around[: len(suspects)][judged]
+    for _ in range(2):  # the second time, wild rows no longer vouch for each other
+        support = np.where(wild[around] | (around == suspects[:, None]), 0, misses[around])
+        wild[suspects] = np.sort(support, axis=1)[:, -2] < _SUPPORT * misses[suspects]
     return wild
+
+
+def _in_a_band(u: Reals, misses: Floats, suspects: Ints) -> Flags:
+    """[suspects]: those in a run of rows that are all missed alike, in the order of one input."""
+    banded = np.zeros(len(suspects), bool)
+    for values in u:
+        order = np.argsort(values)
+        least = sliding_window_view(misses[order], _BAND).min(axis=1)
+        # Tied values have no order, and a run within them would only be a burst in time.
+        least *= values[order[_BAND - 1 :]] > values[order[: len(least)]]
+        best_run = np.empty(len(order))
+        best_run[order] = sliding_window_view(np.pad(least, _BAND - 1), _BAND).max(axis=1)
+        banded |= best_run[suspects] > _SUPPORT * misses[suspects]
+    return banded
 
 
 def _uncertainty(fit: Fit, rows: RowErrors, suspects: Ints) -> Floats:
