@@ -63,7 +63,7 @@ def test_wild_targets_are_reported_and_set_aside(size):
     assert model.report.errors["training"][0] < 0.025
 
 
-@pytest.mark.parametrize("glitch", [-9999.0, 25.0, 1e7])
+@pytest.mark.parametrize("glitch", [-8312.5, 25.0, 1e7])
 def test_a_glitch_in_an_input_does_not_wreck_the_fit(glitch):
     x, y = sample(300, 0.02)
     x[17, 0] = glitch
