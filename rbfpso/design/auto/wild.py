@@ -16,8 +16,7 @@ _SUPPORT = 0.28  # two neighbours that are missed by this share as much vouch fo
 _BAND = 4  # rows
 _STEEP = 4.0
 _ORDINARY_ROWS = 32  # these show how much the fit usually rises among neighbours
-_REFERENCE_ROWS = 8192
-_BLOCK = 256
+_PART_ROWS = 4096  # a large table is judged in interleaved parts, to keep the time linear
 
 
 def wild_rows(fit: Fit, rows: RowErrors) -> Flags:
@@ -26,6 +25,14 @@ def wild_rows(fit: Fit, rows: RowErrors) -> Flags:
     A peak or a noisy region shows in neighbouring rows too, and a step or a steep end in the fit
     around it, so those are left to be fitted.
     """
+    wild = np.zeros(len(rows), bool)
+    parts = -(-len(rows) // _PART_ROWS)
+    for part in range(parts):
+        wild[part::parts] = _wild_among(fit, rows.take(np.arange(part, len(rows), parts)))
+    return wild
+
+
+def _wild_among(fit: Fit, rows: RowErrors) -> Flags:
     residuals = rows.residuals(fit.layout, fit.theta)
     spread = np.quantile(np.abs(residuals), _BULK, axis=1, keepdims=True, method="lower")
     spread *= np.sqrt(fit.count / fit.spare) / _BULK_DEVIATIONS  # errors exceed residuals
@@ -72,14 +79,7 @@ def _uncertainty(fit: Fit, rows: RowErrors, suspects: Ints) -> Floats:
     return np.sqrt(1 + (spreads**2).sum(axis=0) * (rows.trust[suspects] == 0))
 
 
-def _neighbours(u: Reals, suspects: Ints) -> Ints:
-    """[suspects, neighbours + 1]: the rows nearest each, of an even sample of a large table."""
-    among = np.arange(0, u.shape[1], -(-u.shape[1] // _REFERENCE_ROWS))
-    reference = u[:, among]
-    half_norms = 0.5 * (reference * reference).sum(axis=0)
-    count = min(_NEIGHBOURS + 1, len(among))
-    nearest = [
-        np.argpartition(half_norms - u[:, block].T @ reference, count - 1)[:, :count].copy()
-        for block in np.array_split(suspects, -(-len(suspects) // _BLOCK))
-    ]
-    return among[np.vstack(nearest)]
+def _neighbours(u: Reals, points: Ints) -> Ints:
+    """[points, neighbours + 1]: the rows nearest each of these, itself among them."""
+    count = min(_NEIGHBOURS + 1, u.shape[1])
+    return np.argpartition(0.5 * (u * u).sum(axis=0) - u[:, points].T @ u, count - 1)[:, :count]
