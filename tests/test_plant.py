@@ -104,6 +104,12 @@ def test_an_exactly_linear_plant_keeps_its_idle_nodes():
     assert free_run_error(model, u, y) < 1e-5
 
 
+def test_a_noise_free_dead_time_needs_one_lag():
+    u = np.random.default_rng(0).uniform(-1, 1, (300, 2))
+    model = rbfpso.train(u, np.sin(2 * np.roll(u[:, 0], 3)), lags="auto", max_nodes=6)
+    assert model.input_names == ("x1[t-3]",)
+
+
 def test_fitting_the_free_run_beats_fitting_one_step():
     record, test = valve(800, noise=0.08), valve(1000, seed=2, noise=0)
     free, stepwise = (rbfpso.train(*record, lags=LAGS, nodes=3, horizon=h) for h in (None, 1))

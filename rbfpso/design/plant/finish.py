@@ -53,7 +53,8 @@ class Finisher:
         draft = best.draft.keep_inputs(used[best.runs.space.lags])
         made_up = replace(self.consensus.runs, x=self.consensus.runs.x[:, used])
         blend = self._blend(space, draft, best.runs.horizon, made_up)
-        fit = exportable(blend, resumed(blend, draft, FEW_STEPS), space, self.budget)
+        steps = FEW_STEPS if len(self.consensus.data) < len(self.data) else 4 * STEPS
+        fit = exportable(blend, resumed(blend, draft, steps), space, self.budget)
         return data, space.model(fit.draft)
 
     def _refitted(self, candidate: Candidate) -> Candidate:

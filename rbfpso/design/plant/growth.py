@@ -21,6 +21,7 @@ _MOST_FEATURES = 5  # beside one for each output
 _FAINT_SLOPES = (0.15, 0.05, 0.015, 0.005)
 _NEW_COEFFICIENTS = 8
 _LEAST_GAIN = 8.0  # in noise variances
+_IMPOSSIBLE = 1e3
 _SEED = 1e-9  # where a new coefficient starts, since exactly zero means absent
 _SAMPLE_ROWS = 512
 
@@ -66,7 +67,8 @@ def add_coefficients(fit: Fit, runs: RunErrors) -> Draft:
         diagonal = np.maximum(mass.diagonal(), penalty[new])
         gains = pull**2 / diagonal
         best = gains.argmax()
-        if gains[best] < _LEAST_GAIN * max(left, 0) / runs.count:
+        # A gain far beyond the whole error is rounding, in a fit that is already exact.
+        if not _LEAST_GAIN * max(left, 0) / runs.count <= gains[best] < _IMPOSSIBLE * fit.sse:
             break
         picked[best], left = True, left - gains[best]
         share = mass[best] / diagonal[best]
