@@ -1,10 +1,10 @@
 """Independent starts: each grows networks of every size and tries them on rows it has not seen."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
-from joblib import Parallel, delayed
 
 from rbfpso.design.auto.objective import RowErrors
 from rbfpso.design.auto.plan import Plan
@@ -12,6 +12,7 @@ from rbfpso.design.auto.search import Search
 from rbfpso.design.auto.space import Space
 from rbfpso.design.auto.tuner import Fit
 from rbfpso.design.contract import Progress
+from rbfpso.design.parallel import run_all
 from rbfpso.network import Flags, Floats, Ints
 
 _SEARCH_ROWS = 2000
@@ -37,17 +38,15 @@ def run_starts(
     progress: Progress,
 ) -> list[Start]:
     """One start for each set of rows to check on. Each has its own random stream."""
+    scaling = replace(space.data.take(np.arange(0)), given_validation=None)
+    space = replace(space, data=scaling)  # a worker is sent its own rows and no others
     tasks = []
     for check, stream in zip(checks, rng.spawn(len(checks)), strict=True):
         fitted = stream.permutation(np.flatnonzero(~check))[:_SEARCH_ROWS]
         held = stream.permutation(np.flatnonzero(check))[:_CHECK_ROWS]
         search = Search(plan, space, rows.take(fitted), stream)
-        tasks.append(delayed(_run_start)(search, held, rows.take(held)))
-    starts = []
-    for start in Parallel(jobs or -1, prefer="threads", return_as="generator")(tasks):
-        starts.append(start)
-        progress(len(starts) / len(tasks))
-    return starts
+        tasks.append(partial(_run_start, search, held, rows.take(held)))
+    return run_all(tasks, jobs, progress)
 
 
 def _run_start(search: Search, held: Ints, check: RowErrors) -> Start:

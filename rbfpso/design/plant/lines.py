@@ -1,16 +1,17 @@
 """Independent lines of search, which differ in lag spacing, horizon and held-out rows."""
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 import numpy as np
-from joblib import Parallel, delayed
 
 from rbfpso.data.splits import fold_labels
 from rbfpso.data.training_set import Rows, TrainingSet
 from rbfpso.design.auto.draft import Draft
 from rbfpso.design.auto.plan import Plan
 from rbfpso.design.contract import Progress
+from rbfpso.design.parallel import run_all
 from rbfpso.design.plant.candidates import time_scale
 from rbfpso.design.plant.runs import RunErrors
 from rbfpso.design.plant.scores import free_run
@@ -72,13 +73,8 @@ def run_lines(
         horizon = options.horizon or max(int(scales * scale), least)
         held = (folds == line % _FOLDS) & (data.given_validation is None)
         runs = RunErrors(space, data.take(~held).rows, horizon)
-        tasks.append(delayed(_run_line)(line, runs, held, plan, options.horizon, stream))
-    found: list[Candidate] = []
-    results = Parallel(options.jobs or -1, prefer="threads", return_as="generator")(tasks)
-    for done, candidates in enumerate(results, 1):
-        found += candidates
-        progress(done / count)
-    return found
+        tasks.append(partial(_run_line, line, runs, held, plan, options.horizon, stream))
+    return [found for line in run_all(tasks, options.jobs, progress) for found in line]
 
 
 def _run_line(
