@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from problems import Problem, ji_series, mackey_glass, narendra
 from static_sets import SETS, better_mlp_rmse, budget, geometric_mean, rmse, splits
+from tables import print_header, print_row
 from threadpoolctl import threadpool_limits
 
 import rbfpso
@@ -21,43 +22,42 @@ def train(problem: Problem, **options) -> rbfpso.Model:
 
 
 def against_mlp(folder: Path) -> None:
-    print("| set | budget | parameters | nodes | test RMSE | its estimate | better MLP | ratio |")
-    print("|---" * 8 + "|")
+    print_header(
+        "set", "budget", "parameters", "nodes", "test RMSE", "its estimate", "MLP", "ratio"
+    )
     ratios = []
     for name in SETS:
         problems = list(splits(folder, name))
-        models = [train(problem, max_params=budget(problem)) for problem in problems]
+        models = [train(problem, max_params=budget(problem.x_train)) for problem in problems]
         ours = geometric_mean(list(map(rmse, models, problems)))
         estimate = geometric_mean([model.report.errors["validation"][0] for model in models])
         parameters, nodes = np.mean([(model.parameters, model.nodes) for model in models], axis=0)
         peer = better_mlp_rmse(problems)
         ratios.append(ours / peer)
-        print(
-            f"| {name} | {budget(problems[0])} | {parameters:.0f} | {nodes:.0f} | {ours:.3g} "
-            f"| {estimate:.3g} | {peer:.3g} | {ratios[-1]:.2f} |"
-        )
-    print(f"| geometric mean | | | | | | | **{geometric_mean(ratios):.2f}** |")
+        errors = (f"{error:#.3g}" for error in (ours, estimate, peer))
+        size = budget(problems[0].x_train), round(parameters), round(nodes)
+        print_row(name, *size, *errors, f"{ratios[-1]:.2f}")
+    print_row("geometric mean", *[""] * 6, f"**{geometric_mean(ratios):.2f}**")
 
 
 def on_the_papers_problems() -> None:
-    print("\n| problem | nodes | mean test error |\n|---|---|---|")
+    print_header("problem", "nodes", "mean test error")
     series = mackey_glass()
     for nodes in (6, 3):
         errors = [rmse(train(series, nodes=nodes, seed=seed), series) for seed in SEEDS]
-        print(f"| Mackey-Glass | {nodes} | RMSE {np.mean(errors):.4f} |")
+        print_row("Mackey-Glass", nodes, f"RMSE {np.mean(errors):.4f}")
     errors = [rmse(train(problem, nodes=3), problem) for problem in map(narendra, SEEDS)]
-    print(f"| Narendra's plant | 3 | RMSE {np.mean(errors):.4f} |")
+    print_row("Narendra's plant", 3, f"RMSE {np.mean(errors):.4f}")
     for most in (5, 15):
         draws = [(train(problem, max_nodes=most), problem) for problem in map(ji_series, SEEDS)]
         excess = np.mean([rmse(*draw) ** 2 / draw[1].test_noise for draw in draws])
         nodes = [model.nodes for model, _ in draws]
-        print(
-            f"| Ji's series, `--max-nodes {most}` | {min(nodes)} to {max(nodes)}, median "
-            f"{np.median(nodes):.0f} | MSE {excess:.3f} x the noise |"
-        )
+        sizes = f"median {np.median(nodes):.0f}, at most {max(nodes)}"
+        print_row(f"Ji's series, `--max-nodes {most}`", sizes, f"MSE {excess:.3f} x the noise")
 
 
 if __name__ == "__main__":
     with threadpool_limits(1):
         against_mlp(Path(sys.argv[1]))
+        print()
         on_the_papers_problems()

@@ -45,7 +45,7 @@ def main(folder: Path, picture: Path) -> None:
     *panels, key = figure.subplots(2, 4).flat
     for panel, name in zip(panels, SETS, strict=True):
         problems = list(splits(folder, name))
-        budgets = [round(share * budget(problems[0])) for share in SHARES]
+        budgets = [round(share * budget(problems[0].x_train)) for share in SHARES]
         for i, (label, error) in enumerate(CURVES.items()):
             errors = [error(problems, parameters) for parameters in budgets]
             panel.plot(budgets, errors, marker="osv^x"[i], label=label, lw=1 if i else 2.5, ms=4)

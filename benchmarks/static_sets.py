@@ -39,13 +39,13 @@ def splits(folder: Path, name: str) -> Iterator[Problem]:
         yield Problem(x[train], y[train], x[test], y[test])
 
 
-def budget(problem: Problem) -> int:
+def budget(x: Floats) -> int:
     """The parameters of ten nodes that read every input."""
-    return 10 * (2 * problem.x_train.shape[1] + 1) + 1
+    return 10 * (2 * x.shape[1] + 1) + 1
 
 
-def hidden_units(problem: Problem, parameters: int) -> int:
-    return (parameters - 1) // (problem.x_train.shape[1] + 2)
+def hidden_units(x: Floats, parameters: int) -> int:
+    return (parameters - 1) // (x.shape[1] + 2)
 
 
 def mlp(hidden: int, activation: str, seed: int = 0) -> TransformedTargetRegressor:
@@ -74,10 +74,10 @@ def mlp_rmse(problems: list[Problem], activation: str, parameters: int) -> float
     """The largest MLP within `parameters`, over the splits."""
     errors = []
     for seed, problem in enumerate(problems):
-        peer = mlp(hidden_units(problem, parameters), activation, seed)
+        peer = mlp(hidden_units(problem.x_train, parameters), activation, seed)
         errors.append(rmse(peer.fit(problem.x_train, problem.y_train), problem))
     return geometric_mean(errors)
 
 
 def better_mlp_rmse(problems: list[Problem]) -> float:
-    return min(mlp_rmse(problems, kind, budget(problems[0])) for kind in ("tanh", "relu"))
+    return min(mlp_rmse(problems, kind, budget(problems[0].x_train)) for kind in ("tanh", "relu"))
