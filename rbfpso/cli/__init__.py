@@ -40,6 +40,7 @@ def _group() -> None:
 def main(args: Sequence[str] | None = None) -> NoReturn:
     """Run a command. Whatever a user can cause ends in one line and an exit code."""
     atexit.register(gc.freeze)  # collecting every module on exit is a sixth of a short command
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle ones would spin on the workers' cores
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")  # for a terminal that lacks µ or °

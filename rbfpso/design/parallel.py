@@ -29,7 +29,7 @@ def run_all(
             progress(max(started - jobs, 0) / len(tasks))  # a task is drawn when another ends
             yield delayed(_run)(task)
 
-    return Parallel(jobs, batch_size=1, pre_dispatch=jobs, max_nbytes=None, **_backend())(calls())
+    return Parallel(jobs, batch_size=1, pre_dispatch=jobs, **_backend())(calls())
 
 
 def _run(task: Callable[[], Result]) -> Result:
@@ -44,6 +44,7 @@ def _backend() -> dict[str, Any]:
         return {}
     return {
         "backend": multiprocessing.get_context("fork"),
+        "max_nbytes": None,
         "initializer": signal.signal,  # Ctrl-C is for the parent, which ends the workers
         "initargs": (signal.SIGINT, signal.SIG_IGN),
     }

@@ -11,7 +11,7 @@ from rbfpso.design.bells import Reals
 from rbfpso.network import Flags
 
 _STARTS, _FOLDS = 4, 8
-_SMALL_TABLE = 400  # distinct rows: so few that every fold gets a start
+_SMALL_TABLE = 200  # distinct rows: so few that every fold gets a start
 LEAST_DISTINCT = 4  # with fewer distinct rows, none can be spared whole
 _LEAST_INSIDE = 0.3  # of the held rows
 

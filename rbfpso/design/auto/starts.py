@@ -17,7 +17,7 @@ from rbfpso.network import Flags, Floats, Ints
 
 _SEARCH_ROWS = 2000
 _CHECK_ROWS = 10_000
-_LEAST_EFFORT = 15  # nodes placed: a start with a short way to grow spends the rest on replacing
+_LEAST_EFFORT = 16  # a start with a short way to grow spends the rest on replacing nodes
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +52,7 @@ def run_starts(
 def _run_start(search: Search, held: Ints, check: RowErrors) -> Start:
     most = search.plan.sizes[-1]
     fits = search.grow_to(most)
-    for _ in range(search.plan.passes * max(_LEAST_EFFORT - most, 1)):
+    for _ in range(search.plan.passes * max(_LEAST_EFFORT - most, 1) - 1):
         fits[most] = search.replace_node(fits[most])
     errors = {nodes: check.t - fit.draft(check.u) for nodes, fit in fits.items()}
     best = min(errors, key=lambda nodes: np.abs(errors[nodes]).sum())
