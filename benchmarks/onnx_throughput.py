@@ -1,6 +1,6 @@
 """The exported graph, clamp and status included, against ONNX's SVMRegressor of the same shape.
 
-python benchmarks/onnx_throughput.py
+ORT_DISABLE_TELEMETRY=1 python benchmarks/onnx_throughput.py
 """
 
 import time

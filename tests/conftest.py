@@ -1,10 +1,13 @@
 """Fixtures that several test files use."""
 
+import os
 from types import SimpleNamespace
 
 import pytest
 
 from rbfpso.cli import main
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # tests send nothing over the network
 
 
 @pytest.fixture

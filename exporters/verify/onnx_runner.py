@@ -1,11 +1,11 @@
 """Call an ONNX graph in onnxruntime, as `Runner` calls a C header."""
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
-import onnxruntime
 from numpy.typing import ArrayLike
 
 from rbfpso.exporters.verify.program import ProgramError
@@ -17,6 +17,10 @@ _BLOCK_ROWS = 8192  # bounds the memory of the graph's tensors
 
 class OnnxRunner:
     def __init__(self, graph: bytes) -> None:
+        # Its official builds report their use over the network, unless told not to before import.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        import onnxruntime
+
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         options.log_severity_level = 4  # a failure is raised, and need not be logged too
