@@ -1,4 +1,4 @@
-"""Time and peak memory of `rbfpso train` with the papers' methods, CSV reading included.
+"""Time and peak memory of `rbfpso train`, CSV reading included.
 
 python benchmarks/large_tables.py
 """
@@ -10,7 +10,7 @@ from processes import measure, write_table
 from tables import print_header, print_row
 
 SIZES, INPUTS = (100_000, 250_000, 500_000, 1_000_000), 8
-METHODS = ("two-stage", "ipso-rols")
+METHODS = ("auto", "two-stage", "ipso-rols")
 
 
 def train(table: Path, method: str) -> str:

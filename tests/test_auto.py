@@ -1,5 +1,8 @@
 """The default method, as a caller of `rbfpso.train` sees it."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -197,3 +200,11 @@ def test_two_calibration_points_are_met_and_the_gap_is_noted():
     model = rbfpso.train(x, x[:, 0] + np.random.default_rng(0).normal(0, 0.05, 40))
     np.testing.assert_allclose(model.predict([[0.0], [1.0]]), [0, 1], atol=0.03)
     assert "few values" in model.report.notes[0]
+
+
+def test_the_commands_own_workers_give_the_same_file(tmp_path):
+    np.savetxt(tmp_path / "data.csv", np.column_stack(sample(200, 0.05)), delimiter=",")
+    for jobs in "12":
+        train = ["train", "data.csv", "--max-nodes", "4", "--jobs", jobs, "-o", f"{jobs}.json"]
+        subprocess.run([sys.executable, "-m", "rbfpso", *train], cwd=tmp_path, check=True)
+    assert (tmp_path / "1.json").read_bytes() == (tmp_path / "2.json").read_bytes()

@@ -168,7 +168,7 @@ def _notice_losses(selection: "Selection", left_out: int, lagged: bool) -> None:
         if reason.startswith("text"):
             notice(f"skipped {name} ({reason})")
     if left_out and not lagged:
-        notice(f"rows left out: {left_out:,}")
+        notice(f"rows left out as incomplete or wild: {left_out:,}")
     for note in selection.notes:
         notice(note)
 

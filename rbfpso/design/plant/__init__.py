@@ -13,6 +13,7 @@ from rbfpso.design.contract import Design, Method, Progress
 from rbfpso.design.plant.candidates import candidate_lags
 from rbfpso.design.plant.method import plant
 from rbfpso.design.plant.scores import dynamic_errors
+from rbfpso.design.plant.spikes import without_spikes
 from rbfpso.model import Model
 from rbfpso.options import Options
 
@@ -28,6 +29,7 @@ def design_with_lags(
 ) -> tuple[TrainingSet, Design]:
     """The lagged rows, and the design on them with its one-step and free-run errors."""
     assert options.lags is not None
+    dataset, spikes = without_spikes(dataset) if options.method == "auto" else (dataset, ())
     choosing = options.lags == "auto"
     lags = candidate_lags(dataset) if options.lags == "auto" else named_lags(dataset, options.lags)
     rows_for = partial(lagged_set, dataset, period=options.sample_period, validation=validation)
@@ -56,7 +58,7 @@ def design_with_lags(
         data, model = _without_idle_lags(data, design.model)
         design = replace(design, model=model)
     errors, notes = dynamic_errors(design.model, data)
-    return data, replace(design, errors=errors | design.errors, notes=design.notes + notes)
+    return data, replace(design, errors=errors | design.errors, notes=spikes + design.notes + notes)
 
 
 def _without_idle_lags(data: TrainingSet, model: Model) -> tuple[TrainingSet, Model]:
