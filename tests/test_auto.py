@@ -73,6 +73,16 @@ def test_a_glitch_in_an_input_does_not_wreck_the_fit(glitch):
     assert true_error(rbfpso.train(x, y, max_nodes=6)) < 0.012
 
 
+def test_a_low_glitch_in_a_positive_input_is_set_aside():
+    x, y = sample(300, 0.02)
+    x[:, 0] = 101300 + 50 * x[:, 0]
+    glitched = x.copy()
+    glitched[17, 0] = 12.5
+    model = rbfpso.train(glitched, y, max_nodes=6)
+    assert model.report.wild_rows == (18,)
+    assert np.std(model.predict(x) - y) < 0.025
+
+
 def test_a_narrow_peak_is_not_taken_for_wild_rows():
     def peak(x):
         return x[:, 0] + 3 * np.exp(-0.5 * ((x[:, 0] - 0.6) / 0.008) ** 2)

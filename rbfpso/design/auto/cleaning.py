@@ -61,7 +61,8 @@ def _stray(x: Floats) -> Flags:
     far = (x < low) | (x > high)
     for i in np.flatnonzero(far.any(axis=0) & (x.min(axis=0) > 0)):
         logs = np.log(x[:, i])
-        far[:, i] &= logs > _tame_bounds(logs, 1.0)[1]
+        lowest, highest = _tame_bounds(logs, 1.0)
+        far[:, i] &= (logs < lowest) | (logs > highest)
     return far.sum(axis=1) > 0
 
 
