@@ -12,6 +12,7 @@ from rbfpso.exporters.condition import require_conditioned
 from rbfpso.exporters.onnx_builder import Graph
 from rbfpso.exporters.onnx_network import add_invalid, add_model, add_poison
 from rbfpso.model import Dynamics, Lag, Model
+from rbfpso.simulation import recorded_columns
 
 _DESCRIPTION = (
     "A Gaussian RBF network in the user's own units; names and ranges are in the metadata. STATUS "
@@ -57,7 +58,7 @@ def metadata(model: Model, stateful: bool) -> dict[str, str]:
 def _state_entries(model: Model) -> list[Lag]:
     """The columns of STATE: each driver and then each output, from t−1 back to its longest lag."""
     assert model.dynamics is not None
-    depths = dict.fromkeys(model.dynamics.drivers + model.output_names, 1)
+    depths = dict.fromkeys(recorded_columns(model), 1)
     for lag in model.dynamics.lags:
         depths[lag.column] = max(depths[lag.column], lag.delay)
     return [Lag(name, delay + 1) for name, depth in depths.items() for delay in range(depth)]

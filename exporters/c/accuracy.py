@@ -10,6 +10,7 @@ from rbfpso.exporters.c.plan import Plan
 from rbfpso.exporters.c.quantise import NARROW, WIDE, Core
 from rbfpso.exporters.probes import probes
 from rbfpso.model import FLOAT_TOLERANCE, Floats, Model
+from rbfpso.simulation import recorded_columns
 
 WORST_TOLERANCE = 1e-3  # of the target's range
 _SHARE_OF_OWN_ERROR = 0.1
@@ -75,7 +76,7 @@ def _free_run_error(model: Model, plan: Plan, core: Core) -> Error:
     """From steady starts; each run holds its random levels twice as long as the one before."""
     assert model.dynamics is not None
     lags, drivers = model.dynamics.lags, len(model.dynamics.drivers)
-    names, past = model.dynamics.drivers + model.output_names, model.dynamics.longest_lag
+    names, past = recorded_columns(model), model.dynamics.longest_lag
     columns = [names.index(lag.column) for lag in lags]
     delays = np.array([lag.delay for lag in lags])
     low, high = np.zeros((2, len(names)))

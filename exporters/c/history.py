@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from rbfpso.exporters.c.names import index_macros
 from rbfpso.exporters.c.plan import Plan
 from rbfpso.model import Model
-from rbfpso.simulation import resting_values
+from rbfpso.simulation import recorded_columns, resting_values
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ def histories(model: Model, plan: Plan) -> list[History]:
         return []
     lags, macros = model.dynamics.lags, index_macros(model)
     carried = {model.output_names[output] for output in plan.carried.values()}
-    columns = model.dynamics.drivers + model.output_names
+    columns = recorded_columns(model)
     found = []
     for name, macro, resting in zip(
         columns, macros.drivers + macros.outputs, resting_values(model), strict=True

@@ -5,8 +5,8 @@ from typing import Any
 
 from rbfpso.cli.common import echo, echo_table
 from rbfpso.model import Dynamics, Input, Model, Output
+from rbfpso.wording import listing
 
-_MOST_WILD_ROWS = 10
 _RUN_ERRORS = {  # by row, the errors one step ahead and in a free run
     "network": ("one_step", "free_run"),
     "linear ARX": ("arx_one_step", "arx_free_run"),
@@ -171,5 +171,4 @@ def _span(bounds: tuple[float, float]) -> str:
 
 
 def _wild_rows(rows: tuple[int, ...]) -> list[str]:
-    listed = ", ".join(map(str, rows[:_MOST_WILD_ROWS])) + ", ..." * (len(rows) > _MOST_WILD_ROWS)
-    return [f"set aside as wild, {len(rows):,} in all: data rows {listed}"] if rows else []
+    return [f"set aside as wild, {len(rows):,} in all: data rows {listing(rows)}"] if rows else []

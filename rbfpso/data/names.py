@@ -4,6 +4,7 @@ import unicodedata
 from collections.abc import Sequence
 
 from rbfpso.errors import RbfpsoError
+from rbfpso.wording import listing
 
 _MOST_LISTED = 30
 
@@ -22,8 +23,7 @@ def find_column(wanted: str, names: Sequence[str], what: str = "column") -> int:
         return matches[0]
     if matches:
         raise RbfpsoError(f"{len(matches)} {what}s are named {wanted!r}; rename all but one")
-    listed = ", ".join(map(repr, names[:_MOST_LISTED])) + ", ..." * (len(names) > _MOST_LISTED)
-    raise RbfpsoError(f"no {what} is named {wanted!r}; there are {listed}")
+    raise RbfpsoError(f"no {what} is named {wanted!r}; there are {listing(names, _MOST_LISTED)}")
 
 
 def _loose(name: str) -> str:

@@ -6,13 +6,13 @@ import numpy as np
 
 from rbfpso.data.dataset import Dataset
 from rbfpso.model import Flags, Floats
+from rbfpso.wording import listing
 
 _JUMP = 6.0  # times a large ordinary step
 _LEAST_STEP = 0.01  # of the span: in a coarse or resting signal, most steps are zero
 _RETURN = 0.25  # of the jump: how near the signal comes back to where it was
 _MOST_SPIKES = 0.01  # of the samples: more are how the signal behaves
 _LEAST_SAMPLES = 50
-_LISTED = 10
 
 
 def without_spikes(dataset: Dataset) -> tuple[Dataset, tuple[str, ...]]:
@@ -30,9 +30,8 @@ def without_spikes(dataset: Dataset) -> tuple[Dataset, tuple[str, ...]]:
     ends = np.cumsum([len(recording.values) for recording in dataset.recordings])
     parts = zip(dataset.recordings, np.split(values, ends[:-1]), strict=True)
     recordings = tuple(replace(recording, values=part) for recording, part in parts)
-    rows = np.unique(np.nonzero(spikes)[0]) + 1
-    listed = ", ".join(map(str, rows[:_LISTED])) + ", ..." * (len(rows) > _LISTED)
-    note = f"lone spikes taken as missing, {len(rows):,} in all: data rows {listed}"
+    rows = (np.unique(np.nonzero(spikes)[0]) + 1).tolist()
+    note = f"lone spikes taken as missing, {len(rows):,} in all: data rows {listing(rows)}"
     return replace(dataset, recordings=recordings), (note,)
 
 
