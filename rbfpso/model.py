@@ -1,4 +1,4 @@
-"""The frozen Model and its forward pass. This module is all that an exporter imports."""
+"""The frozen Model and its forward pass. A Model is all that an exporter is given."""
 
 import os
 from dataclasses import dataclass, field
