@@ -15,15 +15,12 @@ from problems import Problem, ji_series, mackey_glass, narendra
 from scipy.spatial.distance import cdist
 from threadpoolctl import threadpool_limits
 
+from rbfpso.fit.selection import ForwardSelection
 from rbfpso.fit.swarm import Swarm
 from rbfpso.fit.training_set import Rows, TrainingSet
 from rbfpso.limits import MAX_NODES
-from rbfpso.methods.papers.ipso_rols import JI_SWARM, Fitness, ipso_rols, tune
-from rbfpso.methods.papers.layer import fit_weights
-from rbfpso.methods.papers.ols import FixedWidth
-from rbfpso.methods.papers.orthogonal import ForwardSelection
-from rbfpso.methods.papers.pool import Pool
-from rbfpso.methods.papers.procedure import Procedure, Proposal, Task
+from rbfpso.methods.papers.ols import JI_SWARM, Fitness, FixedWidth, Pool, ipso_rols, tune
+from rbfpso.methods.papers.procedure import Procedure, Proposal, Task, fit_weights
 from rbfpso.methods.papers.two_stage import forward_pso, two_stage
 from rbfpso.model import Floats
 from rbfpso.options import Options

@@ -13,8 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from rbfpso.fit.node_search import NodeSearch
 from rbfpso.fit.swarm import Swarm
-from rbfpso.methods.papers.ipso_rols import JI_SWARM, Fitness, tune
-from rbfpso.methods.papers.pool import gaussians
+from rbfpso.methods.papers.ols import JI_SWARM, POOL_RIDGE, Fitness, gaussians, tune
 from rbfpso.methods.papers.two_stage import Stages
 
 
@@ -50,7 +49,7 @@ class GramSchmidtFitness(Fitness):
         pool -= means[:, None]
         chosen, shares, weights = [], [], []
         while len(chosen) < sizes[-1]:
-            kappa, products = np.vecdot(pool, pool) + self._ridge, pool @ t
+            kappa, products = np.vecdot(pool, pool) + POOL_RIDGE * len(t), pool @ t
             merit = products**2 / (kappa + regulariser) + beta * np.log(kappa)
             merit[chosen] = -np.inf
             best = merit.argmax()

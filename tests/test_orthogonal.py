@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from rbfpso.fit.selection import ForwardSelection
 from rbfpso.fit.training_set import Rows, TrainingSet
-from rbfpso.methods.papers.layer import Layer, fit_weights
-from rbfpso.methods.papers.ols import evidence_update
-from rbfpso.methods.papers.orthogonal import ForwardSelection, d_optimality
+from rbfpso.methods.papers.ols import d_optimality, evidence_update
+from rbfpso.methods.papers.procedure import Layer, fit_weights
 from rbfpso.model import MAX_CONDITION
 
 ROWS, WIDTH = 60, 0.5
@@ -59,7 +59,7 @@ def test_rols_selects_stops_and_predicts_as_gram_schmidt_does(dtype, targets, re
     selection = selected(pool.astype(dtype), data.t, d_optimality(regulariser, beta), 0, ROWS)
     assert 3 < len(chosen) < 40
     assert selection.chosen == chosen
-    predicted = selection.predict(pool[chosen], regulariser)
+    predicted = np.vstack([np.ones(ROWS), pool[chosen]]).T @ selection.weights(regulariser)
     np.testing.assert_allclose(predicted, data.t - residuals, atol=1e-4)
     layer = Layer(data.z[chosen], np.full((len(chosen), 2), WIDTH), 1e-14, regulariser)
     network = fit_weights(layer, data, data.varying)

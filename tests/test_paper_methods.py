@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 import rbfpso
 from rbfpso.fit.splits import hold_out
 from rbfpso.fit.training_set import Rows, TrainingSet
-from rbfpso.methods.papers.ipso_rols import ipso_rols
-from rbfpso.methods.papers.ols import ols_loo
+from rbfpso.methods.papers.ols import ipso_rols, ols_loo
 from rbfpso.methods.papers.two_stage import two_stage
 from rbfpso.model import MAX_CONDITION
 from rbfpso.options import METHODS, Options

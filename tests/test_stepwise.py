@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from rbfpso.fit.node_search import Node, NodeSearch
 from rbfpso.fit.swarm import Swarm
-from rbfpso.methods.papers.stepwise import Regression, grow, refine
+from rbfpso.methods.papers.two_stage import Regression, grow, refine
 
 
 def random_case(seed, nodes, targets=1, rows=120, inputs=3):

@@ -1,11 +1,13 @@
 """The search for the one Gaussian node that lowers a sum of squared residuals the most."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
+from numpy.lib.introspect import opt_func_info
 
-from rbfpso.fit.fast_gaussians import FALL, bells
 from rbfpso.fit.swarm import Swarm
 from rbfpso.model import Floats, Reals
 
@@ -16,6 +18,24 @@ _NARROWEST, _WIDEST = 0.03, 10.0
 _START_WIDTHS = np.log([0.3, 1.2])  # times √inputs, so that a new node sees enough rows
 _BLOCK_VALUES = 49_152  # a block's activations stay in the cache
 _ROUNDING = 2e-6  # of p·p: what float32 leaves of a column that lies in the basis
+
+# NumPy's exp2 is twice as fast as its exp where it is vectorised, and slower where it is not.
+_EXP2_TARGET = opt_func_info("^exp2$", "float32").get("exp2", {}).get("ff", {}).get("current", "")
+_POWER = np.exp2 if _EXP2_TARGET and not _EXP2_TARGET.startswith("baseline") else np.exp
+FALL = -0.5 / math.log(_POWER(1.0))  # times a squared distance in widths, gives the exponent
+_FAINTEST = 80 * FALL  # the square of anything smaller is denormal, and slow
+
+
+def bells(exponents: Reals) -> Reals:
+    """FALL · d², [nodes, rows] -> exp(−½ d²), in place: the innermost step of every search."""
+    np.maximum(exponents, _floor(exponents.shape[1]), out=exponents)
+    return _POWER(exponents, out=exponents)
+
+
+@lru_cache(maxsize=8)
+def _floor(rows: int) -> Reals:
+    """np.maximum is three times as fast against an array as against a number."""
+    return np.full(rows, _FAINTEST, np.float32)
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,10 +13,10 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
 
 from rbfpso.fit.repeats import farthest_first
+from rbfpso.fit.selection import ForwardSelection
 from rbfpso.fit.splits import is_log
 from rbfpso.fit.training_set import TrainingSet
 from rbfpso.methods.contract import Design
-from rbfpso.methods.papers.orthogonal import ForwardSelection
 from rbfpso.model import Flags, Floats, InputStage, Model, Network, Output
 
 _ROWS, _LANDMARKS, _PROBES = 1500, 128, 500  # enough for so small a network, and quick

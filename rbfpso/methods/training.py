@@ -30,7 +30,7 @@ _METHOD_HOMES = {
     "two-stage": "papers.two_stage:two_stage",
     "forward-pso": "papers.two_stage:forward_pso",
     "tss": "papers.two_stage:tss",
-    "ipso-rols": "papers.ipso_rols:ipso_rols",
+    "ipso-rols": "papers.ols:ipso_rols",
     "ols": "papers.ols:ols",
     "ols-loo": "papers.ols:ols_loo",
     "rols": "papers.ols:rols",

@@ -1,20 +1,77 @@
-"""The papers' fixed-width baselines: four criteria for the orthogonal least squares engine."""
+"""Nodes of one width, selected from rows of the data by orthogonal least squares.
+
+The papers' four baselines differ in the criterion. Ji et al. let a swarm tune λ, ρ and β of one.
+"""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
-from rbfpso.methods.papers.orthogonal import Criterion, ForwardSelection, d_optimality
-from rbfpso.methods.papers.pool import POOL_ROWS, Pool, fixed_width, gaussians
-from rbfpso.methods.papers.procedure import Procedure, Proposal, Task
-from rbfpso.model import Floats
+from rbfpso.errors import RbfpsoError
+from rbfpso.fit.node_search import FALL, bells
+from rbfpso.fit.selection import Criterion, ForwardSelection
+from rbfpso.fit.splits import fold_labels
+from rbfpso.fit.swarm import Found, Swarm
+from rbfpso.fit.training_set import TrainingSet
+from rbfpso.methods.papers.procedure import Layer, Procedure, Proposal, Task
+from rbfpso.model import Floats, Reals
 
+POOL_SIZE = 500  # candidates, at most; time grows with their number
+POOL_ROWS = 2048  # the rows that a pool is scored on, at most
+POOL_RIDGE = 1e-7  # for each row: turns away nodes that need huge, cancelling weights
+_WIDTHS = (0.01, 100.0)
 BETA = 1e-3  # Ji's weight of the D-optimality term, here for a standardised target
 _LEAST_SHARE = 1e-6  # Ji's ξ: the share of the targets' energy that a ROLS node must explain
 _FIRST_REGULARISER = 1e-3
 _LARGEST_REGULARISER = 1e12  # as good as dropping the node
 _EVIDENCE_ROUNDS = 10
+JI_SWARM = Swarm(particles=30, updates=30, mutation=0.02)
+_TUNED = np.array([(1e-6, 1.0), (0.1, 4.0), (1e-6, 1.0)])  # λ; ρ, in units of √inputs; and β
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """A width of 1 is `unit` along each input."""
+
+    centres: Floats  # [candidates, inputs]
+    unit: Floats  # [inputs]
+
+    @classmethod
+    def of(cls, task: Task) -> Self:
+        """Distinct rows, with widths in standard deviations."""
+        rows = task.distinct
+        if len(rows) > POOL_SIZE:
+            rows = task.rng.choice(rows, POOL_SIZE, replace=False)
+        return cls(task.z[rows], np.where(np.ptp(task.z, axis=0) > 0, task.z.std(axis=0), 1.0))
+
+    def distances(self, z: Floats) -> Reals:
+        """[rows, inputs] -> [candidates, rows]: squared, and in float32 to halve the traffic."""
+        centres, points = self.centres / self.unit, z / self.unit
+        squares = np.vecdot(centres, centres)[:, None] + np.vecdot(points, points)
+        return np.maximum(squares - 2 * centres @ points.T, 0).astype(np.float32)
+
+
+def gaussians(distances: Reals, width: float) -> Reals:
+    """exp(−d² / 2ρ²)."""
+    return bells(distances * float(FALL / width**2))
+
+
+def fixed_width(task: Task) -> float:
+    """--width, or else √inputs, which keeps pace with the distance between two rows."""
+    width = task.options.width or task.z.shape[1] ** 0.5
+    if not _WIDTHS[0] <= width <= _WIDTHS[1]:
+        raise RbfpsoError(
+            f"--width is in standard deviations of each input, from {_WIDTHS[0]:g} to "
+            f"{_WIDTHS[1]:g}, not {width:g}"
+        )
+    return float(width)
+
+
+def d_optimality(regulariser: float, beta: float) -> Criterion:
+    """Chen, Hong and Harris: β log κ turns away columns that the chosen ones nearly span."""
+    return lambda selection: selection.gains(regulariser) + beta * np.log(selection.kappa)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,8 +93,7 @@ class FixedWidth:
         return self._proposal(*self._select(ForwardSelection.leave_one_out_gains))
 
     def by_d_optimality(self, beta: float = BETA, regulariser: float = 0.0) -> Proposal:
-        selection, size = self._select(d_optimality(regulariser, beta))
-        return self._proposal(selection, size, np.full(len(selection), regulariser))
+        return self._proposal(*self._select(d_optimality(regulariser, beta)), regulariser)
 
     def by_evidence(self) -> Proposal:
         """Give each selected node its own λ, and select among them again, until the λ settle."""
@@ -52,39 +108,87 @@ class FixedWidth:
             updated = evidence_update(selection, regularisers[selection.chosen])
             regularisers[:] = _LARGEST_REGULARISER
             regularisers[selection.chosen] = updated
-        selection, size = self._select(criterion)
-        return self._proposal(selection, size, regularisers[selection.chosen])
+        return self._proposal(*self._select(criterion), regularisers)
 
     def _select(self, criterion: Criterion) -> tuple[ForwardSelection, int]:
         """A selection of the largest size, and the size at which the criterion would stop."""
         task, most = self.task, self.task.sizes[-1]
         columns = gaussians(self.pool.distances(task.z), self.width)
-        selection = ForwardSelection(columns, task.data.t, self.pool.ridge * len(task.data), most)
+        selection = ForwardSelection(columns, task.data.t, POOL_RIDGE * len(task.data), most)
         selection.extend(criterion, task.sizes[0], most)
         stop = len(selection)
         selection.extend(criterion, most, most)
         return selection, stop
 
     def _proposal(
-        self, selection: ForwardSelection, size: int, regularisers: Floats | None = None
+        self, selection: ForwardSelection, size: int, regularisers: Floats | float = 0.0
     ) -> Proposal:
-        regularisers = np.zeros(len(selection)) if regularisers is None else regularisers
-        layers = [
-            self.pool.layer(selection.chosen[:n], self.width, regularisers[:n])
-            for n in self.task.sizes
-        ]
+        """`regularisers` are by candidate."""
+        centres = self.pool.centres[selection.chosen]
+        widths = np.broadcast_to(self.width * self.pool.unit, centres.shape)
+        own = np.broadcast_to(regularisers, len(self.pool.centres))[selection.chosen]
+        layers = [Layer(centres[:n], widths[:n], POOL_RIDGE, own[:n]) for n in self.task.sizes]
         return Proposal(layers, size, {"width": self.width})
 
 
 def evidence_update(selection: ForwardSelection, regularisers: Floats) -> Floats:
     """[chosen]: λᵢ = γᵢ / (N − Σγ) · e·e / gᵢ², where γᵢ = κᵢ / (κᵢ + λᵢ)."""
-    kappa, weights = selection.chosen_kappa, selection.orthogonal_weights(regularisers)
-    gamma, squares = kappa / (kappa + regularisers), np.vecdot(weights, weights)
+    kappa = selection.factor.diagonal()[: len(selection)] ** 2
+    gamma, projections = kappa / (kappa + regularisers), selection.projections[: len(selection)]
+    squares = gamma**2 * np.vecdot(projections, projections) / kappa  # g²
     residuals = selection.residuals(len(selection))
     # Shrinking a weight puts (λ g)² / κ back into the least-squares error.
     error = np.sum(residuals**2) + np.sum(regularisers**2 * squares / kappa)
     noise = error / max(residuals.shape[1] - gamma.sum(), 1.0)
     return np.minimum(gamma * noise / (squares + 1e-100), _LARGEST_REGULARISER)
+
+
+class Fitness:
+    """Ji's (3): the mean square error on `checks` of the network that λ, ρ and β select."""
+
+    def __init__(self, task: Task, pool: Pool, checks: TrainingSet) -> None:
+        self._task, self._checks = task, checks
+        self._distances = pool.distances(task.z)
+        self._check_distances = pool.distances(checks.z[:, task.used])
+
+    def __call__(self, regulariser: float, width: float, beta: float) -> float:
+        t, sizes = self._task.data.t, self._task.sizes
+        columns = gaussians(self._distances, width)
+        selection = ForwardSelection(columns, t, POOL_RIDGE * len(t), sizes[-1])
+        selection.extend(d_optimality(regulariser, beta), sizes[0], sizes[-1])
+        weights = selection.weights(regulariser)
+        columns = gaussians(self._check_distances[selection.chosen], width)
+        return float(np.mean((weights[0] + columns.T @ weights[1:] - self._checks.t) ** 2))
+
+
+def tune(fitness: Fitness, bounds: Floats, swarm: Swarm, task: Task) -> Found:
+    """The best (λ, ρ, β) within `bounds`, [3, 2], searched on a log scale."""
+    low, high = np.log(bounds).T
+    scored = 0
+
+    def cost(particles: Floats) -> Floats:
+        nonlocal scored
+        task.progress(min(scored / (swarm.particles * (swarm.updates + 1)), 1.0))
+        scored += len(particles)
+        return np.array([fitness(*settings) for settings in np.exp(particles)])
+
+    start = task.rng.uniform(low, high, (swarm.particles, len(low)))
+    found = swarm.minimise(cost, start, low, high, task.rng)
+    return replace(found, position=np.exp(found.position))
+
+
+def _by_swarm(task: Task) -> Proposal:
+    """The swarm tunes on rows of its own, so that the reported validation error is untuned."""
+    options, pool, checks = task.options, Pool.of(task), task.data
+    checked = fold_labels(task.data, options.seed) == 0
+    if checked.any() and not checked.all():  # else there are too few rows to spare any
+        task, checks = replace(task, data=task.data.take(~checked)), task.data.take(checked)
+    bounds = _TUNED * [[1], [task.z.shape[1] ** 0.5], [1]]
+    swarm = JI_SWARM.resized(options.swarm, options.iterations)
+    found = tune(Fitness(task, pool, checks), bounds, swarm, task)
+    regulariser, width, beta = found.position.tolist()
+    proposal = FixedWidth(task, pool, width).by_d_optimality(beta, regulariser)
+    return replace(proposal, settings={"lambda": regulariser, "rho": width, "beta": beta})
 
 
 def _method(rule: Callable[[FixedWidth], Proposal]) -> Procedure:
@@ -98,3 +202,4 @@ ols = _method(FixedWidth.by_aic)
 ols_loo = _method(FixedWidth.by_leave_one_out)
 ols_dopt = _method(FixedWidth.by_d_optimality)
 rols = _method(FixedWidth.by_evidence)
+ipso_rols = Procedure(_by_swarm, takes=("swarm", "iterations"), search_rows=POOL_ROWS)

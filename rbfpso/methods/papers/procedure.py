@@ -7,8 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from rbfpso.errors import RbfpsoError
+from rbfpso.fit.condition import conditioned
 from rbfpso.fit.plan import chip_limits
 from rbfpso.fit.repeats import exact_repeats, set_points
+from rbfpso.fit.selection import ridge_factor, shrunk_weights
 from rbfpso.fit.splits import hold_out
 from rbfpso.fit.training_set import TrainingSet
 from rbfpso.methods.contract import (
@@ -19,13 +21,30 @@ from rbfpso.methods.contract import (
     refuse_unused,
     size_point,
 )
-from rbfpso.methods.papers.layer import Layer, fit_weights
-from rbfpso.model import Flags, Floats, Ints, Setting
+from rbfpso.model import Flags, Floats, Ints, Network, Setting
 from rbfpso.options import Options, flag
 
 MIN_NODES = 3
 _SEARCH_SHARE = 0.9  # of the progress bar
 _AUTO_ONLY = ("max_error", "increasing", "decreasing", "weight")
+_RIDGE_STEP = 1.5  # each try is one solve, so the steps are small
+_BLOCK_ROWS = 4096  # bounds the memory
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """Nodes in the order of selection, with the penalties that they were selected under.
+
+    `ridge` is the cost of a squared weight, for each row. `regularisers` are the λ of ROLS.
+    """
+
+    centres: Floats  # [nodes, inputs]
+    widths: Floats  # [nodes, inputs]
+    ridge: float
+    regularisers: Floats | float = 0.0  # [nodes]
+
+    def __len__(self) -> int:
+        return len(self.centres)
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,3 +154,27 @@ def _sizes(task: Task) -> range:
             f"and {most} distinct rows are left to fit beside the validation rows"
         )
     return range(options.nodes or min(MIN_NODES, most), most + 1)
+
+
+def fit_weights(layer: Layer, data: TrainingSet, used: Flags) -> Network:
+    """Least squares, with the ridge raised until exports can hold their tolerance.
+
+    The layer reads the inputs marked in `used`. Memory does not grow with the rows.
+    """
+    nodes, targets = len(layer), len(data.outputs)
+    centres, widths = np.zeros((nodes, len(used))), np.full((nodes, len(used)), np.inf)
+    centres[:, used], widths[:, used] = layer.centres, layer.widths
+    network = Network(centres, widths, np.zeros((nodes, targets)), np.zeros(targets))
+    gram, moments = np.zeros((1 + nodes, 1 + nodes)), np.zeros((1 + nodes, targets))
+    for start in range(0, len(data), _BLOCK_ROWS):
+        columns = network.basis(data.z[start : start + _BLOCK_ROWS].T)
+        gram += columns @ columns.T
+        moments += columns @ data.t[start : start + _BLOCK_ROWS]
+    regularisers = np.append(0, np.broadcast_to(layer.regularisers, nodes))  # none on the bias
+
+    def solved(ridge: float) -> Network:
+        factor = ridge_factor(gram, ridge)
+        weights = shrunk_weights(factor, np.linalg.solve(factor, moments), regularisers)
+        return network.with_output_weights(weights)
+
+    return conditioned(solved, data.model, layer.ridge * len(data), _RIDGE_STEP)

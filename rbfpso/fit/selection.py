@@ -1,4 +1,4 @@
-"""The orthogonal least squares engine: forward selection from a fixed pool, by any criterion."""
+"""Orthogonal least squares: choosing columns one at a time, by what each adds to those before."""
 
 from collections.abc import Callable
 
@@ -6,9 +6,7 @@ import numpy as np
 
 from rbfpso.model import Floats, Reals
 
-Criterion = Callable[
-    ["ForwardSelection"], Floats
-]  # [candidates]: each one is worth adding if positive
+Criterion = Callable[["ForwardSelection"], Floats]  # [candidates]: positive if worth adding
 _TINY = 1e-12
 
 
@@ -28,10 +26,10 @@ class ForwardSelection:
         self.chosen: list[int] = []
         self.kappa = np.vecdot(pool, pool).astype(np.float64) + ridge  # [candidates]
         self.products = (self._t.T.astype(pool.dtype) @ pool.T).astype(np.float64)  # w·t by target
-        # The chosen columns are factor·basis, and `_projections` is basis·t.
+        # The chosen columns are factor·basis, and `projections` is basis·t.
         self._basis = np.empty((capacity, rows))
-        self._factor = np.zeros((capacity, capacity))
-        self._projections = np.empty((capacity, t.shape[1]))
+        self.factor = np.zeros((capacity, capacity))
+        self.projections = np.empty((capacity, t.shape[1]))
 
     def __len__(self) -> int:
         return len(self.chosen)
@@ -44,44 +42,23 @@ class ForwardSelection:
             best = int(merit.argmax())
             if merit[best] <= 0 and size >= least:
                 return
-            self._add(best)
+            self.add(best)
 
-    def _add(self, index: int) -> None:
+    def add(self, index: int) -> None:
         k, column = len(self), self._pool[index].astype(np.float64)
         shared = self._basis[:k] @ column
         length = max(column @ column - shared @ shared + self._ridge, _TINY) ** 0.5
         direction = self._basis[k] = (column - shared @ self._basis[:k]) / length
-        self._factor[k, :k], self._factor[k, k] = shared, length
-        self._projections[k] = direction @ self._t
+        self.factor[k, :k], self.factor[k, k] = shared, length
+        self.projections[k] = direction @ self._t
         overlaps = (self._pool @ direction.astype(self._pool.dtype)).astype(np.float64)
         self.kappa = np.maximum(self.kappa - overlaps * overlaps, self._ridge + _TINY)
-        self.products -= self._projections[k, :, None] * overlaps
+        self.products -= self.projections[k, :, None] * overlaps
         self.chosen.append(index)
 
     def gains(self, regularisers: Floats | float = 0.0) -> Floats:
         """[candidates]: the fall in the regularised error, (κ + λ) g² with g = w·t / (κ + λ)."""
         return (self.products * self.products).sum(axis=0) / (self.kappa + regularisers)
-
-    @property
-    def chosen_kappa(self) -> Floats:
-        """[chosen]: κ, as it was when each was added."""
-        return self._factor.diagonal()[: len(self)] ** 2
-
-    def orthogonal_weights(self, regularisers: Floats | float = 0.0) -> Floats:
-        """[chosen, targets]: g."""
-        kappa = self.chosen_kappa
-        return (np.sqrt(kappa) / (kappa + regularisers))[:, None] * self._projections[: len(self)]
-
-    def residuals(self, size: int) -> Floats:
-        """[targets, rows]: what least squares on the first `size` columns leaves."""
-        return self._t.T - self._projections[:size].T @ self._basis[:size]
-
-    def predict(self, columns: Reals, regularisers: Floats | float = 0.0) -> Floats:
-        """The chosen columns at any rows, [chosen, rows] -> [rows, targets]."""
-        factor = self._factor[: len(self), : len(self)]
-        unit_upper = factor.T / factor.diagonal()[:, None]
-        weights = np.linalg.solve(unit_upper, self.orthogonal_weights(regularisers))
-        return columns.T @ weights + (self._t_mean - self._pool_means[self.chosen] @ weights)
 
     def leave_one_out_gains(self) -> Floats:
         """[candidates]: the fall in Σ (residual / (1 − leverage))², which needs every w."""
@@ -95,7 +72,27 @@ class ForwardSelection:
             gains -= np.vecdot(errors, errors)
         return gains
 
+    def residuals(self, size: int) -> Floats:
+        """[targets, rows]: what least squares on the first `size` columns leaves."""
+        return self._t.T - self.projections[:size].T @ self._basis[:size]
 
-def d_optimality(regulariser: float, beta: float) -> Criterion:
-    """Chen, Hong and Harris: β log κ turns away columns that the chosen ones nearly span."""
-    return lambda selection: selection.gains(regulariser) + beta * np.log(selection.kappa)
+    def weights(self, regularisers: Floats | float = 0.0) -> Floats:
+        """[1 + chosen, targets]: the bias, and then the weight of each chosen column."""
+        k = len(self)
+        weights = shrunk_weights(self.factor[:k, :k], self.projections[:k], regularisers)
+        return np.vstack([self._t_mean - self._pool_means[self.chosen] @ weights, weights])
+
+
+def shrunk_weights(factor: Floats, projections: Floats, regularisers: Floats | float) -> Floats:
+    """[columns, targets], where λ costs the square of each orthogonalised column's weight.
+
+    `factor` is Cholesky's, of the normal equations, and so its squared diagonal is κ.
+    """
+    kappa = factor.diagonal() ** 2
+    return np.linalg.solve(factor.T, (kappa / (kappa + regularisers))[:, None] * projections)
+
+
+def ridge_factor(gram: Floats, ridge: float) -> Floats:
+    """The lower Cholesky factor, with `ridge` on every weight but the first, which is the bias."""
+    penalties = np.diag([0.0] + [ridge] * (len(gram) - 1))
+    return np.linalg.cholesky(gram + penalties).astype(np.float64, copy=False)
