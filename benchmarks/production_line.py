@@ -28,8 +28,8 @@ from tables import print_header, print_row
 
 import rbfpso
 from rbfpso.exporters import to_c
-from rbfpso.exporters.verify.comparison import Verdict
-from rbfpso.exporters.verify.exports import verify_c
+from rbfpso.exporters.verify import Verdict
+from rbfpso.exporters.verify.c import verify_c
 from rbfpso.model.record import RecordFormat
 from rbfpso.options import CHIPS
 

@@ -10,8 +10,8 @@ from toolchains import require_target
 
 import rbfpso
 from rbfpso.exporters import to_c
-from rbfpso.exporters.verify.comparison import Verdict
-from rbfpso.exporters.verify.exports import verify_c
+from rbfpso.exporters.verify import Verdict
+from rbfpso.exporters.verify.c import verify_c
 from rbfpso.exporters.verify.runner import Runner
 from rbfpso.model.record import RecordFormat
 

@@ -73,7 +73,7 @@ def test_without_a_compiler_the_rest_is_checked(machine):
 )
 def test_advice_is_for_this_system(monkeypatch, system, advice):
     monkeypatch.setattr(sys, "platform", system)
-    assert advice in str(TARGETS["host"].advice.missing("none"))
+    assert advice in str(TARGETS["host"].missing("none"))
 
 
 def test_msvc_is_found_behind_a_cc_that_does_not_work(machine, tmp_path):

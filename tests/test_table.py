@@ -11,9 +11,8 @@ import rbfpso
 from rbfpso.errors import RbfpsoError
 from rbfpso.exporters import to_c
 from rbfpso.exporters.table.fitting import fit_table
-from rbfpso.exporters.verify import CHIPS, Runner
-from rbfpso.exporters.verify.checks import Verdict
-from rbfpso.exporters.verify.exports import verify_c
+from rbfpso.exporters.verify import CHIPS, Runner, Verdict
+from rbfpso.exporters.verify.c import verify_c
 from rbfpso.model import Budget, Input, Model, Network, Output
 
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Wshadow", "-Werror"]

@@ -13,7 +13,7 @@ from toolchains import require_target
 
 from rbfpso.exporters import to_c, to_onnx
 from rbfpso.exporters.verify import CHIPS
-from rbfpso.exporters.verify.scenarios import RUNS, STEPS, feedback_gain
+from rbfpso.exporters.verify.steps import RUNS, STEPS, feedback_gain
 from rbfpso.model import Budget, Dynamics, Input, Lag, Model, Network, Output, load
 
 MODEL = random_model(5, inputs=3, outputs=2, linear=True, pruned=True, features=3, logs=True)

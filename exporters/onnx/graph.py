@@ -54,7 +54,7 @@ def metadata(model: Model, stateful: bool) -> dict[str, str]:
         if model.dynamics.sample_period is not None:
             facts["sample_period"] = model.dynamics.sample_period
     if stateful:
-        facts["state"] = [lag.name for lag in _state_entries(State(model))]
+        facts["state"] = [lag.name for lag in state_entries(State(model))]
     return {key: json.dumps(value) for key, value in facts.items()}
 
 
@@ -68,7 +68,7 @@ def _add_predict(graph: Graph, program: Program, bare: bool) -> None:
         _add_status(graph, program, x, finite)
 
 
-def _state_entries(state: State) -> list[Lag]:
+def state_entries(state: State) -> list[Lag]:
     """The columns of STATE: each driver and then each output, from t−1 back to its longest lag."""
     depths = dict.fromkeys(state.columns, 1)
     for lag in state.dynamics.lags:
@@ -78,7 +78,7 @@ def _state_entries(state: State) -> list[Lag]:
 
 def _add_step(graph: Graph, program: Program, bare: bool) -> None:
     state = State(program.model)
-    entries, drivers = _state_entries(state), len(state.drivers)
+    entries, drivers = state_entries(state), len(state.drivers)
     rows = entries + [Lag(name, 0) for name in state.columns]  # of the history, as it grows
     u = _turn(graph, _declare(graph, "U", drivers)) if drivers else ""
     history = _turn(graph, _declare(graph, "STATE", len(entries)))

@@ -1,4 +1,4 @@
-"""Outside programs: running one, finding a C compiler that works, and advice on installing them."""
+"""Outside programs: running one, and finding a C compiler that works."""
 
 import os
 import re
@@ -6,7 +6,8 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
@@ -31,20 +32,6 @@ class MissingTool(RbfpsoError):
 
 
 @dataclass(frozen=True)
-class Advice:
-    """How to install a tool on each system."""
-
-    debian: str
-    macos: str
-    windows: str
-
-    def missing(self, what: str) -> MissingTool:
-        linux = f"on Debian or Ubuntu: sudo apt install {self.debian}"
-        advice = {"darwin": self.macos, "win32": self.windows}.get(sys.platform, linux)
-        return MissingTool(f"{what}; {advice}")
-
-
-@dataclass(frozen=True)
 class Compiler:
     """The start of a command line, and the dialect in which the rest is spelt."""
 
@@ -59,10 +46,6 @@ class Compiler:
     def zig(self) -> bool:
         return PureWindowsPath(self.command[0]).stem == "zig"
 
-    @property
-    def name(self) -> str:
-        return PureWindowsPath(self.command[0]).name.removesuffix(".exe")
-
     def compiling(self, source: str, level: str, *flags: str) -> list[str]:
         """The command that makes `source`.obj, which every linker takes for an object file."""
         if self.msvc:
@@ -74,7 +57,8 @@ class Compiler:
     def linking(self, program: str, *inputs: str) -> list[str]:
         if self.msvc:
             return [*self.command, "-nologo", f"-Fe{program}", *inputs]
-        maths = [] if self.zig or (WINDOWS and self.name.startswith("clang")) else ["-lm"]
+        clang = PureWindowsPath(self.command[0]).name.startswith("clang")
+        maths = [] if self.zig or (WINDOWS and clang) else ["-lm"]
         return [*self.command, "-std=c99", "-O2", *inputs, *maths, "-o", program]
 
 
@@ -99,32 +83,34 @@ def zig_cc(*options: str) -> tuple[str, ...]:
     return (f"{zig}{'.exe' * WINDOWS}", "cc", *options)
 
 
-def working_compiler(commands: Iterable[Sequence[str]], source: str, link: bool) -> Compiler | None:
-    """The first that can build `source`: macOS has a cc, and Windows a clang, that may not."""
+def working(commands: Iterable[Sequence[str]], hosted: bool) -> Compiler | None:
+    """The first that can build a program: macOS has a cc, and Windows a clang, that may not."""
     for command in commands:
         if command and (path := shutil.which(command[0])):
             compiler = Compiler((str(Path(path).absolute()), *command[1:]))
-            if _builds(compiler, source, link):
+            if _builds(compiler, hosted):
                 return compiler
     return None
 
 
 @cache
-def _builds(compiler: Compiler, source: str, link: bool) -> bool:
-    with scratch_folder() as folder:
-        Path(folder, "probe.c").write_text(f"{source}\nint main(void) {{ return 0; }}\n")
-        try:
-            run_tool(compiler.compiling("probe.c", "2"), Path(folder))
-            if link:
-                run_tool(compiler.linking("probe.exe", "probe.c.obj"), Path(folder))
-        except (RunError, OSError):
-            return False
-    return True
+def _builds(compiler: Compiler, hosted: bool) -> bool:
+    """A chip has no stdio, and links only with its port."""
+    source = f"#include <{'stdio' if hosted else 'stdint'}.h>\nint main(void) {{ return 0; }}\n"
+    with scratch_folder() as folder, suppress(RunError, OSError):
+        (folder / "probe.c").write_text(source)
+        run_tool(compiler.compiling("probe.c", "2"), folder)
+        if hosted:
+            run_tool(compiler.linking("probe.exe", "probe.c.obj"), folder)
+        return True
+    return False
 
 
-def scratch_folder() -> TemporaryDirectory[str]:
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
     # On Windows, a virus scanner may still hold a program that has just run.
-    return TemporaryDirectory(prefix="rbfpso-", ignore_cleanup_errors=True)
+    with TemporaryDirectory(prefix="rbfpso-", ignore_cleanup_errors=True) as folder:
+        yield Path(folder)
 
 
 def run_tool(command: Sequence[str], folder: Path) -> str:

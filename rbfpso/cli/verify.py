@@ -22,9 +22,7 @@ from rbfpso.errors import RbfpsoError
 from rbfpso.options import CHIPS
 
 if TYPE_CHECKING:
-    from rbfpso.exporters.verify.checks import Data
-    from rbfpso.exporters.verify.comparison import Verdict
-    from rbfpso.model import Model
+    from rbfpso.exporters.verify import Verdict
 
 
 @click.command(
@@ -72,21 +70,25 @@ def command(
     Compiles and runs them on in-range, edge, far and non-finite inputs. Exits with 1 if any differs
     by more than its tolerance.
     """
-    from rbfpso.exporters import to_c, to_onnx
-    from rbfpso.exporters.verify.comparison import Verdict
-    from rbfpso.exporters.verify.exports import verify_c, verify_onnx
-    from rbfpso.exporters.verify.header import Header
+    from rbfpso.exporters import to_c
+    from rbfpso.exporters.verify import Verdict
+    from rbfpso.exporters.verify.c import verify_c
+    from rbfpso.exporters.verify.header import Header, read_header
+    from rbfpso.exporters.verify.onnx import verify
     from rbfpso.model import load
 
-    model, verdict = load(model_path), Verdict()
-    rows = _read_rows(model, data, reading) if data else None
-    graphs = [onnx.read_bytes()] if onnx else []
-    if not header and not onnx:
-        kinds = (False, True) if model.dynamics else (False,)
-        graphs = [to_onnx(model, stateful=kind).SerializeToString() for kind in kinds]
+    model, verdict, rows = load(model_path), Verdict(), None
+    if data:
+        from rbfpso.data.clock import NO_TIME
+        from rbfpso.evaluate.binding import read_for_model
+
+        lags = model.dynamics is not None  # both sides may then ignore the timing of the rows
+        read = read_for_model(model, data, reading, needs_outputs=lags, time=NO_TIME, tell=notice)
+        rows = read.values
+    graph = onnx.read_bytes() if onnx else None
     shipped = None
     if header:
-        shipped = Header.read(header)
+        shipped = read_header(header)
         if unread := sorted(core.keys() - {"fixed"}):
             raise RbfpsoError(f"--{unread[0]} is for a fresh export; --header says its own")
         if core and not shipped.fixed:
@@ -98,28 +100,17 @@ def command(
         chip = model.budget.chip if model.budget else None
         if chip in chips and chip != "cortex-m4f" and not shipped.declares("predict_q"):
             notice(f"Note: the budget on {chip} is for the _q calls, of --fixed with --decimals")
-    for graph in graphs:
-        verify_onnx(verdict, model, graph, rows)
+    if onnx or not header:
+        verify(verdict, model, graph, rows)
 
     if as_json:
         echo_json({"passed": verdict.passed, **asdict(verdict)})
     else:
         _print_verdict(verdict)
-    if verdict.failed:
+    if verdict.faults:
         raise SystemExit(1)
     if verdict.not_checked:
-        raise RbfpsoError(f"not every check could be made: {verdict.not_checked[0].reason}")
-
-
-def _read_rows(model: "Model", path: Path, reading: Reading) -> "Data":
-    """With lags, both sides may ignore the timing of the rows."""
-    from rbfpso.data.clock import NO_TIME
-    from rbfpso.evaluate.binding import read_for_model
-    from rbfpso.exporters.verify.checks import Data
-
-    lags = model.dynamics is not None
-    dataset = read_for_model(model, path, reading, needs_outputs=lags, time=NO_TIME, tell=notice)
-    return Data.of(model, dataset.values)
+        raise RbfpsoError(f"not every check could be made: {verdict.not_checked[0]['reason']}")
 
 
 def _print_verdict(verdict: "Verdict") -> None:
@@ -144,10 +135,9 @@ def _print_verdict(verdict: "Verdict") -> None:
             f"(worst {use.worst_in_range:,} in range, {use.worst:,} in all){cycles}; "
             f"flash {use.flash:,} B, static RAM {use.ram:,} B, stack {use.stack:,} B"
         )
-    for check in verdict.checks:
-        if check.fault:
-            echo(f"FAILED: {check.export}, {check.test}: {check.fault}")
+    for check in verdict.faults:
+        echo(f"FAILED: {check.export}, {check.test}: {check.fault}")
     for omission in verdict.not_checked:
-        echo(f"NOT CHECKED: {omission.export}: {omission.reason}")
+        echo(f"NOT CHECKED: {omission['export']}: {omission['reason']}")
     if verdict.passed:
         echo("Verified: every check passed.")
