@@ -84,6 +84,13 @@ def test_every_stage(model):
     assert_as_python(model, x, y, model.forward(x)[1])
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_two_rows_of_a_projection_may_hold_the_same_one_input(seed):
+    model = random_model(seed, 1, 4, features=2)
+    x = all_probes(model)
+    assert_as_python(model, x, *session(model).run(None, {"X": x}))
+
+
 @pytest.mark.parametrize("rows", [0, 1, 7])
 def test_any_batch_size(rows):
     model = random_model(0, outputs=2, **EVERY_STAGE)

@@ -1,21 +1,19 @@
 """A Program's arithmetic, in as few ONNX operators as float32 allows."""
 
 import math
-from bisect import bisect
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterator
+from functools import reduce
 from itertools import combinations
 
 import numpy as np
 
 from rbfpso.exporters.onnx.builder import Affine, Graph
 from rbfpso.exporters.program import Program
-from rbfpso.model import MAX_CONDITION, Flags, Floats, Monomial
+from rbfpso.model import MAX_CONDITION, Floats, Monomial
 from rbfpso.model.tail import by_degree
 
-Polynomial = dict[Monomial, float]
-
-_EXPANSION_BUDGET = MAX_CONDITION / 2  # the most that expanding squares may add to the condition
+_CANCELLING_BUDGET = MAX_CONDITION / 2  # the most that sharing squares may add to the condition
 _SMALL_OFFSET = 4  # spans; rounding a sum that holds it then takes little of the tolerance
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
@@ -87,29 +85,16 @@ def _sums(graph: Graph, program: Program, features: Affine, one: Affine, clamped
     sums, outputs = program.sums, np.eye(len(program.sums))
     # Products are taken of features near 1 in size, which in most graphs are a tensor as it stands.
     sizes = np.abs(np.hstack(list(features.matrices.values()))).max(axis=1)
-    z, nodes = features * (1 / sizes), _Exponents.of(program, sizes)
+    z = features * (1 / sizes)
     tails = [{m: w.value * sizes[[*m]].prod() for m, w in t.monomials.items()} for t in sums]
-    levels: list[list[tuple[int, Monomial]]] = []
-    while _degree(tails) > 2:
-        level, tails = _factored(tails)
-        levels.append(level)
-    wanted = by_degree([m for tail in tails for m in tail] + [m for f in levels for _, m in f])
-    if len(wanted[-1]) == 2:  # the nodes' squares share the tail's first products
-        shared = np.flatnonzero(nodes.shared.any(axis=0)).tolist()
-        wanted = by_degree([*wanted, *((k,) for k in shared), *((k, k) for k in shared)])
-    table, z, squares = _table(graph, wanted, z, one, nodes)
-    t = np.array([[tail.get(m, 0.0) for m in wanted] for tail in tails]) @ table
-    for level in reversed(levels):
-        owners, factors = zip(*level, strict=True)
-        products = graph.product(table[[wanted.index(m) for m in factors]], t)
-        t = np.eye(max(owners) + 1)[:, owners] @ products
+    t = _polynomials(graph, tails, Affine.stack([z, one]))
     if steps := [(o, step) for o, total in enumerate(sums) for step in total.differences]:
         pairs = clamped[[d.feature for _, d in steps]] + clamped[[d.less for _, d in steps]] * -1
         units = sizes[[d.feature for _, d in steps]]
         differences = Affine.of(graph.tensor(pairs * (1 / units)), len(steps))
         t += np.transpose([outputs[o] * d.coefficient for o, d in steps]) * units @ differences
     if program.nodes:
-        radii = nodes.squared_radii(z, squares)
+        radii = _squared_radii(graph, program, z, sizes)
         if program.bell == "gaussian":
             bells = graph.apply("Exp", radii * -math.log(2))
         else:
@@ -120,98 +105,64 @@ def _sums(graph: Graph, program: Program, features: Affine, one: Affine, clamped
     return t
 
 
-def _degree(polynomials: list[Polynomial]) -> int:
-    return max(len(monomial) for polynomial in polynomials for monomial in polynomial)
-
-
-def _factored(polynomials: list[Polynomial]) -> tuple[list[tuple[int, Monomial]], list[Polynomial]]:
-    """One step of Horner's rule, two degrees at a time: each is Σ factor · inner polynomial.
-
-    Returns each factor with the polynomial that it is of, and the inner ones. The factor that the
-    most monomials hold is taken first, since a large batch pays for every row.
-    """
-    most = (_degree(polynomials) - 1) // 2 * 2  # the degree that the inner ones may have
-    factors, inner = [], []
-    for owner, polynomial in enumerate(polynomials):
-        left = {
-            m: {f for size in range(3) if len(m) - size <= most for f in combinations(m, size)}
-            for m in polynomial
-        }
-        while left:
-            held = Counter(factor for each in left.values() for factor in sorted(each))
-            [(factor, _)] = held.most_common(1)
-            taken = [m for m in left if factor in left[m]]
-            left = {m: own for m, own in left.items() if factor not in own}
-            factors.append((owner, factor))
-            inner.append(
-                {tuple((Counter(m) - Counter(factor)).elements()): polynomial[m] for m in taken}
-            )
-    return factors, inner
-
-
-def _table(
-    graph: Graph, monomials: tuple[Monomial, ...], z: Affine, one: Affine, nodes: "_Exponents"
-) -> tuple[Affine, Affine, Affine]:
-    """The monomials, of degree 2 at most; z, where it is cheapest to read; the nodes' squares."""
-    with_one = Affine.stack([z, one])
-    left, right = (with_one[[(*m, -1, -1)[side] for m in monomials]] for side in (0, 1))
-    shared, own = np.flatnonzero(nodes.shared.any(axis=0)).tolist(), nodes.narrow_distances(z)
+def _polynomials(graph: Graph, polynomials: list[dict[Monomial, float]], z: Affine) -> Affine:
+    """Each as a quadratic form in one table of monomials of half the degree. The last of z is 1."""
+    monomials = by_degree(m for each in polynomials for m in each)
+    weights = np.array([[each.get(m, 0.0) for m in monomials] for each in polynomials])
     if len(monomials[-1]) < 2:
-        roots = Affine.stack([z[shared], own])
-        return left, z, graph.product(roots, roots) if len(roots) else roots
-    both = graph.product(Affine.stack([left, own]), Affine.stack([right, own]))
-    table = both[: len(monomials)]
-    z = np.array([[m == (k,) for m in monomials] for k in range(len(z))], float) @ table
-    squares = table[[monomials.index((k, k)) for k in shared]]
-    return table, z, Affine.stack([squares, both[len(monomials) :]])
+        return weights @ z[[(*m, -1)[0] for m in monomials]]
+    half = (len(monomials[-1]) + 1) // 2
+    places: dict[Monomial, int] = {}
+    cells = []
+    for m in reversed(monomials):  # a large batch pays for every row, so factors are reused
+        pair = min(_halves(m, half), key=lambda pair: len(set(pair).difference(places)))
+        cells.append([places.setdefault(factor, len(places)) for factor in pair])
+    forms = np.zeros((len(polynomials), len(places), len(places)))
+    forms[:, *np.transpose(cells[::-1])] = weights
+    picks = np.array([factor + (-1,) * (half - len(factor)) for factor in places])
+    table = reduce(graph.product, (z[column] for column in picks.T))
+    products = graph.product(Affine.stack([table] * len(forms)), np.concatenate(forms) @ table)
+    return np.eye(len(forms)).repeat(len(places), axis=1) @ products
 
 
-@dataclass(frozen=True)
-class _Exponents:
-    """r² = Σ p (z − c)² for each node, with p and c as [nodes, features].
+def _halves(monomial: Monomial, most: int) -> Iterator[tuple[Monomial, Monomial]]:
+    """Every way to write it as a product of two whose degree is `most` or less."""
+    for degree in range(max(len(monomial) - most, 0), most + 1):
+        for factor in sorted(set(combinations(monomial, degree))):
+            yield factor, tuple((Counter(monomial) - Counter(factor)).elements())
 
-    Expanded, p z² − 2 p c z + p c² serves every node from one square of each feature. But its parts
-    are of size p c², and so are their rounding errors, so a `narrow` term gets a square of its own.
+
+def _squared_radii(graph: Graph, program: Program, z: Affine, sizes: Floats) -> Affine:
+    """[nodes]: r² = Σ p (z − c)², from squares about only a few of the centres, the knots.
+
+    For c = (1 − λ) a + λ b, (z − c)² = (1 − λ) (z − a)² + λ (z − b)² − (c − a) (b − c). Rounding
+    errors grow with the part that cancels. So a feature's first knots are its outermost centres,
+    and the centre that loses the most becomes another, until the total is within the budget.
     """
-
-    precision: Floats
-    centres: Floats
-    narrow: Flags
-
-    @classmethod
-    def of(cls, program: Program, sizes: Floats) -> "_Exponents":
-        precision, centres = np.zeros((2, len(program.nodes), len(sizes)))
-        for j, terms in enumerate(program.nodes):
-            for term in terms:
-                precision[j, term.feature] += (term.gain * sizes[term.feature]) ** 2
-                centres[j, term.feature] = term.centre / sizes[term.feature]
-        shares = [
-            [abs(weight.value) * t.column.scale / t.column.warped_span for weight in t.weights]
-            for t in program.sums
-        ]
-        per_width = 2 * math.log(2) if program.bell == "gaussian" else 8  # (c / w)² for p c² = 1
-        loss = np.max(shares, axis=0)[:, None] * per_width * precision * centres**2
-        levels = np.union1d(loss, 0.0)
-
-        def total(most: float) -> float:
-            """A node's errors add up; those of different nodes are independent."""
-            return float(np.linalg.norm(loss.sum(axis=1, where=loss <= most)))
-
-        most = levels[bisect(levels, _EXPANSION_BUDGET, key=total) - 1]
-        return cls(precision, centres, loss > most)
-
-    @property
-    def shared(self) -> Floats:
-        """The precision of the terms that are expanded."""
-        return self.precision * ~self.narrow
-
-    def narrow_distances(self, z: Affine) -> Affine:
-        return z[np.nonzero(self.narrow)[1]] + -self.centres[self.narrow]
-
-    def squared_radii(self, z: Affine, squares: Affine) -> Affine:
-        """`squares` are those of the shared features, and then of the narrow distances."""
-        shared, nodes = self.shared, np.eye(len(self.narrow))
-        own = nodes[:, np.nonzero(self.narrow)[0]] * self.precision[self.narrow]
-        pull = shared * self.centres
-        linear = -2 * pull @ z + (pull * self.centres).sum(axis=1)
-        return linear + np.hstack([shared[:, shared.any(axis=0)], own]) @ squares
+    terms = sorted(
+        (t.feature, t.centre / sizes[t.feature], (t.gain * sizes[t.feature]) ** 2, j)
+        for j, terms in enumerate(program.nodes)
+        for t in terms
+    )
+    features, c, p, nodes = map(np.array, zip(*terms, strict=True))
+    shares = [
+        [abs(weight.value) * t.column.scale / t.column.warped_span for weight in t.weights]
+        for t in program.sums
+    ]
+    per_width = 2 * math.log(2) if program.bell == "gaussian" else 8  # (c / w)² for p c² = 1
+    gains, places = per_width * np.max(shares, axis=0)[nodes], np.arange(len(c))
+    knots = np.union1d(*(features.searchsorted(features + side) - side for side in (0, 1)))
+    while True:
+        a, b = knots.searchsorted(places, "right") - 1, knots.searchsorted(places)
+        below, above = c - c[knots[a]], c[knots[b]] - c
+        losses = gains * p * below * above
+        # A node's errors add up; those of different nodes are independent.
+        if np.linalg.norm(np.bincount(nodes, losses)) <= _CANCELLING_BUDGET:
+            break
+        knots = np.union1d(knots, losses.argmax())
+    share = below / np.where(below, below + above, 1)
+    weights = np.zeros((len(program.nodes), len(knots)))
+    np.add.at(weights, (nodes, a), p * (1 - share))
+    np.add.at(weights, (nodes, b), p * share)
+    distances = z[features[knots]] + -c[knots]
+    return weights @ graph.product(distances, distances) + -np.bincount(nodes, p * below * above)
