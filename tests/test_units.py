@@ -98,6 +98,47 @@ def test_units_may_have_different_points():
     assert error_of_new_units(model, model.plan(8)[:, 1:], 0)[0] < 2 * NOISE
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_the_errors_printed_allow_for_what_three_temperatures_hide(seed):
+    rng = np.random.default_rng(seed)
+    grid = np.array([(t, p) for t in (-20, 32.5, 85) for p in np.linspace(20, 400, 9)])
+    model = rbfpso.train(bridges(rng.normal(size=(20, 4)), grid, rng), unit="serial")
+    real, found = error_of_new_units(model, model.plan(8)[:, 1:], seed)
+    assert real > 2 * NOISE
+    assert 0.7 < model.report.errors["points_8"][0] / real < 3
+    assert 0.7 < rmse(found.expected_rmse) / real < 3
+
+
+def test_the_summary_is_for_units_of_a_new_lot():
+    """Five lots cannot show the twelve ways in which these curves differ from lot to lot."""
+    rng, x = np.random.default_rng(0), np.linspace(-1, 1, 24)
+
+    def lots(count):
+        ripples = rng.normal(0, 0.01, (count, 12)) @ np.polynomial.legendre.legvander(x, 11).T
+        return x + ripples.repeat(6, axis=0) + rng.normal(0, 1e-3, (6 * count, len(x)))
+
+    units = np.arange(30).repeat(len(x))
+    model = rbfpso.train(np.tile(x, 30)[:, None], lots(5).ravel(), unit=units, nodes=0)
+    points = np.abs(model.plan(8)[:, :1] - x).argmin(axis=1)
+    new, unit = lots(10), np.arange(60).repeat(8)
+    readings = np.tile(x[points], 60)[:, None], new[:, points].reshape(-1, 1)
+    weights = model.calibrator.calibrate(*readings, unit, 60).weights.repeat(len(x), axis=0)
+    real = rmse(model.calibrator.predict(np.tile(x, 60)[:, None], weights)[:, 0] - new.ravel())
+    assert 0.5 < model.report.errors["points_8"][0] / real < 2
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_straight_sensor_is_not_bent_by_a_log_until_it_fits_its_noise(seed):
+    rng = np.random.default_rng(seed)
+    celsius, ph = np.reshape(np.meshgrid(np.linspace(5, 60, 4), np.linspace(2, 12, 6)), (2, -1))
+    u = rng.normal(size=(2, 30, 1))
+    counts = rng.normal(2000 + 20 * u[0] + (ph - 7) * (200 + 4 * u[1]) * (celsius + 273) / 298, 0.5)
+    x = np.column_stack([counts.ravel(), np.tile(celsius, 30)])
+    model = rbfpso.train(x, np.tile(ph, 30), unit=np.arange(30).repeat(len(ph)))
+    assert not model.outputs[0].log
+    assert model.parameters <= 8
+
+
 def test_glitches_and_a_faulty_unit_are_set_aside_in_characterisation():
     frame = characterised(0)
     frame.loc[100, "counts"], frame.loc[300, "kpa"] = 65535, frame.kpa[300] + 3

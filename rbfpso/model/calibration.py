@@ -1,11 +1,7 @@
-"""Calibrating the units of a production run, and choosing the points to do it from.
-
-In units of the noise, a unit's readings differ from the typical answers by r = H a + e, where H
-holds the modes' values and both a and e are standard normal. So a has the covariance
-C = (I + HᵀH)⁻¹ and the mean C Hᵀ r. The misfit |r − H a|² + |a|² is χ² in the number of readings.
-"""
+"""Calibrating the units of a production run, and choosing the points to do it from."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -20,6 +16,39 @@ MISFIT_BASE, MISFIT_SLOPE = 20.0, 5.0
 _REACH = 12.0  # deviations of a weight: exports leave room for this many
 _BLOCK_ROWS = 16_384
 _EXCHANGE_ROUNDS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Update:
+    """What readings tell of a, where r = H a + e and both a and e are standard normal.
+
+    Here r is what the readings differ by from the typical answers, and H holds the values of the
+    modes in which they may differ, both in units of the noise. Leading axes are separate problems.
+    """
+
+    covariance: Floats  # C = (I + HᵀH)⁻¹
+    mean: Floats  # C Hᵀ r
+    left: Floats  # r − H a
+    leverage: Floats  # the diagonal of H C Hᵀ
+
+    @classmethod
+    def of(cls, h: Floats, r: Floats) -> Self:
+        """From Hᵀ, [..., modes, rows], and r, [..., rows]."""
+        covariance = np.linalg.inv(np.eye(h.shape[-2]) + h @ h.mT).astype(float, copy=False)
+        gain = covariance @ h
+        mean = (gain @ r[..., None])[..., 0]
+        left = r - (mean[..., None] * h).sum(axis=-2)
+        return cls(covariance, mean, left, (gain * h).sum(axis=-2))
+
+    @property
+    def misfit(self) -> Floats:
+        """χ² in the number of rows."""
+        return np.vecdot(self.left, self.left) + np.vecdot(self.mean, self.mean)
+
+    def deviance(self, rows: Ints | int, freedom: float) -> Floats:
+        """−2 ln likelihood, but for a constant, where the scale is uncertain too (Student's t)."""
+        volume: Floats = np.linalg.slogdet(self.covariance).logabsdet
+        return (freedom + rows) * np.log(freedom + self.misfit) - volume
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +92,7 @@ class Calibrator:
         slopes = outputs.jacobian(self.typical.T @ basis).sum(axis=0)
         shares = slopes**2 * np.array(population.shares)
         self._moments = modes * shares[:, None] @ modes.mT
-        self._floor = np.vecdot(shares, noise**2)
+        self._floor = np.vecdot(shares, noise**2) + np.square(population.between)
         self.uncalibrated_rmse = np.sqrt(np.einsum("ojj->o", self._moments) + self._floor)
 
     def basis(self, x: Floats) -> Floats:
@@ -85,12 +114,13 @@ class Calibrator:
             alike = np.flatnonzero(points == count)
             for block in np.array_split(alike, min(1 + len(alike) * count // _BLOCK_ROWS, units)):
                 rows = order[starts[block, None] + np.arange(count)]
-                a, covariance, misfits, savings = self.solve(x[rows], y[rows])
-                weights[block] += np.einsum("uoj,ojk->uko", a, self.modes)
-                errors[block] = (covariance * self._moments).sum(axis=(2, 3)) + self._floor
+                update = self._update(x[rows], y[rows])
+                weights[block] += np.einsum("uoj,ojk->uko", update.mean, self.modes)
+                errors[block] = (update.covariance * self._moments).sum(axis=(2, 3)) + self._floor
                 limit = MISFIT_BASE + MISFIT_SLOPE * count
-                misfit[block] = misfits.max(axis=1) / limit
-                without = (misfits[..., None] - savings).max(axis=1)
+                misfit[block] = update.misfit.max(axis=1) / limit
+                savings = update.left**2 / np.maximum(1 - update.leverage, 1e-12)
+                without = (update.misfit[..., None] - savings).max(axis=1)  # each row in turn
                 blamed = (misfit[block] > 1) & (without.min(axis=1) < limit / 2) & (count > 2)
                 bad_row[block[blamed]] = rows[blamed, without.argmin(axis=1)[blamed]]
         storable = (np.abs(weights) <= self.reach).all(axis=(1, 2))
@@ -104,17 +134,11 @@ class Calibrator:
             residuals = (self._outputs.scaled(y.T) - self.typical.T @ basis) / noise
         return self.modes @ basis / noise[:, None], np.fmin(np.fmax(residuals, -1e30), 1e30)
 
-    def solve(self, x: Floats, y: Floats) -> tuple[Floats, Floats, Floats, Floats]:
-        """For [units, rows, columns]: a, C, the misfit, and what leaving out each row saves."""
+    def _update(self, x: Floats, y: Floats) -> Update:
+        """By unit and output, from [units, rows, columns]."""
         h, r = self.whitened(x.reshape(-1, x.shape[2]), y.reshape(-1, y.shape[2]))
         h = h.reshape(*h.shape[:2], *x.shape[:2]).transpose(2, 0, 1, 3)
-        r = r.reshape(len(r), *x.shape[:2]).transpose(1, 0, 2)
-        covariance = np.linalg.inv(np.eye(h.shape[2]) + h @ h.mT).astype(float, copy=False)
-        gain = covariance @ h
-        a = (gain @ r[..., None])[..., 0]
-        left = r - (a[..., None] * h).sum(axis=2)
-        savings = left**2 / np.maximum(1 - (gain * h).sum(axis=2), 1e-12)
-        return a, covariance, np.vecdot(left, left) + np.vecdot(a, a), savings
+        return Update.of(h, r.reshape(len(r), *x.shape[:2]).transpose(1, 0, 2))
 
     def plan(self, count: int) -> Ints:
         """The set points that leave the least mean square error, by Fedorov's exchange.

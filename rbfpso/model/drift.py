@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from rbfpso.errors import RbfpsoError
+from rbfpso.model.calibration import Update
 from rbfpso.model.network import Network
 from rbfpso.model.scaling import InputStage, Output, OutputStage
 from rbfpso.model.stage import Floats
@@ -66,19 +67,18 @@ def _posterior(
         inputs = np.linalg.solve(box @ box.T + 1e-3 * each, box @ effects.T).T
         kinds = np.array([ways.T @ ways for ways in (each[:1], old[None, free], inputs, each)])
         sizes = np.exp(rng.uniform(np.log(0.01), -np.log(min(noise[output], 0.1)), (_GUESSES, 4)))
-        columns, residuals = basis[free], (t[output] - old @ basis) / noise[output]
-        gram, pull, moments = columns @ columns.T, columns @ residuals, box @ box.T / _PROBES
+        residuals, moments = (t[output] - old @ basis) / noise[output], box @ box.T / _PROBES
+        # A triangle with the same sums of products stands for any number of rows.
+        triangle = np.linalg.qr(np.vstack([basis[free], residuals]).T, mode="r").T
         guesses = []
         for size in sizes:  # in units of the noise, whose own size is integrated out
             variances, directions = np.linalg.eigh(np.tensordot(size**2, kinds, 1))
-            modes = directions * np.sqrt(np.maximum(variances, 0))
-            precision = each + modes.T @ gram @ modes
-            covariance = modes @ np.linalg.solve(precision, modes.T)
-            change = covariance @ pull
-            misfit = _NOISE_ROWS + max(residuals @ residuals - change @ pull, 0)
-            rows = _NOISE_ROWS + len(residuals)
-            deviance = rows * np.log(misfit) + np.linalg.slogdet(precision)[1]
-            guesses.append((deviance, change, misfit / rows * (1 + np.sum(covariance * moments))))
+            modes = (directions * np.sqrt(np.maximum(variances, 0))).T
+            update = Update.of(modes @ triangle[:-1], triangle[-1])
+            variance = (_NOISE_ROWS + update.misfit) / (_NOISE_ROWS + len(residuals))
+            square = variance * (1 + np.sum(update.covariance * (modes @ moments @ modes.T)))
+            deviance = update.deviance(len(residuals), _NOISE_ROWS)
+            guesses.append((deviance, update.mean @ modes, square))
         deviances, changes, squares = map(np.array, zip(*guesses, strict=True))
         shares = np.exp((deviances.min() - deviances) / 2)
         change = np.average(changes, axis=0, weights=shares)

@@ -7,7 +7,7 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from rbfpso.model.stage import Floats, Name, Number, Positive
+from rbfpso.model.stage import Error, Floats, Name, Number, Positive
 
 MAX_MODES = 16  # calibrating on a chip then takes under 1 kB of stack
 MAX_SET_POINTS = 128
@@ -36,6 +36,7 @@ class Population:
     spreads: tuple[Spread, ...]  # one for each output, with equally many modes
     set_points: Annotated[Vectors, Meta(min_length=1, max_length=MAX_SET_POINTS)]
     shares: tuple[Positive, ...]  # of the rows, at each set point
+    between: tuple[Error, ...]  # by output, in the user's units: the RMSE that few levels may hide
 
     @cached_property
     def modes(self) -> Floats:
@@ -49,7 +50,7 @@ class Population:
     def suits(self, inputs: int, weights: int, outputs: int) -> bool:
         """Whether its tables have the sizes that such a network needs."""
         return (
-            len(self.spreads) == outputs
+            len(self.spreads) == len(self.between) == outputs
             and len({len(spread.modes) for spread in self.spreads}) == 1
             and all(len(row) == weights for s in self.spreads for row in (*s.modes, s.noise))
             and [len(point) for point in self.set_points] == [inputs] * len(self.shares)

@@ -8,23 +8,33 @@ import numpy as np
 
 from rbfpso.errors import RbfpsoError
 from rbfpso.fit.training_set import Rows, TrainingSet
+from rbfpso.methods.auto.between_levels import joined_levels
 from rbfpso.methods.auto.outliers import stray_rows
 from rbfpso.methods.auto.warp import wide
 from rbfpso.methods.contract import Design, Method, Progress
-from rbfpso.methods.production.characterisation import Characterisation, rows_by_unit
+from rbfpso.methods.production.basis import BasisSearch, Settings
+from rbfpso.methods.production.mixed import Characterised
+from rbfpso.methods.production.run import Run, SetPoints, rows_by_unit
 from rbfpso.methods.report import advice, polynomial_errors
-from rbfpso.model import Flags, Floats, Ints, Model
+from rbfpso.model import Flags, Floats, Ints, Model, Network
+from rbfpso.model.calibration import Update
+from rbfpso.model.population import Population
 from rbfpso.options import Options, flag
+
+Checks = list[tuple[Model, list[Ints]]]  # models, each with the rows of units that it has not seen
 
 _REFUSED = "lags weight goal max_error increasing decreasing mcu passes width".split()  # noqa: SIM905
 _MOST_POINTS = 12  # that the summary gives the error for
-_ENOUGH_UNITS = 15
+_ENOUGH_UNITS = 15  # with fewer, a whole stretch cannot be spared
 _LOG_RATIO = 3.0  # over a narrower range a logarithm is nearly a straight line
 _LOG_MARGIN = 0.1  # of deviance a row, which is 10% of the variance: a log is dear on a chip
+_FOLDS = 10
+_LOTS = 5  # stretches of the file, which the summary leaves out in turn
 _STRAY_SPANS = 1.0  # many units cover the range, so a lone input this far past it is a glitch
 _UNLIKE = 10.0  # times the limit on misfit, which the most extreme sound unit may well pass
 _MOST_SET_ASIDE = 0.2  # of the units
 _CLEANING_ROUNDS = 5
+_SETTINGS = Settings()
 
 
 def production_method(options: Options, column: str | None) -> Method:
@@ -32,87 +42,137 @@ def production_method(options: Options, column: str | None) -> Method:
         raise RbfpsoError(f"--unit needs --method auto, not {options.method}")
     for name in options.given(*_REFUSED):
         raise RbfpsoError(f"{flag(name)} cannot be combined with --unit")
-    return partial(_design, column=str(column))
+    return partial(production, column=str(column))
 
 
-def _design(data: TrainingSet, options: Options, progress: Progress, column: str) -> Design:
+def production(
+    data: TrainingSet,
+    options: Options,
+    progress: Progress,
+    column: str,
+    settings: Settings = _SETTINGS,
+) -> Design:
+    given, units = data.given_validation, rows_by_unit(data.rows)
+    if given is not None and given.unit is None:
+        raise RbfpsoError(f"the validation data needs the column {column!r}")
     rounds = 0 if options.keep_outliers else _CLEANING_ROUNDS
     kept = ~(stray_rows(data.rows.x, _STRAY_SPANS) & bool(rounds))
     for turn in range(rounds + 1):
-        run = _with_best_logs(data.take(kept), options, column)
+        if (count := sum(kept[unit].any() for unit in units)) < 2:
+            raise RbfpsoError(f"--unit needs two units or more, and {column!r} names only one")
+        search = _with_best_logs(data.take(kept), options, settings)
+        run, network = search.run, search.best()
+        characterised = partial(_characterised, run, network, column, settings)
+        model, checks = characterised(np.arange(len(run.index)) % _FOLDS)
         progress(1 - 0.5 ** (turn + 1))
-        if turn == rounds or not (bad := _bad_rows(run)).any():
+        if turn == rounds or not (bad := _bad_rows(run.data.rows, checks)).any():
             break
         kept[np.flatnonzero(kept)[bad]] = False
+
+    # Units that are left out have the same levels, so they say nothing of what lies between.
+    between = np.hypot(*joined_levels(run.data, model)[1:])
+    if given is not None:
+        errors = _errors(given, [(model, rows_by_unit(given))], run.set_points)
+    else:
+        if count >= _ENOUGH_UNITS:  # those of one lot flatter one another, and come together
+            sizes = run.real.sum(axis=1)
+            _, checks = characterised((2 * sizes.cumsum() - sizes) * _LOTS // (2 * sizes.sum()))
+        errors = np.hypot(_errors(run.data.rows, checks, run.set_points), between)
+    population = replace(model.calibrator.population, between=tuple(between.tolist()))
     notes = [
         f"unit {name!r} is unlike the others, and was set aside"
-        for name, rows in zip(data.rows.unit_names, rows_by_unit(data.rows), strict=True)
-        if not kept[rows].any()
+        for name, unit in zip(data.rows.unit_names, units, strict=True)
+        if not kept[unit].any()
     ]
-    if len(run.units) < _ENOUGH_UNITS:
-        notes.append(f"{len(run.units)} units show only roughly how units differ; 30 would do")
-    errors = _errors(run, data.given_validation)
+    if count < _ENOUGH_UNITS:
+        notes.append(f"{count} units show only roughly how units differ; 30 would do")
+    if len(model.network.output_weights) >= len(population.shares):
+        notes.append("every set point went into the curve, so none checks it: measure between them")
     plane = polynomial_errors(run.data, options.seed)[0]["straight_line"]
     return Design(
-        run.model,
+        replace(model, population=population),
         errors[0],
-        settings={"units": len(run.units)},
+        settings={"units": int(count)},
         errors={"straight_line": plane} | {f"points_{n}": rmse for n, rmse in enumerate(errors)},
         outliers=tuple(np.flatnonzero(~kept).tolist()),
-        notes=(*notes, *advice(run.data, run.model)),
+        notes=(*notes, *advice(run.data, model)),
     )
 
 
-def _with_best_logs(data: TrainingSet, options: Options, column: str) -> Characterisation:
+def _with_best_logs(data: TrainingSet, options: Options, settings: Settings) -> BasisSearch:
     """Take each wide, positive column by its log if that fits clearly better."""
-    values = np.hstack([data.rows.x, data.rows.y])
-    best = Characterisation(data, options, column, np.zeros(values.shape[1], bool))
-    if len(best.units) < 2:
-        raise RbfpsoError(f"--unit needs two units or more, and {column!r} names only one")
-    possible = wide(values, _LOG_RATIO)
+    possible = wide(np.hstack([data.rows.x, data.rows.y]), _LOG_RATIO)
+    logs = np.zeros_like(possible)
+    best = BasisSearch(Run.of(data, logs, options.seed), options, settings)
     for more in (*np.diag(possible), possible):
-        rival = replace(best, logs=best.logs | more)
-        if (rival.logs != best.logs).any() and rival.score < best.score - _LOG_MARGIN:
-            best = rival
+        if (more & ~logs).any():
+            rival = BasisSearch(Run.of(data, logs | more, options.seed), options, settings)
+            if rival.score < best.score - _LOG_MARGIN:
+                best, logs = rival, logs | more
     return best
 
 
-def _joined(units: list[Ints]) -> tuple[Ints, Ints]:
-    """Their rows, and each row's place in the list."""
-    return np.concatenate(units), np.repeat(np.arange(len(units)), list(map(len, units)))
+def _characterised(
+    run: Run, network: Network, column: str, settings: Settings, folds: Ints
+) -> tuple[Model, Checks]:
+    """The model of all the units, and those without each fold.
+
+    The floor on the modes' variances is the one that makes the left-out units likeliest.
+    """
+    basis, held = run.basis(network), [folds == fold for fold in np.unique(folds)]
+
+    def fitted(units: Flags) -> list[Characterised]:
+        hurdle = settings.noise_hurdle
+        return [Characterised.of(basis[units], t[units], run.real[units], hurdle) for t in run.t]
+
+    fits = [fitted(~units) for units in held]
+    deviances = np.zeros((len(run.t), len(settings.floors)))
+    for units, by_target in zip(held, fits, strict=True):
+        for deviance, fit, t in zip(deviances, by_target, run.t, strict=True):
+            others = basis[units], t[units], run.real[units]
+            deviance += [fit.deviance(*others, floor) for floor in settings.floors]
+    floors = np.take(settings.floors, deviances.argmin(axis=1))
+
+    def model(by_target: list[Characterised]) -> Model:
+        weights = np.transpose([fit.mixed.weights for fit in by_target])
+        typical = run.data.model(network.with_output_weights(weights))
+        pairs = zip(typical.outputs, by_target, strict=True)
+        outputs = tuple(replace(c, rmse=fit.mixed.noise**0.5 * c.scale) for c, fit in pairs)
+        spreads = tuple(map(Characterised.spread, by_target, floors))
+        x = tuple(map(tuple, run.set_points.typical_inputs(typical).tolist()))
+        shares, between = tuple(run.set_points.shares.tolist()), (0.0,) * len(outputs)
+        population = Population(column, spreads, x, shares, between)
+        return replace(typical, outputs=outputs, population=population)
+
+    rows = [index[real] for index, real in zip(run.index, run.real, strict=True)]
+    unseen = ([rows[k] for k in np.flatnonzero(units)] for units in held)
+    return model(fitted(folds >= 0)), list(zip(map(model, fits), unseen, strict=True))
 
 
-def _bad_rows(run: Characterisation) -> Flags:
+def _bad_rows(rows: Rows, checks: Checks) -> Flags:
     """The bad readings that `calibrate` finds in left-out units; failing any, the unlike units."""
-    rows, bad, unlike = run.data.rows, np.zeros(len(run.data), bool), []
-    for model, units in run.folds:
-        index, unit = _joined(units)
+    bad, unlike = np.zeros(len(rows.x), bool), []
+    for model, units in checks:
+        index, unit = np.concatenate(units), np.repeat(range(len(units)), list(map(len, units)))
         found = model.calibrator.calibrate(rows.x[index], rows.y[index], unit, len(units))
         bad[index[found.bad_row[found.bad_row >= 0]]] = True
         unlike += [units[k] for k in np.flatnonzero(found.misfit > _UNLIKE)]
-    if not bad.any() and 0 < len(unlike) <= _MOST_SET_ASIDE * len(run.units):
-        bad[np.concatenate(unlike)] = True
+    if not bad.any() and 0 < len(unlike) <= _MOST_SET_ASIDE * sum(len(u) for _, u in checks):
+        bad[np.isin(rows.unit, rows.unit[np.concatenate(unlike)])] = True
     return bad
 
 
-def _errors(run: Characterisation, given: Rows | None) -> Floats:
+def _errors(rows: Rows, checks: Checks, points: SetPoints) -> Floats:
     """[points, targets]: the RMSE of new units, calibrated from 0, 1, 2... planned points."""
-    if given is not None and given.unit is None:
-        raise RbfpsoError(f"the validation data needs the column {run.column!r}")
-    rows = run.data.rows if given is None else given
-    checks = run.folds if given is None else [(run.model, rows_by_unit(given))]
-    sizes = [len(unit) for _, units in checks for unit in units]
-    squares = []
+    most, squares = max(len(unit) for _, units in checks for unit in units), []
     for model, units in checks:
-        plans = list(map(model.calibrator.plan, range(min(_MOST_POINTS, max(sizes)) + 1)))
-        for unit in (unit for unit in units if 2 * len(unit) >= max(sizes)):
-            squares.append(np.array([*_squares(run, model, rows.take(unit), plans)]))
+        plans = list(map(model.calibrator.plan, range(min(_MOST_POINTS, most) + 1)))
+        for unit in (unit for unit in units if 2 * len(unit) >= most):
+            squares.append(np.array([*_squares(model, rows.take(unit), plans, points)]))
     return np.sqrt(np.concatenate(squares, axis=2).mean(axis=2))
 
 
-def _squares(
-    run: Characterisation, model: Model, unit: Rows, plans: list[Ints]
-) -> Iterator[Floats]:
+def _squares(model: Model, unit: Rows, plans: list[Ints], points: SetPoints) -> Iterator[Floats]:
     """[targets, rows] for each plan, calibrated from the unit's rows that are nearest to it.
 
     Those rows count with what fitting them took off their error (Mallows' Cp).
@@ -122,10 +182,10 @@ def _squares(
     noise, typical = calibrator.population.noise(basis), calibrator.typical.T @ basis
     z, t = inputs.forward(unit.x.T), typical + noise * r
     for plan in plans:
-        used = run.search.set_points.nearest_rows(plan, z, t)
-        gain = np.linalg.solve(np.eye(h.shape[1]) + h[..., used] @ h[..., used].mT, h[..., used])
-        answers = typical + noise * (gain @ r[:, used, None] * h).sum(axis=1)
+        used = points.nearest_rows(plan, z, t)
+        update = Update.of(h[..., used], r[:, used])
+        answers = typical + noise * np.vecdot(update.mean[:, None], h.mT)
         squares = (outputs.forward(answers) - unit.y.T) ** 2
-        variances = (noise * outputs.jacobian(answers).sum(axis=0))[:, used] ** 2
-        squares[:, used] += 2 * (gain * h[..., used]).sum(axis=1) * variances
+        deviations = noise * outputs.jacobian(answers).sum(axis=0)
+        squares[:, used] += 2 * update.leverage * deviations[:, used] ** 2
         yield squares

@@ -8,9 +8,12 @@ from typing import Self
 
 import numpy as np
 
-from rbfpso.model import Floats
+from rbfpso.model import Flags, Floats
+from rbfpso.model.calibration import Update
+from rbfpso.model.population import MAX_MODES, Spread
 
 _LEAST_NOISE = 1e-10  # a variance, of a standardised target: a chip can do no better
+_TAIL_ROWS = 8  # Student's degrees of freedom: one faulty unit must not widen the whole spread
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,18 +95,7 @@ class Mixed:
         spread = len(mass) * (scatter - 1 - np.log(scatter))
         return typical**2 * mass.sum(axis=0) / self.noise + spread
 
-    def modes_of_new_units(self, most: int, floor: float) -> Floats:
-        """[modes, weights], for units that were not among these, with `floor` on each variance.
-
-        U units leave the j-th largest variance too small by about (U − j) / U, and turn its
-        direction towards themselves by as much again.
-        """
-        modes, units = self.modes[:most], len(self.basis)
-        spare = np.maximum(units - 1 - np.arange(len(modes)), units / 4)
-        growth = np.sqrt(((units + 1) / spare) ** 2 + floor / np.vecdot(modes, modes))
-        return growth[:, None] * modes @ self.frame.T
-
-    def noise_shape(self, basis: Floats) -> tuple[Floats, float]:
+    def noise_shape(self, basis: Floats, hurdle: float) -> tuple[Floats, float]:
         """Weights that give a reading's deviation from `basis`, and the least that it may be.
 
         Each coefficient but the constant's is shrunk by its own significance (James and Stein).
@@ -116,8 +108,47 @@ class Mixed:
         q, r = np.linalg.qr(np.vstack([basis[kept], 1e-6 * np.eye(basis.shape[2])]))
         q = q[: len(sizes)]
         moments = q.T @ sizes
-        doubt = q.T**2 @ (sizes - q @ moments) ** 2
-        moments[1:] *= np.maximum(1 - 4 * doubt[1:] / (moments[1:] ** 2 + 1e-300), 0)
+        significance = moments**2 / (q.T**2 @ (sizes - q @ moments) ** 2 + 1e-300)
+        moments[1:] *= np.maximum(1 - hurdle / (significance[1:] + 1e-30), 0)
         least = max(float(np.quantile(q @ moments, 0.1)), 0.2 * sizes.mean(), _LEAST_NOISE**0.5)
         scale = max(float(np.mean((sizes / np.maximum(q @ moments, least)) ** 2)) ** 0.5, 1.0)
         return scale * np.linalg.solve(r, moments), scale * least
+
+
+@dataclass(frozen=True, eq=False)
+class Characterised:
+    """One output, as it will be for units that were not among these."""
+
+    mixed: Mixed
+    noise: Floats  # this and the next are as in a `Spread`
+    least_noise: float
+
+    @classmethod
+    def of(cls, basis: Floats, t: Floats, real: Flags, hurdle: float) -> Self:
+        """Once with even noise, to learn its shape, and then with rows weighted to suit."""
+        noise, least = Mixed.fit(basis, t, real * 1.0).noise_shape(basis, hurdle)
+        deviations = np.maximum(basis @ noise, least)
+        mixed = Mixed.fit(basis, t, real * deviations.mean() / deviations, steps=32)
+        return cls(mixed, *mixed.noise_shape(basis, hurdle))
+
+    def modes(self, floor: float) -> Floats:
+        """[modes, weights], with `floor` noise variances added to each one's.
+
+        U units leave the j-th largest variance too small by about (U − j) / U, and turn its
+        direction towards themselves by as much again.
+        """
+        modes, units = self.mixed.modes[:MAX_MODES], len(self.mixed.basis)
+        spare = np.maximum(units - 1 - np.arange(len(modes)), units / 4)
+        growth = ((units + 1) / spare) ** 2 + floor * self.mixed.noise / np.vecdot(modes, modes)
+        return np.sqrt(growth)[:, None] * modes @ self.mixed.frame.T
+
+    def spread(self, floor: float) -> Spread:
+        modes = tuple(map(tuple, self.modes(floor).tolist()))
+        return Spread(modes, tuple(self.noise.tolist()), self.least_noise)
+
+    def deviance(self, basis: Floats, t: Floats, real: Flags, floor: float) -> float:
+        """Of other units, but for a constant."""
+        root = real / np.maximum(basis @ self.noise, self.least_noise)
+        residuals = (t - basis @ self.mixed.weights) * root
+        update = Update.of(self.modes(floor) @ basis.mT * root[:, None], residuals)
+        return float(update.deviance(real.sum(axis=1), _TAIL_ROWS).sum())

@@ -1,0 +1,187 @@
+"""The characterised units as arrays, and their set points, told apart from what they read there.
+
+A rig holds a pressure and a temperature; the raw reading, an input, then differs from unit to unit.
+So a set point is the targets and the other inputs. Where every input is set, it is the inputs.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from rbfpso.fit.repeats import averaged, farthest_first
+from rbfpso.fit.training_set import Rows, TrainingSet
+from rbfpso.methods.auto.warp import warped
+from rbfpso.model import Flags, Floats, Input, Ints, Model, Network
+from rbfpso.model.population import MAX_SET_POINTS
+
+_FIT_ROWS, _UNIT_ROWS = 20_000, 300  # more would only take longer
+_MARGIN = 4.5  # deviations: the range of a reading must hold units that are yet to be made
+_SAME = 0.02  # of a half-range: rows nearer than this are at one set point
+_CLEARLY_SET = 0.5  # in nats: an input whose values have this much less entropy than the target's
+_NEWTON_STEPS = 6
+
+
+@dataclass(frozen=True, eq=False)
+class SetPoints:
+    """Each is the mean of some rows, on the network's scale."""
+
+    z: Floats  # [inputs, set points]
+    t: Floats  # [targets, set points]
+    shares: Floats
+    read: Flags  # [inputs]: those that were not set
+
+    @classmethod
+    def of(cls, data: TrainingSet, read: Flags) -> Self:
+        places, even = _places(data.z.T, data.t.T, read), np.ones(len(data))
+
+        def distances(row: int) -> Floats:
+            return np.abs(places - places[row]).max(axis=1)
+
+        cell = farthest_first(distances, np.inf * even, MAX_SET_POINTS, _SAME)[1]
+        z, t = averaged(data.z, cell, even).T, averaged(data.t, cell, even).T
+        return cls(z, t, np.bincount(cell) / len(cell), read)
+
+    @cached_property
+    def _neighbours(self) -> tuple[Floats, Floats]:
+        """[inputs, pairs] twice: the pairs that have no third in their sphere (Gabriel's graph)."""
+        squares = ((self.z[:, :, None] - self.z[:, None]) ** 2).sum(axis=0)
+        detours = (squares[:, None] + squares).min(axis=2)
+        first, second = np.nonzero(np.triu(detours >= squares * (1 - 1e-9), 1))
+        return self.z[:, first], self.z[:, second]
+
+    @cached_property
+    def _between(self) -> Floats:
+        """[inputs, points]: halfway between neighbours."""
+        return np.mean(self._neighbours, axis=0)
+
+    @cached_property
+    def gaps(self) -> Floats:
+        """[inputs]: the usual step to a neighbour that lies along each."""
+        steps = np.abs(np.subtract(*self._neighbours))
+        along = steps == steps.max(axis=0)
+        return np.array(
+            [np.median(s[a]) if a.any() else 1.0 for s, a in zip(steps, along, strict=True)]
+        )
+
+    def amplification(self, network: Network) -> float:
+        """How much larger a function in its span can be between the set points than at them."""
+        at, between = network.basis(self.z) * np.sqrt(self.shares), network.basis(self._between)
+        root = np.linalg.qr(np.vstack([at.T, 1e-12 * np.eye(len(at))])).R
+        return float(np.linalg.norm(np.linalg.solve(root.T, between), 2) / len(between.T) ** 0.5)
+
+    def typical_inputs(self, model: Model) -> Floats:
+        """[set points, inputs]: what the typical unit reads at each, in the user's units."""
+        inputs, _, outputs = model.stages
+        z = inputs.scaled(_rounded(inputs.unscaled(self.z)))
+        t = outputs.scaled(_rounded(outputs.unscaled(self.t)))
+        for _ in range(_NEWTON_STEPS * self.read.any()):
+            slopes = model.network.jacobian(z)[:, self.read].transpose(2, 0, 1)
+            step = np.linalg.pinv(slopes) @ (t - model.network.forward(z)).T[..., None]
+            z[self.read] = np.clip(z[self.read] + np.clip(step[..., 0].T, -0.1, 0.1), -1, 1)
+        return np.clip(inputs.unscaled(z).T, *np.transpose([c.range for c in model.inputs]))
+
+    def nearest_rows(self, planned: Ints, z: Floats, t: Floats) -> list[int]:
+        """Those of one unit's rows that best stand for the planned set points, each once."""
+        wanted = _places(self.z, self.t, self.read)[planned[: z.shape[1]], None]
+        taken: list[int] = []
+        for distances in ((wanted - _places(z, t, self.read)) ** 2).sum(axis=2):
+            distances[taken] = np.inf
+            taken.append(int(distances.argmin()))
+        return taken
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """Units in the order of the file, padded to one length."""
+
+    data: TrainingSet  # with the logs and the ranges that the model will have
+    set_points: SetPoints
+    index: Ints  # [units, rows]: places in `data`
+    real: Flags  # [units, rows]: false for the padding
+
+    @classmethod
+    def of(cls, data: TrainingSet, logs: Flags, seed: int) -> Self:
+        """`logs` are the inputs', and then the targets'."""
+        data, rng = warped(data, logs), np.random.default_rng(seed)
+        units = [rng.permutation(unit) for unit in rows_by_unit(data.rows)]
+        read, longest = _readings(data.z.T, data.t.T), max(map(len, units))
+        full = [unit for unit in units if 2 * len(unit) >= longest]
+        triples = zip(data.inputs, data.rows.x.T, read, strict=True)
+        inputs = (_with_margin(c, [x[unit] for unit in full]) if r else c for c, x, r in triples)
+        # An offset that does nothing for precision would only cost a chip an addition.
+        outputs = (
+            c if c.log or abs(c.offset) > c.span else replace(c, offset=0.0) for c in data.outputs
+        )
+        data = replace(data, inputs=tuple(inputs), outputs=tuple(outputs))
+        longest = min(longest, _UNIT_ROWS)
+        index = np.array([np.resize(unit, longest) for unit in units])
+        real = np.array([np.arange(longest) < len(unit) for unit in units])
+        return cls(data, SetPoints.of(data, read), index, real).sample(_FIT_ROWS)
+
+    def take(self, units: Ints | Flags) -> Self:
+        return replace(self, index=self.index[units], real=self.real[units])
+
+    def sample(self, rows: int) -> Self:
+        """Units with about so many rows in all. The fullest come first, and then chance decides."""
+        sizes = self.real.sum(axis=1) + np.random.default_rng(0).random(len(self.real))
+        return self.take(np.sort(np.argsort(-sizes)[: max(rows // self.real.shape[1], 16)]))
+
+    @cached_property
+    def t(self) -> Floats:
+        """[targets, units, rows]."""
+        return self.data.t.T[:, self.index]
+
+    @cached_property
+    def _z(self) -> Floats:
+        return self.data.z.T[:, self.index.ravel()]
+
+    def basis(self, network: Network) -> Floats:
+        """[units, rows, weights]."""
+        return network.basis(self._z).T.reshape(*self.index.shape, -1)
+
+
+def rows_by_unit(rows: Rows) -> list[Ints]:
+    assert rows.unit is not None
+    order = np.argsort(rows.unit, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(rows.unit[order])) + 1)
+
+
+def _with_margin(column: Input, readings: list[Floats]) -> Input:
+    """With a range that is widened by how much the ends of each unit's readings vary."""
+    ends = np.array([[unit.min(), unit.max()] for unit in readings])
+    ends = np.log(ends) if column.log else ends
+    ends = ends.mean(axis=0) + np.minimum(_MARGIN * ends.std(axis=0), column.scale) * [-1, 1]
+    low, high = np.exp(ends) if column.log else ends
+    least, most = column.range
+    return Input.spanning(column.name, min(low, least), max(high, most), column.log)
+
+
+def _readings(z: Floats, t: Floats) -> Flags:
+    """[inputs]: for each target, the input that tells most of it, of those that were not set."""
+    slopes = np.linalg.lstsq((z.T - z.mean(axis=1)), t.T, rcond=1e-6)[0].T * z.std(axis=1)
+    free = _entropy(z) > _entropy(t)[:, None] - _CLEARLY_SET
+    found = np.zeros(len(z), bool)
+    for strengths in np.abs(slopes) * free:
+        found[(strengths * ~found).argmax()] |= (strengths * ~found).any()
+    return found
+
+
+def _entropy(values: Floats) -> Floats:
+    """[columns]: Vasicek's estimate, from the gaps between sorted values."""
+    gaps = np.diff(np.sort(values), axis=1) / (np.ptp(values, axis=1, keepdims=True) + 1e-300)
+    return np.log(gaps * gaps.shape[1] + 1e-2).mean(axis=1)
+
+
+def _places(z: Floats, t: Floats, read: Flags) -> Floats:
+    """[rows, coordinates]: each one's set point. A standardised target spans about 2 x 1.7."""
+    return np.vstack([z[~read], t / 1.7]).T if read.any() else z.T
+
+
+def _rounded(values: Floats) -> Floats:
+    """[columns, points], as a person would set them: to 0.1% of the span, or 1% of the value."""
+    sizes = np.ptp(values, axis=1, keepdims=True) + 1e-30
+    sizes = np.where(values.min(axis=1, keepdims=True) > 0, np.minimum(sizes, 10 * values), sizes)
+    steps = 10 ** np.floor(np.log10(sizes / 1e3))
+    return np.rint(values / steps) * steps
