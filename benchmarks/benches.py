@@ -1,6 +1,7 @@
 """Simulated calibration benches: a sensor's physics, the set points, and the noise of a reading.
 
-Every third bench is in UNSEEN. No choice in the method was made by looking at those.
+Every third bench is in UNSEEN. No choice in the method was made by looking at those. AWKWARD has
+tables that say little of what lies between their points, which try the printed error hardest.
 """
 
 from collections.abc import Callable
@@ -22,6 +23,7 @@ class Bench:
     relative: bool = False  # whether the noise is a share of the value
     repeats: int = 1
     scattered: int = 0  # this many random set points in place of the grid
+    corners: bool = True  # whether those include the corners
 
     def table(self, seed):
         rng = np.random.default_rng(seed)
@@ -29,18 +31,20 @@ class Bench:
         if self.scattered:
             corners = np.array(list(product(*((min(v), max(v)) for v in self.levels))))
             inside = rng.uniform(corners[0], corners[-1], (self.scattered, len(self.levels)))
-            points = np.vstack([corners, inside])[: self.scattered]
-        clean = np.column_stack(self.physics(*np.repeat(points, self.repeats, axis=0).T))
-        rows = clean + rng.normal(size=clean.shape) * self.noise * (clean if self.relative else 1)
-        return rows[:, :-1], rows[:, -1]
+            points = np.vstack([corners, inside])[: self.scattered] if self.corners else inside
+        return self._read(np.repeat(points, self.repeats, axis=0).T, rng)
 
-    def between(self, count=1000):
-        """The truth, without noise, spread evenly over the gaps between the levels."""
+    def between(self, noisy=False, count=1000):
+        """The truth or new readings of it, spread evenly over the gaps between the levels."""
         rng = np.random.default_rng(1)
         points = [
             np.interp(rng.uniform(0, len(v) - 1, count), range(len(v)), v) for v in self.levels
         ]
+        return self._read(points, rng, noisy)
+
+    def _read(self, points, rng, noisy=True):
         rows = np.column_stack(self.physics(*points))
+        rows += noisy * rng.normal(size=rows.shape) * self.noise * (rows if self.relative else 1)
         return rows[:, :-1], rows[:, -1]
 
 
@@ -127,6 +131,38 @@ def conductivity(c, t):
     return 126 * c * (1 - 0.7 * sqrt(c) / (1 + 1.3 * sqrt(c))) * (1 + 0.02 * (t - 25)), t, c
 
 
+def bridge_with(thermometer):
+    return lambda p, t: (bridge(p, t)[0], thermometer(t), p)
+
+
+def turbine(flow, viscosity):
+    """The pulses in a litre depend on the Reynolds number."""
+    reynolds = 400 * flow / viscosity
+    return flow * (100 - 60 / sqrt(reynolds) + 1.5 * exp(-reynolds / 3000)) / 60, viscosity, flow
+
+
+def etch_rate(*settings):
+    a, b, c, d, e, f = settings
+    return *settings, 8 * a**0.8 * sqrt(b) * exp(c / 90) / (1 + d / 30) + 0.3 * e * f
+
+
+def edge(x, t):
+    return x, t, tanh(25 * (x - 0.47)) * (1 + t / 200)
+
+
+def valve(opening, drop):
+    return opening, drop, 12 * 30 ** (opening - 1) * sqrt(drop)
+
+
+def resonance(f, load):
+    return f, load, 1 / sqrt((1 - f**2) ** 2 + (f * (0.25 + 0.2 * load)) ** 2)
+
+
+def gauge_drift(*settings):
+    a, b, c, d, e = settings
+    return *settings, 2 * a + 0.4 * b + 0.02 * a * c - 0.7 * d + 0.1 * e
+
+
 # fmt: off
 BENCHES = (
     Bench("NTC divider", ntc_divider, (linspace(-40, 125, 12),), (0.3, 0.01)),
@@ -197,6 +233,41 @@ BENCHES = (
           scattered=200),
     Bench("sound speed", sound_speed, (linspace(0, 30, 5), [-5, 0, 5], [0, 500, 1000]),
           (0, 0, 0, 0.03)),
+)
+AWKWARD = (
+    Bench("pressure, NTC ohms at 3", bridge_with(ntc_ohms), (linspace(0, 400, 6), [-20, 25, 85]),
+          (0.6, 2, 0)),
+    Bench("pressure, NTC ohms at 3 near", bridge_with(ntc_ohms),
+          (linspace(0, 400, 6), [0, 25, 50]), (0.6, 2, 0)),
+    Bench("pressure, NTC counts at 3", bridge_with(lambda t: ntc_divider(t)[0]),
+          (linspace(0, 400, 6), [-20, 25, 85]), (0.6, 0.5, 0)),
+    Bench("pressure, NTC counts at 4", bridge_with(lambda t: ntc_divider(t)[0]),
+          (linspace(0, 400, 6), [-20, 10, 45, 85]), (0.6, 0.5, 0)),
+    Bench("pressure, 2 temperatures", bridge, (linspace(0, 400, 7), [10, 40]), (0.6, 0, 0)),
+    Bench("ratio", lambda a, b: (a, b, a / b), ([-5, 5], [0.2, 5]), (0, 0, 0.003), scattered=30,
+          corners=False),
+    Bench("ratio to a sum", lambda a, b, c: (a, b, c, a / (b + c)), ([1, 10], [0.1, 5], [0.1, 2]),
+          (0, 0, 0, 0.003), scattered=60, corners=False),
+    Bench("split photodiode", lambda a, b: (a, b, (a - b) / (a + b)), ([0.05, 5], [0.05, 5]),
+          (0, 0, 0.001), scattered=40, corners=False),
+    Bench("ratio of photodiodes", lambda s, lamp: (lamp * exp(-s), lamp, s), ([0, 3], [0.2, 2]),
+          (1e-4, 1e-4, 0), scattered=50),
+    Bench("ratiometric divider", lambda r, v: (v * r / (r + 10), v, r), ([1, 60], [2, 5]),
+          (3e-4, 3e-4, 0), scattered=30),
+    Bench("curved factorial", etch_rate, ([1, 3], [2, 6], [20, 80], [5, 25], [1, 4], [2, 5]),
+          (*[0] * 6, 0.05)),
+    Bench("flat factorial", gauge_drift, ([0, 10], [2, 6], [20, 80], [5, 25], [10, 40]),
+          (*[0] * 5, 0.05)),
+    Bench("edge on 8 levels", edge, (linspace(0, 1, 8), linspace(0, 60, 5)), (0, 0, 0.002)),
+    Bench("edge on 8 levels, large", edge, (linspace(0, 1, 8), linspace(0, 60, 40)), (0, 0, 0.002)),
+    Bench("edge on 8 points", lambda x: edge(x, 0)[::2], (linspace(0, 1, 8),), (0, 0.002)),
+    Bench("turbine, 4 viscosities", turbine, (geomspace(5, 200, 9), [1, 5, 20, 50]), (5e-4, 0, 0),
+          relative=True),
+    Bench("turbine with slip", lambda q, v: (q * (1.67 - 0.5 / sqrt(1 + q / v)), v, q),
+          (geomspace(2, 200, 9), [1, 3, 10, 30]), (0.03, 0, 0)),
+    Bench("valve", valve, (linspace(0.1, 1, 7), [0.5, 2, 6]), (0, 0, 0.003), relative=True),
+    Bench("resonance", resonance, (linspace(0.2, 2, 13), [0, 0.5, 1]), (0, 0, 0.003)),
+    Bench("square root", lambda p: (p, 20 * sqrt(p)), (linspace(0, 25, 11),), (0, 0.03)),
 )
 # fmt: on
 UNSEEN = BENCHES[2::3]
