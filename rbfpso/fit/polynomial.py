@@ -6,7 +6,7 @@ from itertools import combinations_with_replacement, islice
 import numpy as np
 from scipy.linalg.lapack import dtrtri
 
-from rbfpso.fit.repeats import levels, sampled
+from rbfpso.fit.repeats import sampled
 from rbfpso.model import Floats, Ints, Reals
 from rbfpso.model.tail import Monomial, monomial_values
 
@@ -26,12 +26,14 @@ class Basis:
     monomials: tuple[Monomial, ...]
 
     @classmethod
-    def of(cls, x: Floats, terms: int) -> "Basis":
+    def of(cls, x: Floats, terms: int, levels: list[Floats] | None = None) -> "Basis":
         """The highest degree within `terms`, or 1. An input's power stays below its levels."""
-        counts = np.array([len(levels(column)) for column in sampled(x, _ROBUST_ROWS).T])
+        counts = [len(each) for each in levels or map(np.unique, sampled(x, _ROBUST_ROWS).T)]
         monomials: list[Monomial] = [()]
         for degree in range(1, _MOST_DEGREE + 1):
-            every = combinations_with_replacement(np.flatnonzero(counts > 1).tolist(), degree)
+            every = combinations_with_replacement(
+                [i for i, n in enumerate(counts) if n > 1], degree
+            )
             allowed = (m for m in every if all(m.count(i) < counts[i] for i in m))
             more = list(islice(allowed, _MOST_TERMS))
             if degree > 1 and len(monomials) + len(more) > min(terms, _MOST_TERMS):

@@ -35,13 +35,14 @@ def set_points(x: Floats) -> Ints:
     """
     exact = exact_repeats(x)
     trial = sampled(x, _TRIAL_ROWS)
-    distinct, coarser = exact_repeats(trial).max() + 1, 0
+    distinct, coarser = (exact if trial is x else exact_repeats(trial)).max() + 1, 0
     for tolerance in _TOLERANCES:
-        count = _clusters(trial, tolerance).max() + 1
-        if count > _MOST_POINTS * distinct:
+        labels = _clusters(trial, tolerance)
+        if (count := labels.max() + 1) > _MOST_POINTS * distinct:
             break
-        if _AGREEMENT * count <= coarser and _tight(trial, tolerance).mean() > 0.5:
-            labels = np.where(_tight(x, tolerance), _clusters(x, tolerance), -1 - exact)
+        if _AGREEMENT * count <= coarser and _tight(trial, labels, tolerance).mean() > 0.5:
+            labels = labels if trial is x else _clusters(x, tolerance)
+            labels = np.where(_tight(x, labels, tolerance), labels, -1 - exact)
             return np.unique(labels, return_inverse=True)[1]
         coarser = count
     return exact
@@ -101,24 +102,26 @@ def sampled(rows: Array, most: int) -> Array:
     return rows if len(rows) <= most else rows[rng.choice(len(rows), most, replace=False)]
 
 
-def _shares(column: Floats) -> Floats:
-    return (column - column.min()) / (np.ptp(column) or 1.0)
+def _shares(columns: Floats) -> Floats:
+    """Each from 0 to 1, along the last axis."""
+    rises = columns - columns.min(axis=-1, keepdims=True)
+    return rises / (rises.max(axis=-1, keepdims=True) + 1e-300)
 
 
 def _clusters(x: Floats, tolerance: float) -> Ints:
     """Split at every gap this wide, in any input or its log, and then again within each part."""
-    columns = [*x.T, *np.log(x.T[x.min(axis=0) > 0])]
+    columns = _shares(np.vstack([x.T, np.log(x.T[x.min(axis=0) > 0])]))
     labels, count = np.zeros(len(x), np.intp), 0
     while count < (count := labels.max() + 1) < len(x):
         for column in columns:
-            places = 2 * labels + _shares(column)
+            places = 2 * labels + column
             order = np.argsort(places)
-            labels[order] = np.cumsum(np.diff(places[order], prepend=places.min()) > tolerance)
+            labels[order[0]], labels[order[1:]] = 0, np.cumsum(np.diff(places[order]) > tolerance)
     return labels
 
 
-def _tight(x: Floats, tolerance: float) -> Flags:
+def _tight(x: Floats, labels: Ints, tolerance: float) -> Flags:
     """[rows]: whether its cluster is a point, and not a stretch of a sweep."""
-    labels, shares = _clusters(x, tolerance), np.transpose([_shares(column) for column in x.T])
+    shares = _shares(x.T).T
     offsets = np.abs(shares - averaged(shares, labels, np.ones(len(x)))[labels]).max(axis=1)
     return (np.bincount(labels, offsets > 2 * tolerance) == 0)[labels]

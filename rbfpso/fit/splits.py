@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from rbfpso.fit.repeats import set_points
 from rbfpso.fit.training_set import TrainingSet
 from rbfpso.model import Flags, Floats, Ints, Reals
 
@@ -60,7 +59,7 @@ def fold_labels(data: TrainingSet, seed: int, folds: int = FOLDS) -> Ints:
         each = _STRETCHES_PER_FOLD if data.dynamics else 1
         stretches = np.arange(len(data)) * min(folds * each, len(data)) // len(data)
         return (folds - 1 - stretches) % folds
-    groups = set_points(data.rows.x)
+    groups = data.rows.set_points
     return (np.random.default_rng(seed).permutation(groups.max() + 1) % folds)[groups]
 
 

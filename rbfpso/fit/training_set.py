@@ -1,7 +1,7 @@
 """Complete rows with their scaling: what every design method is given."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -10,6 +10,7 @@ import pandas as pd
 
 from rbfpso.data.dataset import Dataset
 from rbfpso.errors import RbfpsoError
+from rbfpso.fit.repeats import levels, sampled, set_points
 from rbfpso.limits import MAX_INPUTS, MAX_ROWS, MAX_TARGETS, check_limit
 from rbfpso.model import (
     Dynamics,
@@ -25,6 +26,7 @@ from rbfpso.model import (
 )
 
 MIN_ROWS = 3
+_LEVEL_ROWS = 4000  # show the levels that an input was set to
 _LARGEST, _SMALLEST_SPAN = 1e30, 1e-30  # leaves float32 room for the limits and for 1 / scale
 _MAX_ROUNDING = 2e-3  # of a column's span, when its values are rounded to float32
 
@@ -49,6 +51,16 @@ class Rows:
     def weights(self) -> Floats:
         return np.ones(len(self.x)) if self.weight is None else self.weight
 
+    @cached_property
+    def levels(self) -> list[Floats]:
+        """For each input, the values that it was set to."""
+        return list(map(levels, sampled(self.x, _LEVEL_ROWS).T))
+
+    @cached_property
+    def set_points(self) -> Ints:
+        """[rows]: a label from 0 that is shared by repeated readings."""
+        return set_points(self.x)
+
     def take(self, index: Ints | Flags | slice) -> Self:
         return replace(
             self,
@@ -62,9 +74,9 @@ class Rows:
     def joined(self, other: "Rows") -> Self:
         """With more rows of the same kind below them."""
         joined: dict[str, Any] = {
-            name: np.concatenate([own, getattr(other, name)])
-            for name, own in vars(self).items()
-            if isinstance(own, np.ndarray)
+            part.name: np.concatenate([own, getattr(other, part.name)])
+            for part in fields(self)
+            if isinstance(own := getattr(self, part.name), np.ndarray)
         }
         return replace(self, **joined)
 

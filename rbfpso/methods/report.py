@@ -6,14 +6,15 @@ from numbers import Real
 import numpy as np
 
 from rbfpso.fit.polynomial import Basis
-from rbfpso.fit.repeats import FEW_LEVELS, levels, sampled, set_points, twins
+from rbfpso.fit.repeats import FEW_LEVELS, sampled, twins
 from rbfpso.fit.splits import LEAST_INSIDE, fold_labels, is_log, within_the_others
 from rbfpso.fit.training_set import Rows, TrainingSet
+from rbfpso.methods.auto.between_levels import BEND
 from rbfpso.methods.contract import Design, by_target, goal_rmse, rms
 from rbfpso.model import Floats, Model, Report, Setting
 from rbfpso.options import Options
 
-_FITTED_ROWS, _SHUFFLED_ROWS = 20_000, 4096  # more would only take longer
+_FITTED_ROWS, _SHUFFLED_ROWS, _ADVICE_ROWS = 20_000, 4096, 200  # more would only take longer
 _FOLDS, _FEW_POINTS = 8, 64  # with so few set points, each is a fold
 _OUTDONE = 3.0  # times the error of a plain polynomial, which has no float32 to keep to
 
@@ -73,9 +74,10 @@ def _row_errors(rows: Rows, design: Design) -> dict[str, Floats]:
 
 def polynomial_errors(data: TrainingSet, seed: int) -> tuple[dict[str, Floats], list[int]]:
     """The errors of a plane and of the best plain polynomial, and its degree for each target."""
-    sample = data.take(np.sort(sampled(np.arange(len(data)), _FITTED_ROWS)))
-    points = int(set_points(sample.rows.x).max()) + 1
-    basis, mean = Basis.of(sample.rows.x, points - 2), sample.rows.y.mean(axis=0)
+    picks = np.sort(sampled(np.arange(len(data)), _FITTED_ROWS))
+    sample = data.take(picks) if len(picks) < len(data) else data
+    points = int(sample.rows.set_points.max()) + 1
+    basis, mean = Basis.of(sample.rows.x, points - 2, data.rows.levels), sample.rows.y.mean(axis=0)
     weight = sample.rows.weights
     values, y = basis(sample.rows.x), sample.rows.y - mean
     gram, moments = values * weight @ values.T, values * weight @ y
@@ -105,15 +107,18 @@ def polynomial_errors(data: TrainingSet, seed: int) -> tuple[dict[str, Floats], 
 
 
 def advice(data: TrainingSet, model: Model) -> tuple[str, ...]:
-    """Which inputs need more levels, and where."""
+    """Which inputs need more levels, what is at stake, and where to add one."""
     notes = []
-    columns = zip(data.inputs, sampled(data.rows.x, _FITTED_ROWS).T, strict=True)
-    for (column, values), used in zip(columns, model.network.used_inputs, strict=True):
-        if used and 1 < len(steps := levels(values)) <= FEW_LEVELS:
-            widest = np.diff(steps).argmax()
+    for i, steps in enumerate(data.rows.levels):
+        if model.network.used_inputs[i] and 1 < len(steps) <= FEW_LEVELS:
+            low, high = steps[np.diff(steps).argmax() :][:2]
+            x, moved = sampled(data.rows.x, _ADVICE_ROWS), np.arange(len(data.inputs)) == i
+            below, above = (model.forward(np.where(moved, end, x))[0] for end in (low, high))
+            risks = ", ".join(f"{risk:.2g}" for risk in BEND * rms(above - below) / 2)
             notes.append(
-                f"{column.name} needs more levels: with only {len(steps)}, no row checks the model "
-                f"between them. Measure near {steps[widest : widest + 2].mean():.4g} too"
+                f"{data.inputs[i].name} needs more levels: with only {len(steps)}, no row checks "
+                f"the model between them, where a sharp bend would add an error of about {risks}. "
+                f"Measure near {(low + high) / 2:.4g} too"
             )
     return tuple(notes)
 

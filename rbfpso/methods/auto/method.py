@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from rbfpso.fit.plan import Plan, Settings
-from rbfpso.fit.repeats import set_points, uncopied
+from rbfpso.fit.repeats import uncopied
 from rbfpso.fit.search import Search
 from rbfpso.fit.space import Space
 from rbfpso.fit.splits import is_log
@@ -39,7 +39,7 @@ def auto(
     rng, lean = np.random.default_rng(options.seed), without_copies(kept, options.seed)
     design = distilled(lean, options, settings, rng) if needs_teacher(lean) else None
     if design is None or may_be_rough(lean, design):
-        plan = Plan.of(options, int(set_points(kept.rows.x).max()) + 1, len(kept.outputs), settings)
+        plan = Plan.of(options, int(kept.rows.set_points.max()) + 1, len(kept.outputs), settings)
         kept = with_logs(kept, plan, rng)
 
         def fitted(rows: Rows) -> Design:

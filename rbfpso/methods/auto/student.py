@@ -9,7 +9,7 @@ import numpy as np
 
 from rbfpso.fit.plan import Plan, Settings
 from rbfpso.fit.polynomial import Basis
-from rbfpso.fit.repeats import FEW_LEVELS, levels, sampled, set_points, twins
+from rbfpso.fit.repeats import FEW_LEVELS, levels, twins
 from rbfpso.fit.search import Search, stalled
 from rbfpso.fit.space import Space
 from rbfpso.fit.splits import is_log
@@ -19,7 +19,7 @@ from rbfpso.methods.auto.teacher import MOST_POINTS, Belief, Teacher
 from rbfpso.methods.auto.warp import spans_decades, warped, wide
 from rbfpso.methods.contract import Design, goal_rmse, rms, size_point
 from rbfpso.methods.report import polynomial_errors
-from rbfpso.model import Flags, Floats, Model
+from rbfpso.model import Flags, Floats, Ints, Model
 from rbfpso.options import Options
 
 _MOST_INPUTS = 4  # in more, a few hundred labels cannot fill the box
@@ -43,14 +43,17 @@ def without_copies(data: TrainingSet, seed: int) -> TrainingSet:
     The teacher labels the whole box of the inputs, and such a pair keeps to one line across it.
     A polynomial must do as well without it, since the target may lie in the pair's difference.
     """
-    if data.dynamics is not None or data.varying.sum() > 2 * _MOST_INPUTS:
+    pairs = twins(data.rows.x)
+    if data.dynamics is not None or data.varying.sum() > _MOST_INPUTS + min(
+        len(pairs), _MOST_INPUTS
+    ):
         return data
 
     def error(table: TrainingSet) -> Floats:
         return polynomial_errors(table, seed)[0]["polynomial"]
 
     lean, columns = data, np.arange(len(data.inputs))
-    for pair in twins(data.rows.x):
+    for pair in pairs:
         for i in pair[::-1]:
             if lean.varying[list(pair)].all():
                 held = np.where(columns == i, data.rows.x[0], lean.rows.x)
@@ -61,13 +64,12 @@ def without_copies(data: TrainingSet, seed: int) -> TrainingSet:
 
 def needs_teacher(data: TrainingSet) -> bool:
     """Whether the rows are too sparse, along some input, to check a model between them."""
-    x = data.rows.x[:, data.varying]
-    if data.dynamics is not None or len(x.T) > _MOST_INPUTS:
+    if data.dynamics is not None or data.varying.sum() > _MOST_INPUTS:
         return False
-    counts = np.array([len(levels(column)) for column in sampled(x, 10_000).T])
+    counts = _level_counts(data)
     if (counts > FEW_LEVELS).sum() <= 1 < len(counts):  # sweeps of one input, however fine
         return True
-    points = set_points(sampled(x, 10_000)).max() + 1
+    points = data.rows.set_points.max() + 1
     # On a grid of set inputs, the one that was read zigzags as a signal in a log would.
     on_a_grid = (counts * FEW_LEVELS > points).sum() <= 1 < len(counts)
     small = points <= min(MOST_POINTS, _DENSE_LEVELS ** len(counts))
@@ -76,10 +78,13 @@ def needs_teacher(data: TrainingSet) -> bool:
 
 def may_be_rough(data: TrainingSet, design: Design) -> bool:
     """Whether what the teacher took for noise might be steps or waves, which folds could show."""
-    x = data.rows.x[:, data.varying]
     unexplained = (data.rows.rmse(design.model) > _ROUGH * data.rows.y.std(axis=0)).any()
-    checkable = len(data) >= _ROUGH_ROWS and min(len(levels(v)) for v in x.T) > FEW_LEVELS
+    checkable = len(data) >= _ROUGH_ROWS and _level_counts(data).min() > FEW_LEVELS
     return bool(unexplained and checkable)
+
+
+def _level_counts(data: TrainingSet) -> Ints:
+    return np.array([len(steps) for steps in data.rows.levels])[data.varying]
 
 
 @dataclass(frozen=True, eq=False)
