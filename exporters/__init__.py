@@ -1,7 +1,7 @@
-"""From a Model to C and ONNX."""
+"""From a Model to C and ONNX. `export` and `verify` take their flags from the table of formats."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from rbfpso.exporters.c.arduino import to_arduino
@@ -11,19 +11,32 @@ if TYPE_CHECKING:
 
 __all__ = ["to_arduino", "to_c", "to_c_pair", "to_esp_idf", "to_onnx", "to_source", "to_zephyr"]
 
-_HOMES = {
-    "to_arduino": "c.arduino",
-    "to_c": "c.header",
-    "to_c_pair": "c.header",
-    "to_esp_idf": "c.modules",
-    "to_onnx": "onnx.graph",
-    "to_source": "c.modules",
-    "to_zephyr": "c.modules",
+
+class Format(NamedTuple):
+    """`module` has to_FORMAT(model, **options): a text, a graph, or each file's text by path."""
+
+    what: str
+    module: str
+    options: tuple[str, ...]
+    suffix: str = ""  # of its file; a library has none
+    manifest: str = ""  # the file by which a folder is known to be such a library
+    verifier: str = ""  # the module with verify(verdict, model, file's bytes or None, data)
+
+
+_C = ("name", "fixed", "decimals", "table")
+FORMATS = {
+    "c": Format("a self-contained C header", "c.header", _C, ".h"),
+    "source": Format("the C as a .h and a .c instead", "c.modules", (*_C, "stem"), ".h"),
+    "arduino": Format("an Arduino library", "c.arduino", _C, manifest="library.properties"),
+    "zephyr": Format("a Zephyr module", "c.modules", _C, manifest="zephyr/module.yml"),
+    "esp_idf": Format("an ESP-IDF component", "c.modules", _C, manifest="idf_component.yml"),
+    "onnx": Format("an ONNX graph", "onnx.graph", ("stateful", "bare"), ".onnx", verifier="onnx"),
 }
 
 
 def __getattr__(name: str) -> Any:
     # Loaded on first use, so that writing a header does not wait for the onnx package.
-    if name in _HOMES:
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    homes = {f"to_{kind}": form.module for kind, form in FORMATS.items()}
+    if module := (homes | {"to_c_pair": homes["to_c"]}).get(name):
+        return getattr(import_module(f"{__name__}.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -187,6 +187,7 @@ def test_the_figure_has_the_panels_of_its_kind_of_model(sensor, heater):
         ("train data.csv --nodes 129", "0 to 128"),
         ("train data.csv --nodes many", "not a valid integer"),
         ("train data.csv --goal low", "--goal is like"),
+        ("train data.csv --goal pressure_kpa=1 --goal pressure_kpa=2", "two values"),
         ("train data.csv --lags pressure_kpa=3-1", "lags must rise"),
         ("train data.csv --lags 1-3", "--lags is like"),
         ("train data.csv -o ./data.csv", "also an input"),

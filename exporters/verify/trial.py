@@ -227,10 +227,10 @@ class Trial:
             costs = [run.cost for run in runs if run.cost]
             counts = np.concatenate([each.counts for each in costs])
             in_range = np.concatenate([run.status for run in runs]) == OK
-            sizes = cost.flash, cost.ram, max(each.stack for each in costs)
+            stack, mean = max(each.stack for each in costs), float(cost.counts.mean())
             worst = int(counts.max()), int(counts[in_range].max(initial=0))
-            figures = cost.unit, float(cost.counts.mean()), *worst, cost.cycles
-            self.verdict.usage.append(Usage(self.label, call, *sizes, *figures))
+            figures = cost.flash, cost.ram, stack, cost.unit, mean, *worst, cost.cycles
+            self.verdict.usage.append(Usage(self.label, call, *figures))
 
     def _errors(self, encoded: Values, y: Floats, scales: Floats | None = None) -> Floats:
         """[rows, outputs]: beyond rounding, as shares of the range; infinite for a lone NaN."""

@@ -32,7 +32,7 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    epilog=example("rbfpso train data.csv -o model.json", "rbfpso export --c model.json"),
+    epilog=example("train data.csv -o model.json", "export --c model.json"),
 )
 @click.version_option(package_name="rbfpso", message="rbfpso %(version)s")
 def _group() -> None:

@@ -21,15 +21,12 @@ _REPORT = "report.csv"
 _REPORT_FILE = common.FileKind("a folder of records, or its report", rb"^unit,points,")
 
 
-@click.command(
-    "calibrate",
-    epilog=common.example(
-        "rbfpso calibrate model.json --plan 7",
-        "rbfpso calibrate model.json line.csv -o records",
-        "rbfpso calibrate drifted.json recent.csv -o new.json",
-    ),
+@common.subcommand(
+    "calibrate model.json --plan 7",
+    "calibrate model.json line.csv -o records",
+    "calibrate drifted.json recent.csv -o new.json",
 )
-@click.argument("model_path", metavar="MODEL", type=FILE)
+@common.model_argument
 @click.argument("data", type=FILE, required=False)
 @click.option(
     "-o",

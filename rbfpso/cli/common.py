@@ -4,7 +4,7 @@ import functools
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ from rbfpso.errors import RbfpsoError
 from rbfpso.options import Options, flag
 
 Command = Callable[..., None]
+Decorator = Callable[[Command], Command]
 
 
 class FileKind(NamedTuple):
@@ -31,6 +32,7 @@ MODEL_FILE = FileKind("a model", rb'"format":\s*"rbfpso-model"')
 
 FILE = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
 
+model_argument = click.argument("model_path", metavar="MODEL", type=FILE)
 units_option = click.option(
     "--units",
     type=click.Path(path_type=Path),
@@ -40,20 +42,29 @@ units_option = click.option(
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
-def declared_options(holder: Any, *names: str) -> Callable[[Command], Command]:
+def subcommand(*examples: str) -> Callable[[Command], click.Command]:
+    """Each example is a command line after `rbfpso`, and so starts with the command's name."""
+    return click.command(examples[0].split()[0], epilog=example(*examples))
+
+
+def example(*lines: str) -> str:
+    """The epilog of a command's help."""
+    return "\n  rbfpso ".join([f"\b\nExample{'s' * (len(lines) > 1)}:", *lines])
+
+
+def together(*decorators: Decorator) -> Decorator:
+    return lambda command: functools.reduce(lambda c, add: add(c), reversed(decorators), command)
+
+
+def declared_options(holder: Any, *names: str) -> Decorator:
     """Add the options that the dataclass `holder` declares: all of them, or those named."""
-
-    def add(command: Command) -> Command:
-        for field in reversed([f for f in fields(holder) if f.name in names or not names]):
-            syntax = field.metadata["syntax"]
-            if syntax.type is bool:
-                form: dict[str, Any] = {"is_flag": True}
-            else:
-                form = {"type": syntax.type, "metavar": syntax.metavar, "multiple": syntax.many}
-            click.option(flag(field.name), default=field.default, help=syntax.help, **form)(command)
-        return command
-
-    return add
+    options = []
+    for field in [each for each in fields(holder) if each.name in names or not names]:
+        syntax = field.metadata["syntax"]
+        form = {"type": syntax.type, "metavar": syntax.metavar, "multiple": syntax.many}
+        form = {"is_flag": True} if syntax.type is bool else form
+        options += [click.option(flag(field.name), default=field.default, help=syntax.help, **form)]
+    return together(*options)
 
 
 def reading_options(command: Command) -> Command:
@@ -67,18 +78,16 @@ def reading_options(command: Command) -> Command:
     return declared_options(Reading)(gathered)
 
 
-def free_run_options(command: Command) -> Command:
-    """Add --simulate, --warmup and --time."""
-    simulate = click.option(
-        "--simulate", is_flag=True, help="Run a model with lags on its own past outputs."
-    )
-    warmup = click.option(
+free_run_options = together(
+    click.option("--simulate", is_flag=True, help="Run a model with lags on its own past outputs."),
+    click.option(
         "--warmup",
         type=click.IntRange(0),
         metavar="K",
         help="Measured outputs that start a free run.  [default: the longest lag]",
-    )
-    return simulate(warmup(declared_options(Options, "time")(command)))
+    ),
+    declared_options(Options, "time"),
+)
 
 
 def check_free_run(has_lags: bool, simulate: bool, warmup: int | None) -> None:
@@ -86,11 +95,6 @@ def check_free_run(has_lags: bool, simulate: bool, warmup: int | None) -> None:
         raise RbfpsoError("--warmup needs --simulate")
     if simulate and not has_lags:
         raise RbfpsoError("--simulate needs a model trained with --lags")
-
-
-def example(*lines: str) -> str:
-    """The epilog of a command's help."""
-    return f"\b\nExample{'s' * (len(lines) > 1)}:\n" + "\n".join(f"  {line}" for line in lines)
 
 
 def refuse_overwrite(
@@ -144,22 +148,6 @@ def echo_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for first, *rest in table:
         click.echo("  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]).rstrip())
-
-
-def echo_errors(
-    header: Sequence[str],
-    rows: Mapping[str, Sequence[str]],
-    errors: Mapping[str, Sequence[float]],
-    output: int,
-) -> None:
-    """A table for one output, after a blank line. Each row names the errors in its cells."""
-    cells = {kind: values[output] for kind, values in errors.items()}
-    echo()
-    echo_table(header, [[row, *(cells.get(k, "") for k in kinds)] for row, kinds in rows.items()])
-
-
-def span(ends: Sequence[float]) -> str:
-    return f"{min(ends):.6g} to {max(ends):.6g}"
 
 
 def _cell(value: object) -> str:

@@ -15,14 +15,11 @@ from rbfpso.options import Options
 _PICTURE = common.FileKind("a picture", rb"\A(?:\x89PNG|%PDF|\xff\xd8)|<svg")
 
 
-@click.command(
-    "evaluate",
-    epilog=common.example(
-        "rbfpso evaluate model.json test.csv --plot fit.png",
-        "rbfpso evaluate plant.json log.csv --simulate --warmup 50",
-    ),
+@common.subcommand(
+    "evaluate model.json test.csv --plot fit.png",
+    "evaluate plant.json log.csv --simulate --warmup 50",
 )
-@click.argument("model_path", metavar="MODEL", type=FILE)
+@common.model_argument
 @click.argument("data", type=FILE)
 @click.option("--plot", type=FILE, help="Also draw the fit, as .png, .svg or .pdf.")
 @common.units_option

@@ -4,15 +4,13 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-import click
-
-from rbfpso.cli.common import FILE, echo, echo_json, echo_table, example, json_option
+from rbfpso.cli import common
 from rbfpso.errors import RbfpsoError
 
 
-@click.command("info", epilog=example("rbfpso info model.json"))
-@click.argument("model_path", metavar="MODEL", type=FILE)
-@json_option
+@common.subcommand("info model.json")
+@common.model_argument
+@common.json_option
 def command(model_path: Path, as_json: bool) -> None:
     """Show a model's size, errors, columns and cost on each chip."""
     from rbfpso.cli.summary import echo_summary, summary_json
@@ -27,14 +25,14 @@ def command(model_path: Path, as_json: bool) -> None:
     if as_json:
         listed = {chip: {"call": calls[chip]} | asdict(cost) for chip, cost in costs.items()}
         budget = model.budget and asdict(model.budget)
-        echo_json(summary_json(model) | {"costs": listed, "budget": budget})
+        common.echo_json(summary_json(model) | {"costs": listed, "budget": budget})
         return
     echo_summary(model)
     if costs:
-        echo()
+        common.echo()
         rows = [
             [chip, calls[chip], "" if chip == "avr" else cost.instructions,
              "" if chip == "rv32" else cost.cycles, cost.flash]
             for chip, cost in costs.items()
         ]  # fmt: skip
-        echo_table(["Estimated cost", "call", "instructions", "cycles", "flash, B"], rows)
+        common.echo_table(["Estimated cost", "call", "instructions", "cycles", "flash, B"], rows)

@@ -12,14 +12,11 @@ from rbfpso.data.reading import Reading
 from rbfpso.errors import RbfpsoError
 
 
-@click.command(
-    "predict",
-    epilog=common.example(
-        "rbfpso predict model.json new.csv -o out.csv",
-        "rbfpso predict plant.json log.csv --simulate",
-    ),
+@common.subcommand(
+    "predict model.json new.csv -o out.csv",
+    "predict plant.json log.csv --simulate",
 )
-@click.argument("model_path", metavar="MODEL", type=FILE)
+@common.model_argument
 @click.argument("data", type=FILE)
 @click.option("-o", "--output", type=FILE, default="-", help="[default: standard output]")
 @click.option("--std", is_flag=True, help="Add the standard deviation of a new measurement.")

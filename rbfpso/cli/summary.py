@@ -1,16 +1,24 @@
 """A model in words and as JSON, for `train` and `info`."""
 
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from rbfpso.cli.common import echo, echo_errors, echo_table, span
-from rbfpso.cli.plant_summary import echo_plant
-from rbfpso.model import Input, Model, Output
+from rbfpso.cli.common import echo, echo_table
+from rbfpso.model import Dynamics, Input, Model, Output, StepResponse
 from rbfpso.names import listing
+
+Table = list[list[Any]]  # the first row is the header
+_PROMISES = ("max_error", "worst_error", "increasing", "decreasing", "bounds")
+_RUN_ERRORS = {  # by row, the errors one step ahead and in a free run
+    "this model": ("one_step", "free_run"),
+    "a linear model": ("arx_one_step", "arx_free_run"),
+    "same as the last sample": ("last_sample", ""),
+}
 
 
 def summary_json(model: Model) -> dict[str, Any]:
-    report = model.report
+    report, used = model.report, model.network.used_inputs
 
     def by_output(values: tuple[float, ...]) -> dict[str, float]:
         return dict(zip(model.output_names, values, strict=True))
@@ -25,18 +33,14 @@ def summary_json(model: Model) -> dict[str, Any]:
         "rows": report.rows,
         "ranges": {column.name: column.range for column in columns},
         "limits": {column.name: column.limits for column in model.inputs},
-        "unused_inputs": [
-            name
-            for name, used in zip(model.input_names, model.network.used_inputs, strict=True)
-            if not used
-        ],
+        "unused_inputs": [name for i, name in enumerate(model.input_names) if not used[i]],
         "dynamics": model.dynamics and asdict(model.dynamics),
         "responses": [asdict(response) for response in report.responses],
         "errors": {kind: by_output(rmse) for kind, rmse in report.errors.items()},
         "sizes": [asdict(size) | {"rmse": by_output(size.rmse)} for size in report.sizes],
         "importance": dict(zip(model.input_names, report.importance, strict=False)),
         "wild_rows": report.wild_rows,
-        "promises": {column.name: _promises(column) for column in model.outputs},
+        "promises": {c.name: {key: getattr(c, key) for key in _PROMISES} for c in model.outputs},
         "goal_met": report.goal_met,
         "settings": report.settings,
         "notes": report.notes,
@@ -51,15 +55,11 @@ def echo_summary(model: Model) -> None:
     for column in model.outputs:
         if words := _promises_in_words(column):
             echo(f"Promise  {column.name} {', '.join(words)}")
-    if model.dynamics:
-        _echo_plant_errors(model)
-        _echo_sizes(model)
-        echo_plant(model, model.dynamics)
-    else:
-        _echo_table_errors(model)
-        _echo_calibration(model)
-        _echo_sizes(model)
-        _echo_inputs(model)
+    tables = _plant_tables(model, model.dynamics) if model.dynamics else _static_tables(model)
+    for header, *rows in tables:
+        if rows:
+            echo()
+            echo_table(header, rows)
     remarks = [outlier_notice(model), *report.notes] if report.wild_rows else report.notes
     if remarks:
         echo()
@@ -67,9 +67,15 @@ def echo_summary(model: Model) -> None:
         echo(f"Note: {remark}")
 
 
-def _promises(column: Output) -> dict[str, Any]:
-    names = ("max_error", "worst_error", "increasing", "decreasing", "bounds")
-    return {name: getattr(column, name) for name in names}
+def outlier_notice(model: Model) -> str:
+    """Which rows were set aside, and the training error both ways."""
+    rows, errors = model.report.wild_rows, model.report.errors
+    words = f"set aside as outliers, {len(rows):,} in all: data rows {listing(rows)}"
+    for name, every, kept in zip(
+        model.output_names, errors["training"], errors.get("training_kept", ()), strict=False
+    ):
+        words += f". The RMSE of {name} is {every:.4g} with them and {kept:.4g} without"
+    return words + ". --keep-outliers fits them too"
 
 
 def _promises_in_words(column: Output) -> list[str]:
@@ -99,8 +105,8 @@ def _network_in_words(model: Model) -> str:
     return f"{shape}, {model.parameters} parameter{'s' * (model.parameters > 1)} ({source})"
 
 
-def _echo_table_errors(model: Model) -> None:
-    """For each target, the model beside the plain polynomials that it has to beat."""
+def _static_tables(model: Model) -> Iterator[Table]:
+    """For each target, the model beside the polynomials that it has to beat; then the rest."""
     errors, degrees = model.report.errors, model.report.settings.get("polynomial_degree")
     for i, column in enumerate(model.outputs):
         rows = {"this model": ("validation", "training", "worst")}
@@ -113,78 +119,81 @@ def _echo_table_errors(model: Model) -> None:
             kinds = ("polynomial", "polynomial_training", "polynomial_worst")
             rows[f"best polynomial, degree {degrees[i]}"] = kinds
         rows["straight line"] = ("straight_line", "", "")
-        title = f"{_label(column)}, {span(column.range)}"
-        echo_errors([title, "validation RMSE", "training RMSE", "worst row"], rows, errors, i)
+        title = f"{_label(column)}, {_span(column.range)}"
+        yield [[title, "validation RMSE", "training RMSE", "worst row"], *_errors(model, i, rows)]
+    if model.population:
+        title = f"Planned points on a new unit (column {model.population.column})"
+        counts = {kind: kind.partition("points_")[2] for kind in errors}
+        cells = [[count, *errors[kind]] for kind, count in counts.items() if count]
+        yield [[title, *(f"RMSE of {name}" for name in model.output_names)], *cells]
+    yield _sizes(model)
+    shares = [f"{share:.1%}" if share >= 0.001 else "<0.1%" for share in model.report.importance]
+    shares = shares or [""] * len(model.inputs)
+    inputs = zip(model.inputs, shares, model.network.used_inputs, strict=True)
+    cells = [[_label(c), share if used else "unused", _span(c.range)] for c, share, used in inputs]
+    yield [["Input", "importance", "range"], *cells]
 
 
-def outlier_notice(model: Model) -> str:
-    """Which rows were set aside, and the training error both ways."""
-    rows, errors = model.report.wild_rows, model.report.errors
-    words = f"set aside as outliers, {len(rows):,} in all: data rows {listing(rows)}"
-    for name, every, kept in zip(
-        model.output_names, errors["training"], errors.get("training_kept", ()), strict=False
-    ):
-        words += f". The RMSE of {name} is {every:.4g} with them and {kept:.4g} without"
-    return words + ". --keep-outliers fits them too"
-
-
-def _echo_plant_errors(model: Model) -> None:
-    errors = model.report.errors
+def _plant_tables(model: Model, dynamics: Dynamics) -> Iterator[Table]:
+    errors, outputs = model.report.errors, list(enumerate(model.outputs))
     title = f"RMSE, {model.report.settings.get('fitted_for', 'one step ahead')}"
     kinds = [kind for kind in ("training", "validation", "straight_line") if kind in errors]
-    echo()
-    echo_table(
-        [title, *(kind.replace("_", " ") for kind in kinds), "range"],
-        [
-            [column.name, *(errors[kind][i] for kind in kinds), span(column.range)]
-            for i, column in enumerate(model.outputs)
-        ],
-    )
+    cells = [[c.name, *(errors[kind][i] for kind in kinds), _span(c.range)] for i, c in outputs]
+    yield [[title, *(kind.replace("_", " ") for kind in kinds), "range"], *cells]
+    yield _sizes(model)
+    rows = {label: pair for label, pair in _RUN_ERRORS.items() if errors.keys() & pair}
+    for i, column in outputs if "free_run" in errors else ():
+        yield [[f"RMSE of {column.name}", "one step", "free run"], *_errors(model, i, rows)]
+    lags = [["Column", "lags in use", "range"]]
+    for name in (*dynamics.drivers, *model.output_names):
+        slots = [i for i, lag in enumerate(dynamics.lags) if lag.column == name]
+        used = [dynamics.lags[i].delay for i in slots if model.network.used_inputs[i]]
+        ends = [end for i in slots for end in model.inputs[i].range]
+        lags.append([name, _runs(used) or "none", _span(ends) if ends else ""])
+    yield lags
+    unit = "the time's unit" if dynamics.sample_period else "samples"
+    header = ["Small step in", "from", "gain", "dead time", f"2% settling time, in {unit}"]
+    yield [header, *map(_response, model.report.responses)]
 
 
-def _echo_calibration(model: Model) -> None:
-    if model.population is None:
-        return
-    errors = [(k.partition("points_")[2], rmse) for k, rmse in model.report.errors.items()]
-    echo()
-    echo(f"A new unit (column {model.population.column}), calibrated at the planned points:")
-    echo_table(
-        ["Points", *(f"RMSE of {name}" for name in model.output_names)],
-        [[count, *rmse] for count, rmse in errors if count],
-    )
+def _errors(model: Model, output: int, rows: Mapping[str, Sequence[str]]) -> Table:
+    """Each row names the report's errors that go in its cells."""
+    cells = {kind: values[output] for kind, values in model.report.errors.items()}
+    return [[label, *(cells.get(kind, "") for kind in kinds)] for label, kinds in rows.items()]
 
 
-def _echo_sizes(model: Model) -> None:
-    sizes = model.report.sizes
-    if len(sizes) < 2:
-        return
-    chosen = min(
-        sizes, key=lambda s: (s.nodes != model.nodes, abs(s.parameters - model.parameters))
-    )
-    # A short table: the chosen size, its neighbours, and a few that span the rest.
-    place, last = sizes.index(chosen), len(sizes) - 1
-    shown = {place - 1, place, place + 1, *(round(last * k / 3) for k in range(4))}
-    sizes = tuple(size for k, size in enumerate(sizes) if k in shown)
-    echo()
-    echo_table(
-        ["Nodes", "parameters", *(f"RMSE of {name}" for name in model.output_names), ""],
-        [[s.nodes, s.parameters, *s.rmse, "< chosen" if s is chosen else ""] for s in sizes],
-    )
+def _sizes(model: Model) -> Table:
+    """The chosen size, its neighbours, and a few that span the rest."""
+    table: Table = [["Nodes", "parameters", *(f"RMSE of {n}" for n in model.output_names), ""]]
+    if len(sizes := model.report.sizes) > 1:
+        misses = [(s.nodes != model.nodes, abs(s.parameters - model.parameters)) for s in sizes]
+        chosen, last = misses.index(min(misses)), len(sizes) - 1
+        shown = {chosen - 1, chosen, chosen + 1, *(round(last * k / 3) for k in range(4))}
+        for k, size in enumerate(sizes):
+            if k in shown:
+                table.append([size.nodes, size.parameters, *size.rmse, "< chosen" * (k == chosen)])
+    return table
 
 
-def _echo_inputs(model: Model) -> None:
-    shares = [_percent(share) for share in model.report.importance] or [""] * len(model.inputs)
-    rows = [
-        [_label(column), share if used else "unused", span(column.range)]
-        for column, share, used in zip(model.inputs, shares, model.network.used_inputs, strict=True)
-    ]
-    echo()
-    echo_table(["Input", "importance", "range"], rows)
+def _response(step: StepResponse) -> list[Any]:
+    start = f"{step.input} -> {step.output}", step.level
+    if step.dead_time is None:
+        return [*start, "", "", "never: unstable"]
+    if step.gain is None:
+        return [*start, f"{step.rate:.4g} x time", f"{step.dead_time:g}", "never: it integrates"]
+    return [*start, step.gain, f"{step.dead_time:g}", f"{step.settling_time:g}"]
+
+
+def _runs(delays: list[int]) -> str:
+    """As --lags takes them: 1-3,6."""
+    firsts = [delay for delay in delays if delay - 1 not in delays]
+    lasts = [delay for delay in delays if delay + 1 not in delays]
+    return ",".join(f"{a}-{b}" if a < b else str(a) for a, b in zip(firsts, lasts, strict=True))
 
 
 def _label(column: Input | Output) -> str:
     return column.name + " (by its log)" * column.log
 
 
-def _percent(share: float) -> str:
-    return f"{share:.1%}" if share >= 0.001 else "<0.1%"
+def _span(ends: Sequence[float]) -> str:
+    return f"{min(ends):.6g} to {max(ends):.6g}"

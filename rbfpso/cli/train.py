@@ -1,8 +1,7 @@
 """rbfpso train."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +9,7 @@ import click
 
 from rbfpso.cli import common
 from rbfpso.cli.common import FILE, echo, notice
-from rbfpso.cli.train_values import parsed, split_names
+from rbfpso.cli.values import parsed, split_names
 from rbfpso.data.reading import Reading
 from rbfpso.errors import RbfpsoError
 from rbfpso.options import Options
@@ -22,13 +21,10 @@ if TYPE_CHECKING:
 _PROGRESS_STEPS = 1000
 
 
-@click.command(
-    "train",
-    epilog=common.example(
-        "rbfpso train data.csv -o model.json",
-        "rbfpso train data.csv --target pressure --ignore operator --goal 0.5",
-        "rbfpso train log.csv --lags power=1-4 --lags temperature=1,2",
-    ),
+@common.subcommand(
+    "train data.csv -o model.json",
+    "train data.csv --target pressure --ignore operator --goal 0.5",
+    "train log.csv --lags power=1-4 --lags temperature=1,2",
 )
 @click.argument("data", nargs=-1, required=True, type=FILE)
 @click.option("-o", "--output", type=FILE, default="model.json", show_default=True)
@@ -67,19 +63,23 @@ def command(
         setattr(options, name, split_names(typed[name], tables[0].names) or getattr(Options, name))
     selection = select(tables, checks, wishes_of(options))
     del tables, checks  # the selection has its own copy, and training needs the memory
-    with _progress_bar(hidden=quiet) as progress:
+    hidden = quiet or not sys.stderr.isatty()
+    with click.progressbar(
+        length=_PROGRESS_STEPS, label="Training", file=sys.stderr, hidden=hidden, show_eta=False
+    ) as bar:
+
+        def progress(share: float) -> None:
+            bar.update(max(0, round(share * _PROGRESS_STEPS) - bar.pos))
+
         model = fit_selection(selection, options, reading, progress)
+        progress(1)
     model.save(output)
 
     rows = selection.dataset.rows_read
     incomplete = rows - model.report.rows - len(model.report.wild_rows)
     if as_json:
-        read = {
-            "rows_read": rows,
-            "rows_left_out": rows - model.report.rows,
-            "skipped": selection.skipped,
-        }
-        common.echo_json(summary_json(model) | read)
+        counts = {"rows_read": rows, "rows_left_out": rows - model.report.rows}
+        common.echo_json(summary_json(model) | counts | {"skipped": selection.skipped})
     if as_json or quiet:
         _notice_losses(selection, incomplete, options.lags is not None)
     else:
@@ -92,16 +92,6 @@ def command(
     if model.report.goal_met is False:
         notice(_missed_goal(model))
         sys.exit(1)
-
-
-@contextmanager
-def _progress_bar(hidden: bool) -> Iterator[Callable[[float], None]]:
-    hidden = hidden or not sys.stderr.isatty()
-    with click.progressbar(
-        length=_PROGRESS_STEPS, label="Training", file=sys.stderr, hidden=hidden, show_eta=False
-    ) as bar:
-        yield lambda share: bar.update(max(0, round(share * _PROGRESS_STEPS) - bar.pos))
-        bar.update(_PROGRESS_STEPS - bar.pos)
 
 
 def _echo_reading(
@@ -132,9 +122,8 @@ def _notice_losses(selection: "Selection", left_out: int, lagged: bool) -> None:
 
 
 def _missed_goal(model: "Model") -> str:
-    goals, limits = (model.report.settings.get(name, {}) for name in ("goal", "max_error"))
-    assert isinstance(goals, dict)
-    assert isinstance(limits, dict)
+    settings: dict[str, Any] = model.report.settings
+    goals, limits = settings.get("goal", {}), settings.get("max_error", {})
     misses = [
         f"the validation RMSE of {name} reached {rmse:.4g}, against a goal of {goals[name]:g}"
         for name, rmse in zip(model.output_names, model.report.errors["validation"], strict=True)

@@ -1,42 +1,41 @@
 """rbfpso verify: run the exports and compare them with Python."""
 
 from dataclasses import asdict
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from rbfpso.cli.common import (
-    FILE,
-    echo,
-    echo_json,
-    echo_table,
-    example,
-    json_option,
-    notice,
-    reading_options,
-)
+from rbfpso import exporters
+from rbfpso.cli import common
+from rbfpso.cli.common import FILE, echo, notice
 from rbfpso.cli.export import core_options
+from rbfpso.cli.values import parsed
 from rbfpso.data.reading import Reading
 from rbfpso.errors import RbfpsoError
-from rbfpso.options import CHIPS
+from rbfpso.options import CHIPS, flag
 
 if TYPE_CHECKING:
     from rbfpso.exporters.verify import Verdict
 
-
-@click.command(
-    "verify",
-    epilog=example(
-        "rbfpso verify model.json",
-        "rbfpso verify model.json --fixed --mcu cortex-m0",
-        "rbfpso verify model.json --header model.h --onnx model.onnx --data data.csv",
-    ),
+_VERIFIERS = {kind: form.verifier for kind, form in exporters.FORMATS.items() if form.verifier}
+_file_options = common.together(
+    *(
+        click.option(flag(kind), type=FILE, help="Check this very file, not a fresh export.")
+        for kind in ("header", *_VERIFIERS)
+    )
 )
-@click.argument("model_path", metavar="MODEL", type=FILE)
+
+
+@common.subcommand(
+    "verify model.json",
+    "verify model.json --fixed --mcu cortex-m0",
+    "verify model.json --header model.h --onnx model.onnx --data data.csv",
+)
+@common.model_argument
 @click.option("--data", type=FILE, help="Also compare on the rows of this file.")
-@click.option("--header", type=FILE, help="Check this very header, not a fresh export.")
-@click.option("--onnx", type=FILE, help="Check this very graph, not a fresh export.")
+@_file_options
 @core_options
 @click.option(
     "--mcu",
@@ -52,31 +51,30 @@ if TYPE_CHECKING:
     type=click.Choice(["0", "1", "2", "3", "s", "g", "fast"]),
     help="Build the C at this optimisation level, as your firmware does.  [default: 2]",
 )
-@reading_options
-@json_option
+@common.reading_options
+@common.json_option
 def command(
     model_path: Path,
     data: Path | None,
     header: Path | None,
-    onnx: Path | None,
-    core: dict[str, Any],
     chips: tuple[str, ...],
     level: str | None,
     reading: Reading,
     as_json: bool,
+    **typed: Any,
 ) -> None:
     """Prove that the C and ONNX exports give Python's answers.
 
     Compiles and runs them on in-range, edge, far and non-finite inputs. Exits with 1 if any differs
     by more than its tolerance.
     """
-    from rbfpso.exporters import to_c
     from rbfpso.exporters.verify import Verdict
     from rbfpso.exporters.verify.c import verify_c
     from rbfpso.exporters.verify.header import Header, read_header
-    from rbfpso.exporters.verify.onnx import verify
     from rbfpso.model import load
 
+    files = {kind: path.read_bytes() for kind in _VERIFIERS if (path := typed.pop(kind))}
+    core = {option: value for option, value in parsed(typed).items() if value}
     model, verdict, rows = load(model_path), Verdict(), None
     if data:
         from rbfpso.data.clock import NO_TIME
@@ -85,26 +83,26 @@ def command(
         lags = model.dynamics is not None  # both sides may then ignore the timing of the rows
         read = read_for_model(model, data, reading, needs_outputs=lags, time=NO_TIME, tell=notice)
         rows = read.values
-    graph = onnx.read_bytes() if onnx else None
-    shipped = None
+    shipped, fresh = None, not (header or files)
     if header:
         shipped = read_header(header)
         if unread := sorted(core.keys() - {"fixed"}):
             raise RbfpsoError(f"--{unread[0]} is for a fresh export; --header says its own")
         if core and not shipped.fixed:
             raise RbfpsoError(f"{header} has no integer core; export it with --fixed")
-    elif chips or core or level or not onnx:
-        shipped = Header(to_c(model, **core))
+    elif fresh or chips or core or level:
+        shipped = Header(exporters.to_c(model, **core))
     if shipped:
         verify_c(verdict, model, shipped.text, chips, rows, level or "2")
         chip = model.budget.chip if model.budget else None
         if chip in chips and chip != "cortex-m4f" and not shipped.declares("predict_q"):
             notice(f"Note: the budget on {chip} is for the _q calls, of --fixed with --decimals")
-    if onnx or not header:
-        verify(verdict, model, graph, rows)
+    for kind in _VERIFIERS if fresh else files:
+        verifier = import_module(f"rbfpso.exporters.verify.{_VERIFIERS[kind]}")
+        verifier.verify(verdict, model, files.get(kind), rows)
 
     if as_json:
-        echo_json({"passed": verdict.passed, **asdict(verdict)})
+        common.echo_json({"passed": verdict.passed, **asdict(verdict)})
     else:
         _print_verdict(verdict)
     if verdict.faults:
@@ -114,7 +112,7 @@ def command(
 
 
 def _print_verdict(verdict: "Verdict") -> None:
-    echo_table(
+    common.echo_table(
         ["check", "rows", "difference", "tolerance", "result"],
         [
             [
