@@ -139,6 +139,14 @@ def test_a_straight_sensor_is_not_bent_by_a_log_until_it_fits_its_noise(seed):
     assert model.parameters <= 8
 
 
+def test_a_curve_that_takes_every_set_point_is_said_to_be_unchecked():
+    rng, x = np.random.default_rng(0), np.linspace(0, 3, 4)
+    y = np.sin(x) * rng.normal(1, 0.05, (16, 1)) + rng.normal(0, 1e-3, (16, 4))
+    model = rbfpso.train(np.tile(x, 16)[:, None], y.ravel(), unit=np.arange(16).repeat(4))
+    assert any("measure between" in note for note in model.report.notes)
+    assert not trained().report.notes
+
+
 def test_glitches_and_a_faulty_unit_are_set_aside_in_characterisation():
     frame = characterised(0)
     frame.loc[100, "counts"], frame.loc[300, "kpa"] = 65535, frame.kpa[300] + 3

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -92,11 +92,10 @@ def command(
     if not model.population:
         _correct(model, rows, output, as_json)
         return
+    # A unit with no complete row is reported too.
     named = [name for each in dataset.recordings if each.unit is not None for name in each.unit]
-    report = _calibrate_units(model, rows, named, output, force)
-    _echo_report(model, report, output, as_json)
-    if any(unit["flag"] for unit in report):
-        sys.exit(1)
+    names = [name for name in dict.fromkeys([*rows.unit_names, *named]) if name]
+    _calibrate_units(model, rows, names, output, force, as_json)
 
 
 def _echo_plan(model: "Model", count: int, as_json: bool) -> None:
@@ -127,54 +126,40 @@ def _correct(model: "Model", rows: "Rows", output: Path | None, as_json: bool) -
 
 
 def _calibrate_units(
-    model: "Model", rows: "Rows", named: list[str], folder: Path | None, force: bool
-) -> list[dict[str, Any]]:
-    """Write the records and the report, and return its rows."""
+    model: "Model", rows: "Rows", names: list[str], folder: Path | None, force: bool, as_json: bool
+) -> None:
     from rbfpso.atomic import atomic_write
     from rbfpso.evaluate.units import write_records
     from rbfpso.evaluate.writer import csv_lines
 
     assert rows.unit is not None
-    names = [name for name in dict.fromkeys([*rows.unit_names, *named]) if name]
     found = model.calibrator.calibrate(rows.x, rows.y, rows.unit, len(names))
     stored = (found.storable & (found.points > 0)) if force else ~found.flagged
     files = write_records(folder, model, names, found.weights, stored) if folder else {}
-    report = []
+    expected = [f"expected_rmse_{name}" for name in model.output_names]
+    header, table, report = ["unit", "points", *expected, "misfit", "flag", "record"], [], []
     for k, name in enumerate(names):
-        file = files.get(name, "")
-        errors = dict(zip(model.output_names, found.expected_rmse[k].tolist(), strict=True))
+        points, errors = int(found.points[k]), found.expected_rmse[k].tolist()
+        misfit, why, file = float(found.misfit[k]), found.why(k, rows.origin), files.get(name, "")
+        table.append([name, points, *(float(f"{v:.4g}") for v in [*errors, misfit]), why, file])
+        rmse = dict(zip(model.output_names, errors, strict=True))
         report.append(
-            {"unit": name, "points": int(found.points[k]), "expected_rmse": errors}
-            | {"misfit": float(found.misfit[k]), "flag": found.why(k, rows.origin), "record": file}
+            {"unit": name, "points": points, "expected_rmse": rmse}
+            | {"misfit": misfit, "flag": why, "record": file}
         )
     if folder is not None:
-        with atomic_write(folder / _REPORT) as table:
-            table.write(csv_lines([_header(model), *map(_cells, report)]))
-    return report
-
-
-def _header(model: "Model") -> list[str]:
-    errors = [f"expected_rmse_{name}" for name in model.output_names]
-    return ["unit", "points", *errors, "misfit", "flag", "record"]
-
-
-def _cells(unit: dict[str, Any]) -> list[object]:
-    figures = [float(f"{v:.4g}") for v in [*unit["expected_rmse"].values(), unit["misfit"]]]
-    return [unit["unit"], unit["points"], *figures, unit["flag"], unit["record"]]
-
-
-def _echo_report(
-    model: "Model", report: list[dict[str, Any]], folder: Path | None, as_json: bool
-) -> None:
-    flagged = [unit for unit in report if unit["flag"]]
-    records = sum(bool(unit["record"]) for unit in report)
+        with atomic_write(folder / _REPORT) as stream:
+            stream.write(csv_lines([header, *table]))
+    flagged = int(found.flagged.sum())
     if as_json:
-        common.echo_json({"records": records, "flagged": len(flagged), "units": report})
-        return
-    shown = [*flagged, *(unit for unit in report if not unit["flag"])][:_MOST_SHOWN]
-    common.echo_table(_header(model)[:-1], [_cells(unit)[:-1] for unit in shown])
-    if len(report) > len(shown):
-        echo(f"... and {len(report) - len(shown):,} more")
-    echo()
-    saved = f"Saved {records:,} records and {folder / _REPORT}" if folder else ""
-    echo(f"{len(flagged):,} of {len(report):,} units flagged. {saved or 'No -o, so no records'}")
+        common.echo_json({"records": len(files), "flagged": flagged, "units": report})
+    else:
+        shown = (~found.flagged).argsort(kind="stable")[:_MOST_SHOWN]
+        common.echo_table(header[:-1], [table[k][:-1] for k in shown])
+        if len(names) > len(shown):
+            echo(f"... and {len(names) - len(shown):,} more")
+        echo()
+        saved = f"Saved {len(files):,} records and {folder / _REPORT}" if folder else ""
+        echo(f"{flagged:,} of {len(names):,} units flagged. {saved or 'No -o, so no records'}")
+    if flagged:
+        sys.exit(1)

@@ -83,13 +83,14 @@ class ForwardSelection:
         return np.vstack([self._t_mean - self._pool_means[self.chosen] @ weights, weights])
 
 
-def shrunk_weights(factor: Floats, projections: Floats, regularisers: Floats | float) -> Floats:
+def shrunk_weights(factor: Floats, projections: Reals, regularisers: Floats | float) -> Floats:
     """[columns, targets], where λ costs the square of each orthogonalised column's weight.
 
     `factor` is Cholesky's, of the normal equations, and so its squared diagonal is κ.
     """
     kappa = factor.diagonal() ** 2
-    return np.linalg.solve(factor.T, (kappa / (kappa + regularisers))[:, None] * projections)
+    shrunk = (kappa / (kappa + regularisers))[:, None] * projections
+    return np.linalg.solve(factor.T, shrunk).astype(np.float64, copy=False)
 
 
 def ridge_factor(gram: Floats, ridge: float) -> Floats:

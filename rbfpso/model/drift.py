@@ -69,7 +69,7 @@ def _posterior(
         sizes = np.exp(rng.uniform(np.log(0.01), -np.log(min(noise[output], 0.1)), (_GUESSES, 4)))
         residuals, moments = (t[output] - old @ basis) / noise[output], box @ box.T / _PROBES
         # A triangle with the same sums of products stands for any number of rows.
-        triangle = np.linalg.qr(np.vstack([basis[free], residuals]).T, mode="r").T
+        triangle = np.linalg.qr(np.vstack([basis[free], residuals]).T).R.T
         guesses = []
         for size in sizes:  # in units of the noise, whose own size is integrated out
             variances, directions = np.linalg.eigh(np.tensordot(size**2, kinds, 1))

@@ -75,7 +75,7 @@ def production(
         errors = _errors(given, [(model, rows_by_unit(given))], run.set_points)
     else:
         if count >= _ENOUGH_UNITS:  # those of one lot flatter one another, and come together
-            sizes = run.real.sum(axis=1)
+            sizes = run.real.sum(axis=1) ** 2  # so that the fullest are shared out evenly
             _, checks = characterised((2 * sizes.cumsum() - sizes) * _LOTS // (2 * sizes.sum()))
         errors = np.hypot(_errors(run.data.rows, checks, run.set_points), between)
     population = replace(model.calibrator.population, between=tuple(between.tolist()))
@@ -151,6 +151,7 @@ def _characterised(
 
 def _bad_rows(rows: Rows, checks: Checks) -> Flags:
     """The bad readings that `calibrate` finds in left-out units; failing any, the unlike units."""
+    assert rows.unit is not None
     bad, unlike = np.zeros(len(rows.x), bool), []
     for model, units in checks:
         index, unit = np.concatenate(units), np.repeat(range(len(units)), list(map(len, units)))

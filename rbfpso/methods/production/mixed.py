@@ -126,7 +126,7 @@ class Characterised:
     @classmethod
     def of(cls, basis: Floats, t: Floats, real: Flags, hurdle: float) -> Self:
         """Once with even noise, to learn its shape, and then with rows weighted to suit."""
-        noise, least = Mixed.fit(basis, t, real * 1.0).noise_shape(basis, hurdle)
+        noise, least = Mixed.fit(basis, t, real.astype(float)).noise_shape(basis, hurdle)
         deviations = np.maximum(basis @ noise, least)
         mixed = Mixed.fit(basis, t, real * deviations.mean() / deviations, steps=32)
         return cls(mixed, *mixed.noise_shape(basis, hurdle))
