@@ -50,6 +50,8 @@ def main(args: Sequence[str] | None = None) -> NoReturn:
         # Exiting by an exception lets half-written files be removed.
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         args = expand_wildcards(sys.argv[1:]) if os.name == "nt" else sys.argv[1:]
+        if args[:1] in (["info"], ["export"]):  # they are mostly imports, which leave no garbage
+            gc.disable()
     try:
         _run(list(args))
     except click.exceptions.Exit as stop:
