@@ -117,11 +117,11 @@ def _check_calls(trial: Trial, runner: Runner, data: Floats | None) -> Values:
     if not trial.integers:
         result = runner.self_test()
         trial.record("self-test", f"it returned {result}" if result else None)
-    runs = [check_rows(trial, runner, data, _CHIP_DATA_ROWS if on_chip else None)]
+    runs = [check_rows(trial, runner.predict, data, _CHIP_DATA_ROWS if on_chip else None)]
     if trial.model.dynamics:
-        runs += check_steps(trial, runner, data)
+        runs += check_steps(trial, runner.simulate, data)
         if data is not None and not (on_chip or trial.integers):
-            check_score(trial, runner, data)
+            check_score(trial, runner.simulate, data)
     _check_budget(trial, runner)
     further = {"jacobian": _check_jacobian, "std": _check_std, "predict_unit": check_units}
     for call, check in further.items():

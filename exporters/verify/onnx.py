@@ -28,8 +28,12 @@ def verify(verdict: Verdict, model: Model, graph: bytes | None, data: Floats | N
         label = "ONNX" + ", stateful" * session.stateful + ", bare" * session.bare
         trial, fault = Trial(verdict, label, model, bare=session.bare), session.mismatch()
         trial.record("names and ranges", fault)
-        if not fault:
-            (check_steps if session.stateful else check_rows)(trial, session, data)
+        if fault:
+            return
+        if session.stateful:
+            check_steps(trial, session.simulate, data)
+        else:
+            check_rows(trial, session.predict, data)
 
 
 class _Session:

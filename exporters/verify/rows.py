@@ -1,14 +1,18 @@
 """The checks of an export's predict call, on probes and on the user's rows."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from rbfpso.exporters.probes import probes
 from rbfpso.exporters.tolerance import spare_error
-from rbfpso.exporters.verify.trial import Export, Run, Trial
+from rbfpso.exporters.verify.trial import Run, Trial, Values
 from rbfpso.model import INVALID, OK, Floats, Model
 
+Predict = Callable[[Values], Run]  # as `Runner.predict`
 
-def check_rows(trial: Trial, export: Export, data: Floats | None, most: int | None = None) -> Run:
+
+def check_rows(trial: Trial, predict: Predict, data: Floats | None, most: int | None = None) -> Run:
     """Return its answers to the probes. Of `data`, at `most` so many rows are tried.
 
     `data` has the inputs, or with lags the drivers; and then any targets.
@@ -25,7 +29,7 @@ def check_rows(trial: Trial, export: Export, data: Floats | None, most: int | No
     kinds = {kind: rows[trial.takes(rows)] for kind, rows in kinds.items()}
     labels = np.repeat(np.array(list(kinds), object), [len(rows) for rows in kinds.values()])
     x = trial.inputs.encode(np.vstack(list(kinds.values())))
-    run, python = export.predict(x), Run(*model.forward(trial.inputs.decode(x)))
+    run, python = predict(x), Run(*model.forward(trial.inputs.decode(x)))
 
     spare = np.where(python.status[:, None] == OK, spare_error(model), np.inf)
     tolerance = np.fmin(trial.worst, spare / model.spans_at(python.y))

@@ -3,12 +3,15 @@
 A scenario is [runs, samples, drivers and outputs]. An output is NaN where it is not measured.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from rbfpso.exporters.verify.trial import Export, Run, Trial
+from rbfpso.exporters.verify.trial import Run, Trial, Values
 from rbfpso.model import FLOAT_TOLERANCE, OK, OUT_OF_RANGE, Flags, Floats, Model, State
+
+Simulate = Callable[[Values, Values, Flags], Run]  # as `Runner.simulate`
 
 RUNS = 4
 STEPS = 200  # after the warm-up
@@ -18,26 +21,26 @@ _DROPOUT_SHARE = 0.1
 _NUDGE = 1e-6  # of the range
 
 
-def check_steps(trial: Trial, export: Export, recording: Floats | None) -> list[Run]:
+def check_steps(trial: Trial, simulate: Simulate, recording: Floats | None) -> list[Run]:
     """Return its answers in each scenario. `recording` is [samples, drivers and outputs]."""
     runs = []
     for kind, scenario in _scenarios(State(trial.model), recording).items():
         u, y, observed = _split(trial.model, scenario)
         if trial.takes(u).all() and trial.takes(y[:, observed]).all():
-            run, u, y = _simulate(trial, export, u, y, observed)
+            run, u, y = _simulate(trial, simulate, u, y, observed)
             _compare_steps(trial, kind, run, u, y)
             runs.append(run)
     trial.count("step", runs[0], *runs)
     return runs
 
 
-def check_score(trial: Trial, export: Export, recording: Floats) -> None:
+def check_score(trial: Trial, simulate: Simulate, recording: Floats) -> None:
     """Run freely over a whole recording: it must score as Python does, unless that is chance."""
     model, state = trial.model, State(trial.model)
     if len(recording) <= len(state.history) or not np.isfinite(recording[0]).all():
         return
     u, given, observed = _split(model, _freed(state, recording[None]))
-    run, [u], [given] = _simulate(trial, export, u, given, observed)
+    run, [u], [given] = _simulate(trial, simulate, u, given, observed)
     y, measured = _free_run(model, u, given).y, recording[:, len(state.drivers) :]
     nudged = _free_run(model, u + _NUDGE * (u - u[0]), given + _NUDGE * model.spans_at(given)).y
     scored = np.isfinite(y + measured).all(axis=1) & ~observed
@@ -95,12 +98,12 @@ def _split(model: Model, scenario: Floats) -> tuple[Floats, Floats, Flags]:
 
 
 def _simulate(
-    trial: Trial, export: Export, u: Floats, y: Floats, observed: Flags
+    trial: Trial, simulate: Simulate, u: Floats, y: Floats, observed: Flags
 ) -> tuple[Run, Floats, Floats]:
     """The export's answers, and u and y as rounded on their way in."""
     sent_u, sent_y = trial.drivers.encode(u), trial.outputs.encode(y)
     y = np.where(np.isfinite(y), trial.outputs.decode(sent_y), np.nan)
-    return export.simulate(sent_u, sent_y, observed), trial.drivers.decode(sent_u), y
+    return simulate(sent_u, sent_y, observed), trial.drivers.decode(sent_u), y
 
 
 def _free_run(model: Model, u: Floats, measured: Floats) -> Run:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,13 +56,6 @@ class Run:
         for row in np.flatnonzero(self.status != python):
             return f"row {row + 1}: status {self.status[row]}, but {python[row]} in Python"
         return None
-
-
-class Export(Protocol):
-    """What the checks need of a back end. `Runner` describes both calls."""
-
-    def predict(self, x: Values) -> Run: ...
-    def simulate(self, u: Values, y: Values, observed: Flags) -> Run: ...
 
 
 @dataclass(frozen=True)
