@@ -10,7 +10,8 @@ from networks import random_plant
 from rbfpso import RbfpsoError
 from rbfpso.data.files.reader import read_table
 from rbfpso.data.reading import Reading
-from rbfpso.data.selection import Wishes, select
+from rbfpso.data.selection import select
+from rbfpso.options import Options
 
 ROWS = 600
 TICKS = np.arange(ROWS)
@@ -18,9 +19,9 @@ TICKS = np.arange(ROWS)
 
 @pytest.fixture
 def choose(tmp_path):
-    def choose(log, lagged=(), **wishes):
+    def choose(log, lags="auto", **options):
         pd.DataFrame(log).to_csv(path := tmp_path / "log.csv", index=False)
-        return select([read_table(path, Reading())], [], Wishes(lagged=lagged, **wishes))
+        return select([read_table(path, Reading())], [], Options(lags=lags, **options))
 
     return choose
 
@@ -56,7 +57,7 @@ def test_event_rows_shift_neither_period_nor_samples(choose, value, offset):
 @pytest.mark.parametrize("period", [None, 0.5, 4])
 def test_uneven_rows_are_interpolated_and_no_target_is_invented(choose, period):
     time = np.random.default_rng(0).exponential(size=ROWS).cumsum()
-    selection = choose(ramps(time), period=period)
+    selection = choose(ramps(time), sample_period=period)
     (recording,), found = selection.dataset.recordings, selection.dataset.period
     assert found == pytest.approx(period or np.log(2), rel=0.15)
     (u, y), grid = recording.values[:-1].T, recording.time[:-1]
@@ -66,10 +67,10 @@ def test_uneven_rows_are_interpolated_and_no_target_is_invented(choose, period):
     assert "interpolated" in selection.notes[0]
 
 
-@pytest.mark.parametrize("lagged", [(), None])
-def test_a_slow_input_is_held_and_a_lab_value_is_still_the_target(choose, lagged):
+@pytest.mark.parametrize("lags", ["auto", None])
+def test_a_slow_input_is_held_and_a_lab_value_is_still_the_target(choose, lags):
     slow, lab = (np.where(TICKS % every, np.nan, TICKS) for every in (4, 50))
-    dataset = choose({"time": TICKS, "u": TICKS % 7, "slow": slow, "lab": lab}, lagged).dataset
+    dataset = choose({"time": TICKS, "u": TICKS % 7, "slow": slow, "lab": lab}, lags).dataset
     assert (dataset.inputs, dataset.targets) == (("u", "slow"), ("lab",))
     np.testing.assert_array_equal(dataset.recordings[0].values[:, 1:].T, [TICKS // 4 * 4, lab])
 
@@ -95,7 +96,7 @@ def test_a_restart_a_long_pause_or_a_run_column_separates_recordings(choose, div
 )
 def test_a_time_that_is_no_clock_is_refused(choose, time, period, cause):
     with pytest.raises(RbfpsoError, match=cause):
-        choose(ramps(TICKS) | {"time": time}, period=period)
+        choose(ramps(TICKS) | {"time": time}, sample_period=period)
 
 
 def test_predict_answers_each_row_of_a_finer_log_at_its_own_time(run, tmp_path):

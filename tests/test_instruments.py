@@ -13,7 +13,8 @@ from scipy.io import savemat
 from rbfpso import RbfpsoError
 from rbfpso.data.files import reader
 from rbfpso.data.reading import Reading
-from rbfpso.data.selection import Wishes, select
+from rbfpso.data.selection import select
+from rbfpso.options import Options
 
 SIZES = (12, 300)
 CHANNELS = "".join(f"Channel : S{i}\nID : {i}\nRange : 40{i},-{i}\n" for i in range(20))
@@ -125,7 +126,7 @@ def path(tmp_path):
 
 
 def assert_reads(path, rows, names="x y"):
-    dataset = select([reader.read_table(path, Reading())], [], Wishes()).dataset
+    dataset = select([reader.read_table(path, Reading())], [], Options()).dataset
     assert [*dataset.inputs, *dataset.targets] == names.split("|" if "|" in names else " ")
     np.testing.assert_array_equal(dataset.recordings[0].values.T, table(rows))
 
@@ -142,7 +143,10 @@ def test_an_unnamed_first_column_is_an_input_only_if_it_matters(path):
     assert_reads(path, 300, "c2 c3")
     x, y = table(300)
     np.savetxt(path, np.c_[np.arange(300), x, y + np.arange(300) / 3000])
-    assert select([reader.read_table(path, Reading())], [], Wishes()).dataset.inputs == ("c1", "c2")
+    assert select([reader.read_table(path, Reading())], [], Options()).dataset.inputs == (
+        "c1",
+        "c2",
+    )
 
 
 def test_settings_beside_the_first_rows_cost_none(path):
@@ -161,7 +165,7 @@ def test_a_setting_between_blocks_is_a_column(path, monkeypatch, separator, line
     blocks = [f"{line.format(r)}\n{names * (not names_first)}{rows}" for r in ("500", "1K", "2.2k")]
     path.write_text((names * names_first + "".join(blocks)).replace(",", separator))
     monkeypatch.setattr(reader, "_BLOCK_CHARACTERS", 200)
-    dataset = select([reader.read_table(path, Reading())], [], Wishes()).dataset
+    dataset = select([reader.read_table(path, Reading())], [], Options()).dataset
     assert dataset.columns == ("R", "x", "y")
     expected = [np.repeat([500, 1000, 2200], 30), *np.tile(table(30), 3)]
     np.testing.assert_allclose(dataset.recordings[0].values.T, expected)

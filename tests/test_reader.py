@@ -176,7 +176,7 @@ def test_a_workbook_reads_like_its_text(read):
     book.save(content := io.BytesIO())
     table = read(content.getvalue())
     assert_holds(table, XY)
-    assert table.column("when").stamps is not None
+    assert table.column("when").is_stamps
     assert "'Run 1', one of 3" in table.notes[0]
     assert_holds(read(content.getvalue(), sheet="run 2"), {"c1": [7]})
 
@@ -192,7 +192,7 @@ def test_what_shows_only_in_a_later_block_is_still_read(read, monkeypatch):
 @pytest.mark.parametrize("rows", [101, 100_000])
 def test_too_many_rows_are_refused(read, monkeypatch, rows):
     monkeypatch.setattr(reader, "MAX_ROWS", 100)
-    with pytest.raises(RbfpsoError, match="10,000,000 rows, which is the limit"):
+    with pytest.raises(RbfpsoError, match="more than 100 rows, which is the limit"):
         read("x,y\n" + "1,2\n" * rows)
 
 

@@ -9,9 +9,10 @@ from rbfpso import RbfpsoError
 from rbfpso.data.dataset import Roles
 from rbfpso.data.files import reader
 from rbfpso.data.reading import Reading
-from rbfpso.data.selection import Wishes, select
+from rbfpso.data.selection import select
 from rbfpso.evaluate.binding import read_for_model, read_pieces
 from rbfpso.fit.training_set import static_rows
+from rbfpso.options import Options
 
 ROWS = 60
 X = np.random.default_rng(0).uniform(1, 2, ROWS).round(3)
@@ -24,11 +25,11 @@ def path(tmp_path):
     return tmp_path / "data.csv"
 
 
-def dataset_of(path, columns, lagged=None, **names):
+def dataset_of(path, columns, lags=None, **names):
     pd.DataFrame(columns).to_csv(path, index=False)
     roles = Roles(**names)
     table = reader.read_table(path, Reading(), roles.labels)
-    return select([table], [], Wishes(roles=roles, lagged=lagged)).dataset
+    return select([table], [], Options(lags=lags, **names)).dataset
 
 
 def test_weights_and_units_reach_the_rows_and_are_no_inputs_or_targets(path):
@@ -63,7 +64,7 @@ def test_units_are_read_for_a_model_whole_and_in_blocks(path, monkeypatch):
 
 def test_each_run_is_a_recording(path):
     columns = {"x": X, "y": X**2, "run": np.repeat([4, 1, 2], 20)}
-    dataset = dataset_of(path, columns, lagged=[], run="run")
+    dataset = dataset_of(path, columns, lags="auto", run="run")
     assert [recording.first_row for recording in dataset.recordings] == [0, 20, 40]
 
 

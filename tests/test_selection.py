@@ -8,7 +8,8 @@ from rbfpso import RbfpsoError
 from rbfpso.data.codes import far_off_codes
 from rbfpso.data.files.reader import read_table
 from rbfpso.data.reading import Reading
-from rbfpso.data.selection import Wishes, select
+from rbfpso.data.selection import select
+from rbfpso.options import Options
 
 ROWS = 200
 RNG = np.random.default_rng(0)
@@ -19,9 +20,9 @@ DATES = pd.date_range("2024-01-31 23:58", periods=ROWS, freq="2s")
 
 @pytest.fixture
 def choose(tmp_path):
-    def choose(columns, **wishes):
+    def choose(columns, **options):
         pd.DataFrame(columns).to_csv(path := tmp_path / "data.csv", index=False)
-        return select([read_table(path, Reading())], [], Wishes(**wishes))
+        return select([read_table(path, Reading())], [], Options(**options))
 
     return choose
 
@@ -109,7 +110,7 @@ def test_a_counter_beside_a_swept_target_is_no_input(choose, rows):
 def test_the_default_target_is_never_a_guess(choose, last):
     with pytest.raises(RbfpsoError, match="--target"):
         choose({"x": X, "y": Y} | last)
-    assert choose({"x": X, "y": Y} | last, targets=["y"]).dataset.targets == ("y",)
+    assert choose({"x": X, "y": Y} | last, target=["y"]).dataset.targets == ("y",)
 
 
 @pytest.mark.parametrize("last", [DATES, some("check the seal", 9, [None] * ROWS), "Ann"])
@@ -141,23 +142,23 @@ def test_named_columns_keep_file_order_and_a_constant_one_its_slot(choose):
 
 
 @pytest.mark.parametrize(
-    ("columns", "wishes", "cause"),
+    ("columns", "options", "cause"),
     [
-        ({"x": X, "y": "good"}, {"targets": ["y"]}, "'y' holds text, such as 'good'"),
-        ({"x": X, "y": Y}, {"targets": ["z"]}, "no column is named 'z'; there are 'x', 'y'"),
-        ({"x": X, "y": Y}, {"targets": ["y"], "inputs": ["y"]}, "both a target and"),
-        ({"x": X, "y": Y}, {"targets": ["y"], "ignore": ["y"]}, "in --ignore"),
+        ({"x": X, "y": "good"}, {"target": ["y"]}, "'y' holds text, such as 'good'"),
+        ({"x": X, "y": Y}, {"target": ["z"]}, "no column is named 'z'; there are 'x', 'y'"),
+        ({"x": X, "y": Y}, {"target": ["y"], "inputs": ["y"]}, "both a target and"),
+        ({"x": X, "y": Y}, {"target": ["y"], "ignore": ["y"]}, "in --ignore"),
         ({"x": some("ERR", 120), "y": Y}, {}, "120 of 200 rows would be lost: 'x'"),
         ({"x": some(-200, 9), "y": Y}, {}, "'x' holds -200 in 9 rows.*--missing -200.*--keep"),
         ({"x": X, "y": Y, "t": [f"{v} °C" for v in X]}, {}, "'t' holds cells like"),
         ({"y": Y}, {}, "add --lags"),
-        ({"time": SWEEP, "y": Y}, {"lagged": ["time"]}, "is the time column"),
+        ({"time": SWEEP, "y": Y}, {"lags": {"time": [1]}}, "is the time column"),
         ({f"x{i}": X + i for i in range(66)}, {}, "65 inputs: the limit is 64"),
     ],
 )
-def test_a_refusal_names_the_cause(choose, columns, wishes, cause):
+def test_a_refusal_names_the_cause(choose, columns, options, cause):
     with pytest.raises(RbfpsoError, match=cause):
-        choose(columns, **wishes)
+        choose(columns, **options)
 
 
 def test_a_far_off_value_can_be_kept(choose):
@@ -205,7 +206,7 @@ def test_codes_are_told_from_zeros_set_points_saturation_and_sweeps(values, code
     ids=lambda clock: str([column[0] for column in clock.values()]),
 )
 def test_with_lags_the_time_is_read_and_is_no_input(choose, clock):
-    dataset = choose(clock | {"u": X, "y": Y}, lagged=[]).dataset
+    dataset = choose(clock | {"u": X, "y": Y}, lags="auto").dataset
     assert dataset.inputs == ("u",)
     np.testing.assert_allclose(np.diff(dataset.recordings[0].time), 2, rtol=1e-5)
 
@@ -223,5 +224,5 @@ def test_with_lags_the_time_is_read_and_is_no_input(choose, clock):
 )
 def test_a_restart_or_a_message_starts_a_new_recording_unless_time_runs_on(tmp_path, text, lengths):
     (path := tmp_path / "log.csv").write_text(text.replace("|", "\n"))
-    dataset = select([read_table(path, Reading())], [], Wishes(lagged=[])).dataset
+    dataset = select([read_table(path, Reading())], [], Options(lags="auto")).dataset
     assert [len(recording.values) for recording in dataset.recordings] == lengths

@@ -51,17 +51,18 @@ def command(
         raise RbfpsoError("a model is saved to a file, so -o cannot be -")
     common.refuse_overwrite(output, [*data, validation], common.MODEL_FILE)
 
-    from rbfpso.api import fit_selection, wishes_of
+    from rbfpso.api import fit_selection
     from rbfpso.cli.summary import echo_summary, outlier_notice, summary_json
+    from rbfpso.data.dataset import Roles
     from rbfpso.data.files.reader import read_table
     from rbfpso.data.selection import select
 
-    labels = wishes_of(options).roles.labels
+    labels = Roles.of(options).labels
     tables = [read_table(path, reading, labels) for path in data]
     checks = [read_table(validation, reading, labels)] if validation else []
     for name in ("target", "inputs", "ignore"):
         setattr(options, name, split_names(typed[name], tables[0].names) or getattr(Options, name))
-    selection = select(tables, checks, wishes_of(options))
+    selection = select(tables, checks, options)
     del tables, checks  # the selection has its own copy, and training needs the memory
     hidden = quiet or not sys.stderr.isatty()
     with click.progressbar(

@@ -76,7 +76,7 @@ def is_swept(column: Column, leads: bool, inputs: Sequence[Column], target: Colu
 
     One that is named for the recording, and `leads` the measured columns, never is.
     """
-    if column.stamps is not None or (leads and _OF_THE_RECORDING.fullmatch(words(column))):
+    if column.is_stamps or (leads and _OF_THE_RECORDING.fullmatch(words(column))):
         return False
     without, alone, together = _shares_left(column, inputs, target)
     # In a table sorted by its target, a mere counter explains that by itself.
@@ -102,7 +102,7 @@ def _shares_left(column: Column, inputs: Sequence[Column], target: Column) -> li
 def explains(label: Column, inputs: Sequence[Column], target: Column) -> bool:
     """Whether a gain and an offset for each of a text column's few values halve the error."""
     rows, x, y = _sample(inputs, target)
-    groups, names = pd.factorize(np.asarray(label.labels)[rows])
+    groups, names = pd.factorize(label.cells.iloc[rows])
     if not 1 < len(names) <= min(_MOST_GROUPS, len(y) // 4):
         return False
     members, terms = np.eye(len(names))[groups], _polynomials(x)

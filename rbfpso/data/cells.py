@@ -2,11 +2,11 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from enum import Enum, auto
 from functools import lru_cache
 
-OTHER_MARK = {".": ",", ",": "."}
+_OTHER_MARK = {".": ",", ",": "."}
 
 _NUMBER = {  # by decimal mark; the other mark, a space or an apostrophe may group thousands
     mark: re.compile(
@@ -14,10 +14,10 @@ _NUMBER = {  # by decimal mark; the other mark, a space or an apostrophe may gro
         r"(?:[eEdD][-+]?\d+)?",
         re.ASCII,
     )
-    for mark, other in OTHER_MARK.items()
+    for mark, other in _OTHER_MARK.items()
 }
 _TO_PYTHON = {
-    mark: str.maketrans(mark + "dD", ".ee", other + " '") for mark, other in OTHER_MARK.items()
+    mark: str.maketrans(mark + "dD", ".ee", other + " '") for mark, other in _OTHER_MARK.items()
 }
 _BARE_NUMBER = re.compile(r"-?[0-9.,]+")
 _TYPOGRAPHY = str.maketrans("−–’", "--'")
@@ -71,7 +71,7 @@ def kind_of(cell: str) -> Kind:
     return _kind_of_form(cell.translate(_ONE_DIGIT))
 
 
-def kinds_of(cells: Sequence[str]) -> list[Kind]:
+def kinds_of(cells: Iterable[str]) -> list[Kind]:
     """The same for many cells, none of which holds a NUL, at a fraction of the cost."""
     return list(map(_kind_of_form, "\0".join(cells).translate(_ONE_DIGIT).split("\0")))
 
@@ -91,10 +91,16 @@ def number(cell: str, mark: str) -> float | None:
     return float(cell.translate(_TO_PYTHON[mark])) if _NUMBER[mark].fullmatch(cell) else None
 
 
-def is_ambiguous(cell: str) -> bool:
-    """Whether a plain cell, like 1,234, is a different number with each decimal mark."""
-    readings = {number(cell, mark) for mark in OTHER_MARK}
-    return len(readings) == 2 and None not in readings
+def ambiguity(cells: Iterable[str]) -> str:
+    """A message on the first plain cell, like 1,234, that each mark reads differently."""
+    for cell in cells:
+        point, comma = number(cell, "."), number(cell, ",")
+        if point is not None and comma is not None and point != comma:
+            return (
+                f"{cell} is {point:g} with a decimal point but {comma:g} with a decimal comma; say "
+                "which with --decimal . or --decimal ,"
+            )
+    return ""
 
 
 def shown_mark(cells: Iterable[str]) -> str | None:

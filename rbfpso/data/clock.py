@@ -2,7 +2,6 @@
 
 import re
 import warnings
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -41,7 +40,7 @@ def words(column: Column) -> str:
 
 def is_clock(column: Column) -> bool:
     """Whether a column is time stamps. A `time` that does not run on is a setting."""
-    if column.stamps is not None or _STAMP_WORDS.fullmatch(words(column)):
+    if column.is_stamps or _STAMP_WORDS.fullmatch(words(column)):
         return True
     named = _TIME_WORDS.fullmatch(words(column)) or column.name in _TIME_NAMES
     return bool(named) and runs_on(column.values, restarts=0.15)
@@ -58,12 +57,12 @@ def time_columns(table: Table, wanted: str | None) -> list[Column]:
     """The time column of a model with lags: none, one, or a date and a time of day."""
     if wanted is not None:
         return [] if wanted == NO_TIME else [table.column(wanted)]
-    stamps = [column for column in table.columns if column.stamps is not None]
+    stamps = [column for column in table.columns if column.is_stamps]
     named = [column for column in table.columns if _tells_time(column)]
     if len(stamps) > 1 and ":" not in _first_stamp(stamps[0]):
         return stamps[:2]
     # A stamp that is too coarse to tell the rows apart yields to a column of milliseconds.
-    fine = [column for column in stamps if not named or 2 * _cells(column).nunique() > len(table)]
+    fine = [column for column in stamps if not named or 2 * column.cells.nunique() > len(table)]
     named.sort(key=lambda c: (words(c) == "sample", np.count_nonzero(np.diff(c.values) <= 0)))
     return (fine or named)[:1]
 
@@ -79,7 +78,7 @@ def read_time(table: Table, wanted: str | None) -> Floats | None:
     columns = time_columns(table, wanted)
     if not columns:
         return None
-    if columns[0].stamps is None:
+    if not columns[0].is_stamps:
         values = table.numbers(columns[0].name)
         return values * (_DAY if _is_spreadsheet_date(columns[0]) else 1)  # a copy frees the table
     if len(columns) == 2:
@@ -94,9 +93,8 @@ def read_time(table: Table, wanted: str | None) -> Floats | None:
 
 def is_chronological(table: Table, wanted: str | None) -> bool:
     """Whether the rows are a log: a time column runs on, though it may be too coarse to tick."""
-    sample = slice(None, None, len(table) // _SAMPLED_ROWS + 1)
     try:
-        time = read_time(replace(table, columns=[c.rows(sample) for c in table.columns]), wanted)
+        time = read_time(table.rows(0, len(table), len(table) // _SAMPLED_ROWS + 1), wanted)
     except RbfpsoError:
         if wanted is not None:
             raise
@@ -111,20 +109,14 @@ def _is_spreadsheet_date(column: Column) -> bool:
     )
 
 
-def _cells(column: Column) -> pd.Series:
-    assert column.stamps is not None
-    return column.stamps
-
-
 def _first_stamp(column: Column) -> str:
-    cells = _cells(column).dropna().head(_SAMPLED_ROWS)
-    return next((cell.strip() for cell in cells if kind_of(cell) is Kind.STAMP), "")
+    return next((cell.strip() for cell in column.cells if kind_of(cell) is Kind.STAMP), "")
 
 
 def _clock_seconds(column: Column) -> Floats:
     """Times like 18:00, 18:00:01.5, 18.00.01, 6:00 PM or, as Excel shortens them, 00:01.5."""
     pattern = r"(\d+)[:.](\d\d)(?:[:.](\d\d))?(?:[.,:](\d+))? ?([AaPp])?"
-    parts = _cells(column).str.extract(pattern)
+    parts = column.cells.str.extract(pattern)
     hour, minute, second = (parts[i].astype(float) for i in range(3))
     fraction, half = ("0." + parts[3]).astype(float), parts[4].str.lower()
     hour = hour.where(half.isna(), hour % 12 + 12 * (half == "p"))
@@ -135,7 +127,7 @@ def _clock_seconds(column: Column) -> Floats:
 
 def _date_seconds(table: Table, column: Column) -> Floats:
     """01/02 is read both ways: the right one reads more cells, or else spans less time."""
-    first, cells = _first_stamp(column), _cells(column).str.strip()
+    first, cells = _first_stamp(column), column.cells.str.strip()
     if re.search(_ODD_FRACTION, first):
         first = re.sub(_ODD_FRACTION, r"\1.", first)
         cells = cells.str.replace(_ODD_FRACTION, r"\1.", regex=True)
@@ -149,9 +141,9 @@ def _date_seconds(table: Table, column: Column) -> Floats:
         readings = [_parse(cells, form, i == 1) for i, form in enumerate(formats)]
     best = min(readings, key=lambda t: (np.isnan(t).sum(), np.fmax.reduce(t) - np.fmin.reduce(t)))
     if 2 * np.isnan(best).sum() > len(best):
-        raise RbfpsoError(
-            f"{table.source}: the dates in {column.name!r}, such as {first!r}, cannot be read; "
-            "write them like 2024-01-31 14:30:00, or say --time none"
+        raise table.refusal(
+            f"the dates in {column.name!r}, such as {first!r}, cannot be read; write them like "
+            "2024-01-31 14:30:00, or say --time none"
         )
     return best
 

@@ -1,15 +1,22 @@
 """The selected columns of the user's data, as read: in order, and with their gaps."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+
+from rbfpso.options import Options
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.intp]
 Flags = NDArray[np.bool_]
 Labels = NDArray[np.object_]  # of str, as written; "" for a blank cell
+
+
+def as_texts(value: Any) -> list[str]:
+    """None, one value or several."""
+    return [] if value is None else [str(value)] if np.isscalar(value) else list(map(str, value))
 
 
 @dataclass(frozen=True)
@@ -20,6 +27,12 @@ class Roles:
     weight: str | None = None
     unit: str | None = None
     run: str | None = None
+
+    @classmethod
+    def of(cls, options: Options) -> Self:
+        """One that is given as values is named like (time), so that it displaces no input."""
+        given = {role: getattr(options, role) for role in vars(cls())}
+        return cls(**{k: v if isinstance(v, str | None) else f"({k})" for k, v in given.items()})
 
     @property
     def labels(self) -> tuple[str, ...]:

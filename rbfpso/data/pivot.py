@@ -23,6 +23,7 @@ _TAG_NAME = re.compile(
 _NUMBERED_TAG_NAME = re.compile(r"channel|(?:tag|channel|signal|sensor)[ _]?id", re.IGNORECASE)
 _VALUE_NAME = re.compile(r"_?val(?:ue)?", re.IGNORECASE)
 _QUALITY_NAME = re.compile(r"quality|status|flags?", re.IGNORECASE)
+_SAMPLED_ROWS = 100_000
 
 
 def may_be_long(first: Table, wanted: Sequence[str]) -> bool:
@@ -30,7 +31,7 @@ def may_be_long(first: Table, wanted: Sequence[str]) -> bool:
     if any(matching_columns(name, first.names) for name in wanted):
         return False
     named = all(any(map(name.fullmatch, first.names)) for name in (_TAG_NAME, _VALUE_NAME))
-    return named or pivoted(first) is not first
+    return named or pivoted(sample := first.rows(0, _SAMPLED_ROWS)) is not sample
 
 
 def pivoted(table: Table) -> Table:
@@ -75,8 +76,8 @@ def _repeat(*keys: Floats | Ints) -> bool:
 
 
 def _cells(column: Column) -> pd.Series:
-    if column.labels is not None:
-        return pd.Series(column.labels, dtype=object)
+    if column.written is not None:
+        return column.written.astype(object)
     return pd.Series(column.values).map(lambda value: f"{column.name} {value:g}").astype(object)
 
 

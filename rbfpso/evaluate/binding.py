@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from rbfpso.data.binding import bind
 from rbfpso.data.clock import NO_TIME
 from rbfpso.data.dataset import Dataset, Recording, Roles
 from rbfpso.data.files.reader import read_blocks, read_table
 from rbfpso.data.files.source import FilePath
+from rbfpso.data.grid import bind
 from rbfpso.data.reading import Reading
 from rbfpso.data.table import Column, Table, join
 from rbfpso.evaluate.streaming import Piece

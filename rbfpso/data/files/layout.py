@@ -1,100 +1,98 @@
-"""Finding the table in the first lines of a file."""
+"""From the first lines of a file, how to read it: where the table starts, and under what names."""
 
 import re
 import unicodedata
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from rbfpso.data.cells import Kind, is_ambiguous, plain, shown_mark
-from rbfpso.data.files.header import ColumnHeader, HeaderSearch
-from rbfpso.data.files.rows import Row, choose_separator, split_rows
-from rbfpso.data.files.shape import Block, Shape, table_blocks
+from rbfpso.data.cells import Kind, ambiguity, plain, shown_mark
+from rbfpso.data.files.labelled import SETTING
+from rbfpso.data.files.rows import (
+    PROSE,
+    SPACES,
+    Block,
+    Row,
+    Shape,
+    choose_separator,
+    could_be_names,
+    split_rows,
+    table_blocks,
+)
 from rbfpso.errors import RbfpsoError
 from rbfpso.limits import MAX_COLUMNS, check_limit
 
 _SEP_LINE = re.compile(r'"?sep=([,;|:\t ])"?[,;\t ]*', re.IGNORECASE)
-_QUOTED_LENGTH = 50
+_UNIT = re.compile(
+    r"[(\[].*[)\]]|[-=]+|[%1]|°.?|deg ?[CF]?|\S{1,4}/\S{1,4}|%RH"
+    r"|[pnuµμmchkMG]?(?:[smgAVWNKCFJTLΩ]|Pa|Hz|Nm|bar|[Oo]hm)[23²³]?"
+    r"|(?i:rpm|ppm|psi|dB|sec|min|rad|lux|raw|adc|lsb|percent|celsius|kelvin"
+    r"|(?:micro|milli|kilo)?"
+    r"(?:count|second|degree|volt|amp|ampere|watt|newton|pascal|ohm|(?:met|lit)(?:er|re))s?)"
+)
 _ROWS_FOR_MARKS = 300
+_FEWEST_COMPARED = 8  # distinct values: fewer show no range for a name to lie outside
 
 
 @dataclass(frozen=True)
 class FileLayout:
     separator: str
-    names: tuple[str, ...]
     shape: Shape
-    header: ColumnHeader
+    first_line: int  # of the data
+    names: tuple[str, ...]
+    heading: tuple[str, ...]  # the header's filled cells, as written
+    units: dict[int, str]  # by column, from the row below the names
     above: frozenset[tuple[str, ...]]  # the rows before the data, which a restart may repeat
     has_comments: bool  # False where it is the data rows that start like comments
     decimal: str | None  # None where nothing proves it
-    doubtful_points: frozenset[int]  # the columns in which 1.234 may well be 1234
-
-    @property
-    def heading(self) -> tuple[str, ...]:
-        """The header's filled cells, as written."""
-        return tuple(name for name in self.header.names if name)
+    doubts: dict[int, str]  # by column, why its 1.234 may well be 1234
 
 
 def find_layout(lines: list[str], decimal: str | None) -> FileLayout:
     """The layout of the table that starts somewhere in `lines`. `decimal` is the user's mark."""
     if stated := _SEP_LINE.fullmatch(lines[0]):
-        return _layout(["", *lines[1:]], stated[1], decimal)
-    separator = choose_separator(lines)
-    if separator == "," and _is_one_column(lines, decimal):
-        separator = ";"
-    return _layout(lines, separator, decimal)
-
-
-def _is_one_column(lines: list[str], decimal: str | None) -> bool:
-    """Whether 21,5 is one number: under a single name, or if the user says so."""
-    others = [line for line in lines if line and not re.fullmatch(r"-?\d+(,\d+)?", line.strip())]
-    if any("," in line for line in others):
-        return False
-    return decimal == "," or (len(others) == 1 and len(others[0].split()) == 1)
-
-
-def _layout(lines: list[str], separator: str, decimal: str | None) -> FileLayout:
+        lines = ["", *lines[1:]]
+    separator = stated[1] if stated else choose_separator(lines, decimal)
     rows = split_rows(lines, separator)
-    numbered = [row for row in rows if Kind.NUMBER in row.kinds]
-    if not numbered:
+    if not (numbered := [row for row in rows if Kind.NUMBER in row.kinds]):
         last = next((line for line in reversed(lines) if line.strip()), "")
-        raise RbfpsoError(
-            f"no row of plain numbers was found, only lines like {last[:_QUOTED_LENGTH]!r}"
-        )
+        raise RbfpsoError(f"no row of plain numbers was found, only lines like {last[:50]!r}")
     has_comments = not all(row.comment for row in numbered[len(numbered) // 2 :])
     comments = [row for row in rows if has_comments and row.comment]
     body = [row for row in rows if not (has_comments and row.comment)]
     shape = Shape.of(body)
     blocks = table_blocks(body, shape, separator)
-    header = HeaderSearch(lines, separator, shape, blocks[0]).find(comments)
+    header, units, first_line = _HeaderSearch(lines, separator, shape, blocks[0]).find(comments)
 
-    data = [row for block in blocks for row in block.rows if row.line >= header.first_line]
+    data = [row for block in blocks for row in block.rows if row.line >= first_line]
     data = data[:: len(data) // _ROWS_FOR_MARKS + 1]
-    if not header.names:
+    if not header:
         _refuse_numeric_preamble(blocks)
-    if separator == "," and not header.names and data:
-        _refuse_ragged(data)
-    width = max(len(header.names), shape.measured[-1] + 1) if header.names else len(shape.kinds)
+        _refuse_ragged(data if separator == "," else [])
+    width = max(len(header), shape.measured[-1] + 1) if header else len(shape.kinds)
     check_limit(width, MAX_COLUMNS, "columns")
     columns = [[plain(row.cells[i]) for row in data if i < len(row.cells)] for i in range(width)]
     marks = {shown_mark(cells) for cells in columns} - {None}
-    doubtful = separator in ";\t" and not decimal and not marks
+    # Where a comma would be free to be the mark, 1.200 beside 980 may have a thousands point.
+    doubtful = columns if separator in ";\t" and not decimal and not marks else []
     return FileLayout(
         separator=separator,
         shape=shape,
-        names=_names(header.names, width),
-        header=header,
-        above=frozenset(row.filled for row in rows if row.line < header.first_line),
+        first_line=first_line,
+        names=_names(header, width),
+        heading=tuple(filter(None, header)),
+        units=dict(enumerate(units)),
+        above=frozenset(row.filled for row in rows if row.line < first_line),
         has_comments=has_comments,
         decimal=decimal or (marks.pop() if len(marks) == 1 else None),
-        doubtful_points=frozenset(i for i in range(width) if doubtful and _is_grouped(columns[i])),
+        doubts={i: ambiguity(c) for i, c in enumerate(doubtful) if any(map(str.isdigit, c))},
     )
 
 
 def _refuse_numeric_preamble(blocks: list[Block]) -> None:
     """Rows without names, and then named ones of another width: either may be the table."""
     for block in blocks[1:]:
-        if (width := block.rows[0].width) != blocks[0].rows[-1].width:
-            for names in (row for row in block.above if row.width == width):
+        for names in block.above:
+            if names.width == block.rows[0].width != blocks[0].rows[-1].width:
                 raise RbfpsoError(
                     f"rows of numbers with no names come before the names in line {names.end}; "
                     f"if the table starts there, give --skip {names.line}"
@@ -103,17 +101,12 @@ def _refuse_numeric_preamble(blocks: list[Block]) -> None:
 
 def _refuse_ragged(rows: list[Row]) -> None:
     """Commas inside some of the numbers shift cells, and with no header nothing else shows it."""
-    (usual, _), *others = Counter(len(row.cells) for row in rows).most_common()
-    if others and others[0][1] > max(2, len(rows) // 10):
+    counts = Counter(len(row.cells) for row in rows).most_common()
+    if len(counts) > 1 and counts[1][1] > max(2, len(rows) // 10):
         raise RbfpsoError(
-            f"some rows have {usual} cells and others {others[0][0]}; if numbers hold commas, "
-            "save the file with semicolons, and otherwise name the columns in a header"
+            f"some rows have {counts[0][0]} cells and others {counts[1][0]}; if numbers hold "
+            "commas, save the file with semicolons, and otherwise name the columns in a header"
         )
-
-
-def _is_grouped(cells: list[str]) -> bool:
-    """Whether a column reads like 980 and 1.200: whole numbers beside three decimals."""
-    return any(map(str.isdigit, cells)) and any(map(is_ambiguous, cells))
 
 
 def _names(header: tuple[str, ...], width: int) -> tuple[str, ...]:
@@ -125,3 +118,145 @@ def _names(header: tuple[str, ...], width: int) -> tuple[str, ...]:
         name or (f"Unnamed: {i}" if i < first_named else f"c{i + 1}")
         for i, name in enumerate(names)
     )
+
+
+@dataclass(frozen=True)
+class _HeaderSearch:
+    """For the nearest line of names above a table's first block, among titles and units."""
+
+    lines: list[str]
+    separator: str
+    shape: Shape
+    block: Block
+
+    def find(self, comments: list[Row]) -> tuple[tuple[str, ...], tuple[str, ...], int]:
+        """The names and the units, either of which may be empty, and the first line of data."""
+        first = self.block.rows[0]
+        if not self.block.above and _is_header_of_numbers(first, Block([], self.block.rows[1:])):
+            return first.cells, (), first.end
+        # A capture may begin in the middle of a line.
+        start = next((r for r in self.block.rows if len(r.cells) >= self.shape.width), first).line
+        for row in reversed(self.block.above):
+            if not self._is_bad_data(row):
+                break
+            start = row.line
+        for above in (self.block.above, comments):  # numpy.savetxt writes its names as a comment
+            run = self._nearest_run([self._aligned(row) for row in above if row.line < start])
+            if fitting := [row for row in run if self._fits(row)]:
+                names = max(fitting, key=self._likeness)
+                units = next((row.cells for row in run if row.line > names.line), ())
+                end = max(row.end for row in self.block.above + comments if row.line < start)
+                return names.cells[: names.width], units, end
+            if run and above is not comments and run[-1].end == start:
+                self._refuse_misfit(run[-1])
+        return (), (), start
+
+    def _is_bad_data(self, row: Row) -> bool:
+        """Rows with missing cells, or a word in one, may come before the first sound one."""
+        if len(row.cells) < self.shape.width:
+            return False
+        if Kind.TEXT not in self.shape.found_in(row):
+            return Kind.TEXT not in row.kinds and not _is_units(row)
+        return bool(self.block.names) and self.block.resembles(row) and not self._is_heading(row)
+
+    def _is_heading(self, row: Row) -> bool:
+        words, numbers = map(self.shape.found_in(row).count, (Kind.TEXT, Kind.NUMBER))
+        return Kind.STAMP not in row.kinds and (words > numbers or (not numbers and _is_units(row)))
+
+    def _nearest_run(self, rows: list[Row]) -> list[Row]:
+        """The last run of adjacent rows of words, which may hold numbers, as in nm,400,500."""
+        # Without a separator to give them away, titles look like names, so they end the search.
+        if self.separator == SPACES:
+            wide = [row for row in rows if not SETTING.search(self.lines[row.line])]
+        else:
+            wide = [row for row in rows if row.width >= min(2, self.shape.width)]
+        headings = [row for row in wide if self._is_heading(row)]
+        run = headings[-1:]
+        for row in reversed(headings[:-1]):
+            if row.end != run[0].line and not _is_units(run[0]) and could_be_names(run[0].filled):
+                break
+            run.insert(0, row)
+        numbered = [row for row in wide if not row.comment and _has_numbered_names(row)]
+        if len(numbered) == 1 and numbered[0].end == (run or self.block.rows)[0].line:
+            return numbered + run
+        return run
+
+    def _aligned(self, row: Row) -> Row:
+        """The row with one name for each column, where there is a way to read it so."""
+        if row.width == self.shape.width - 1 and self._has_row_names(row):
+            return replace(row, cells=("", *row.cells))
+        if self.separator in (SPACES, "\t") and not self._fits(row):
+            text = self.lines[row.line].strip().lstrip("#/% " * row.comment)
+            gaps = [r"\s*\t\s*|\s{2,}", r"\s+(?![(\[])"]  # wide ones; units stay with names
+            for gap in gaps if self.separator == SPACES else gaps[:1]:
+                if len(cells := re.split(gap, text)) == self.shape.width:
+                    return replace(row, cells=tuple(cells))
+        return row
+
+    def _has_row_names(self, header: Row) -> bool:
+        """R and pandas write no name above their row names, which a title must not be taken for."""
+        if Kind.NUMBER in header.kinds or Kind.STAMP in header.kinds or header.width < 2:
+            return False
+        if self.shape.kinds[0] is not Kind.NUMBER:
+            return True
+        first = self.block.rows[0]
+        above, below = self.lines[header.line], self.lines[first.line]
+        indented = above.startswith(" ") and not below.startswith(" ")
+        quoted = above.startswith('"') and below.startswith('"')
+        return first.cells[0].isdigit() and (quoted or indented or self.separator == "\t")
+
+    def _likeness(self, row: Row) -> tuple[int, ...]:
+        """Names are all different and terse. They come above descriptions, but below settings."""
+        width = self.shape.width
+        if _is_units(row) and not _has_numbered_names(row):
+            return (0, -row.line)
+        if not self._is_heading(row):
+            return (1,) if width > 2 or row.cells[1] == "1" else (-1,)
+        distinct = len(set(row.cells[:width]) - {""})
+        if width < 3 or self.separator == SPACES:
+            return (2, distinct, could_be_names(row.filled), row.line)
+        wordy = sum(" " in cell for cell in row.cells) + row.kinds.count(Kind.NUMBER)
+        return (2, distinct, row.width == width, -wordy, -row.line)
+
+    def _fits(self, row: Row) -> bool:
+        if all(map(PROSE.search, row.filled)):
+            return False
+        if self.separator == SPACES:
+            return row.width == self.shape.width
+        return row.width > self.shape.columns(Kind.NUMBER)[-1]
+
+    def _refuse_misfit(self, row: Row) -> None:
+        if self.separator != SPACES and could_be_names(row.filled):
+            commas = "save decimal commas with semicolons; " if self.separator == "," else ""
+            raise RbfpsoError(
+                f"line {row.line + 1} has {row.width} names but the rows below have "
+                f"{self.shape.width} cells; {commas}name every column, or pass over a title with "
+                f"--skip {row.end}"
+            )
+
+
+def _is_units(row: Row) -> bool:
+    return 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in row.filled) > len(row.filled)
+
+
+def _has_numbered_names(row: Row) -> bool:
+    """A word, then rising whole numbers: channels or wavelengths."""
+    numbers = [int(cell) for cell in row.filled[1:] if cell.isdecimal()]
+    rising = numbers == sorted(set(numbers)) and 2 * len(numbers) >= len(row.filled)
+    return row.kinds[0] is Kind.TEXT and rising
+
+
+def _is_header_of_numbers(row: Row, below: Block) -> bool:
+    """Whether a first line is names like pandas' 0,1,2, or like the wavelengths 400,500,600."""
+    if len(row.filled) < 2 or not all(map(str.isdecimal, row.filled)):
+        return False
+    names = [float(cell) for cell in row.filled]
+    if names == list(range(len(names))):
+        if row.width == 2:  # also a likely point of a curve, but pandas would write it 0.0,1.0
+            return bool(below.rows) and all("." in cell for r in below.rows for cell in r.filled)
+        return [each.cells[0] for each in [row, *below.rows[:2]]] != ["0", "1", "2"]  # else a sweep
+    far = sum(
+        not is_near and len(below.columns[i]) >= _FEWEST_COMPARED
+        for i, is_near in below.are_near(row, spans=3).items()
+    )
+    return names == sorted(set(names)) and 2 * far > len(names)

@@ -1,34 +1,35 @@
 """The one reader of data files."""
 
+import csv
 import io
 import os
 import re
-import statistics
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from itertools import islice
+from pathlib import Path
+from statistics import mode
 from typing import IO
 
 import numpy as np
 import pandas as pd
 
-from rbfpso.data.columns import frame_table
-from rbfpso.data.files.blocks import BlockParser
-from rbfpso.data.files.ending import mend_ending
+from rbfpso.data.files.body import PANDAS_IS_EXACT, BlockParser, mend_ending
 from rbfpso.data.files.labelled import as_table, is_labelled, with_settings
 from rbfpso.data.files.layout import FileLayout, find_layout
-from rbfpso.data.files.source import FilePath, open_source, source_name
+from rbfpso.data.files.source import FilePath, open_source
 from rbfpso.data.pivot import may_be_long, pivoted
 from rbfpso.data.reading import Reading
-from rbfpso.data.table import Table, join
+from rbfpso.data.table import Table, frame_table, join
 from rbfpso.errors import RbfpsoError
 from rbfpso.limits import MAX_ROWS
 from rbfpso.names import matching_columns
 
 _SAMPLE_CHARACTERS, _SAMPLE_LINES = 120_000, 300  # the layout is found from so many
 _BLOCK_CHARACTERS = 1 << 21  # parsed at a time, which bounds the memory
+_LARGE = 1 << 22  # bytes
 _LINES_IN_A_CELL = 100  # beyond this, a quote is taken to be unclosed
 _THREADS = min(4, os.cpu_count() or 1)  # pandas parses without holding the interpreter's lock
 _TERMINAL_CODES = re.compile(r"\x1b\[[\d;]*[A-Za-z]|[\0\x1a\x02\x03]")
@@ -36,7 +37,6 @@ _MONITOR_CLOCK = re.compile(  # as the Arduino IDE, PlatformIO, Tera Term and mi
     r"^(?:\d\d:\d\d:\d\d\.\d{3} -?> |\[(?:[\d-]{10} )?\d\d:\d\d:\d\d(?:\.\d+)?\] (?![,;|]))",
     re.MULTILINE,
 )
-_TOO_MANY_ROWS = f"more than {MAX_ROWS:,} rows, which is the limit"
 
 
 def read_table(
@@ -46,7 +46,14 @@ def read_table(
 
     A long table is pivoted, unless it has one of those, or of the `wanted` ones, as it is.
     """
-    return _without_totals(join(read_blocks(path, reading, labels, wanted, small=False)))
+    table = join(read_blocks(path, reading, labels, wanted, small=False))
+    # A last row that is the sum of the others is no measurement, whatever its label says.
+    summed = [c.values for c in table.columns if np.nan_to_num(c.values[-1]) and not c.is_setting]
+    is_total = all(np.isclose(np.nansum(values[:-1]), values[-1], 1e-4, 0) for values in summed)
+    if is_total and len(table) > 3 and len(summed) > 1:
+        notes = [*table.notes, "left out the last row, a total"]
+        return replace(table.rows(0, len(table) - 1), notes=notes)
+    return table
 
 
 def read_blocks(
@@ -68,7 +75,7 @@ def read_blocks(
 def _blocks(
     path: FilePath, reading: Reading, labels: Sequence[str], small: bool
 ) -> Iterator[Table]:
-    source, rows = source_name(path), 0
+    source, rows = "standard input" if str(path) == "-" else str(path), 0
     notes: list[str] = []
     try:
         with open_source(path, reading, notes) as content:
@@ -76,59 +83,63 @@ def _blocks(
                 blocks: Iterable[Table] = [frame_table(content, reading, labels)]
             else:
                 blocks = _text_blocks(
-                    content, reading, labels, notes, None if small or reading.skip else path
+                    content, reading, labels, notes, None if small else Path(path)
                 )
             for block in filter(len, blocks):
                 if (rows := rows + len(block)) > MAX_ROWS:
-                    raise RbfpsoError(_TOO_MANY_ROWS)
+                    raise RbfpsoError(f"more than {MAX_ROWS:,} rows, which is the limit")
                 notes += [note for note in block.notes if note not in notes]
                 yield replace(block, source=source, notes=notes)
             if not rows:
                 raise RbfpsoError("there are no rows of data")
-    except RbfpsoError as error:
+    except (RbfpsoError, csv.Error) as error:
         raise RbfpsoError(f"{source}: {error}") from None
 
 
 def _text_blocks(
-    stream: IO[str],
-    reading: Reading,
-    labels: Sequence[str],
-    notes: list[str],
-    path: FilePath | None,
+    stream: IO[str], reading: Reading, labels: Sequence[str], notes: list[str], path: Path | None
 ) -> Iterator[Table]:
     """With a `path`, the file may be read from there in one piece."""
     lines, skip = _sample(stream, reading.skip), reading.skip
     if is_labelled(lines):
-        _skip_lines(stream, skip)
-        stream = io.StringIO(as_table(map(_without_codes, stream)))
+        stream = io.StringIO(as_table(map(_without_codes, _from_line(stream, skip))))
         lines, skip = _sample(stream, 0), 0
     lines = [""] * skip + lines
     layout = find_layout(lines, reading.decimal)
-    start = max(layout.header.first_line, skip)
+    start = max(layout.first_line, skip)
     if (passed := len(layout.above) - bool(layout.heading)) > 0:
         notes.append(f"passed over {passed} line{'s' * (passed > 1)} of titles, comments or units")
-    _skip_lines(stream, start)
     texts = frozenset(i for name in labels for i in matching_columns(name, layout.names))
     parser = BlockParser(layout, reading, texts)
-    whole = None if path is None else parser.whole(path)
-    blocks = [whole] if whole else _in_parallel(parser, _texts(stream, layout, notes))
-    return with_settings(blocks, lines[:start])
+    if path and _needs_no_mending(path, reading, layout) and (whole := parser.whole(path)):
+        return with_settings([whole], lines[:start])
+    body = _texts(_from_line(stream, start), layout, notes)
+    return with_settings(_in_parallel(parser, body), lines[:start])
+
+
+def _needs_no_mending(path: Path, reading: Reading, layout: FileLayout) -> bool:
+    """Whether a large file starts with its table, and its last lines are as they should be."""
+    is_plain = layout.first_line <= 1 and not (reading.skip or reading.encoding)
+    if not (is_plain and PANDAS_IS_EXACT and path.is_file() and path.stat().st_size > _LARGE):
+        return False
+    with path.open(encoding="utf-8", errors="replace") as file:
+        file.seek(path.stat().st_size - _SAMPLE_CHARACTERS)
+        tail = file.read()
+    return mend_ending(_clean(tail), layout, []) == tail
 
 
 def _sample(stream: IO[str], skip: int) -> list[str]:
     """The first lines, by which the layout is found."""
-    _skip_lines(stream, skip)
-    sample = stream.read(_SAMPLE_CHARACTERS)
+    sample = _from_line(stream, skip).read(_SAMPLE_CHARACTERS)
     lines = _clean(sample).split("\n")
     if len(sample) == _SAMPLE_CHARACTERS:
         lines.pop()
         if not lines:
             raise RbfpsoError(f"no line ends in the first {_SAMPLE_CHARACTERS:,} characters")
-        _refuse_too_many_rows(stream, len(sample) / len(lines))
     elif not sample.strip("\ufeff \t\n"):
         raise RbfpsoError("the file is empty" + f" after line {skip}" * bool(skip))
     # Enough of those that are punctuated like the last, and so lie beyond any preamble.
-    last = statistics.mode(map(_punctuation, [line for line in lines if line][-9:] or [""]))
+    last = mode(map(_punctuation, [line for line in lines if line][-9:] or [""]))
     alike = (
         i for i, line in enumerate(lines) if _punctuation(line) == last and re.search(r"\d", line)
     )
@@ -139,21 +150,10 @@ def _punctuation(line: str) -> tuple[int, ...]:
     return tuple(map(line.count, ",;\t:="))
 
 
-def _skip_lines(stream: IO[str], count: int) -> None:
+def _from_line(stream: IO[str], line: int) -> IO[str]:
     stream.seek(0)
-    deque(islice(iter(stream.readline, ""), count), maxlen=0)
-
-
-def _refuse_too_many_rows(stream: IO[str], line_length: float) -> None:
-    """Counting lines is far quicker than parsing them, and worth it for a file this long."""
-    if stream.seek(0, os.SEEK_END) / line_length < 0.9 * MAX_ROWS:
-        return
-    stream.seek(0)
-    lines = 0
-    while text := stream.read(_BLOCK_CHARACTERS):
-        lines += text.count("\n") - text.count("\n\n")
-        if lines > MAX_ROWS + _SAMPLE_LINES:
-            raise RbfpsoError(_TOO_MANY_ROWS)
+    deque(islice(iter(stream.readline, ""), line), maxlen=0)
+    return stream
 
 
 def _clean(text: str) -> str:
@@ -199,18 +199,3 @@ def _in_parallel(parse: Callable[[str], Table], texts: Iterator[str]) -> Iterato
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
-
-
-def _without_totals(table: Table) -> Table:
-    """A last row that is the sum of the others is no measurement, whatever its label says."""
-    summed = [
-        column.values
-        for column in table.columns
-        if np.nan_to_num(column.values[-1]) and not column.is_setting
-    ]
-    if len(table) < 4 or len(summed) < 2:
-        return table
-    if not all(np.isclose(np.nansum(values[:-1]), values[-1], 1e-4, 0) for values in summed):
-        return table
-    notes = [*table.notes, "left out the last row, a total"]
-    return replace(table.rows(0, len(table) - 1), notes=notes)

@@ -1,22 +1,31 @@
-"""Splitting the first lines of a file into rows of cells, and choosing the separator to do it."""
+"""Lines as rows of cells, and which of those rows are the table.
+
+The table is the dominant block of like rows, whatever surrounds it. Only the first and the last
+lines of a file are judged in this way.
+"""
 
 import csv
 import re
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
+from typing import Self
 
-from rbfpso.data.cells import Kind, kind_of, kinds_of, number, plain
+from rbfpso.data.cells import Kind, kinds_of, number, plain
 
 SPACES = " "  # as a separator: any run of spaces and tabs
 COMMENT = re.compile(r"[ \t]*(?:#(?!N/A|[\w/]+[!?]|#{2,}[,;\t])|//|% )")  # but not #DIV/0!
+PROSE = re.compile(r"[:=] ?[-+]?\d|(?:\.\.\.|!)$")  # a setting or a message
 
 _SEPARATORS = ("\t", ";", "|", ",", SPACES)  # the cells between one may contain any later one
 _GLUED_NUMBERS = re.compile(r"(?=.*\d)(?=.*[,;|\s])[-+\d.eE,;|\s]+")
 _WITH_UNIT = re.compile(r"[-+]?\d[\d.,]* [^\d\s]+")
-PROSE = re.compile(r"[:=] ?[-+]?\d|(?:\.\.\.|!)$")  # a setting or a message
-_LINES_TRIED = 40
+_LINES_TRIED, _ROWS_FOR_RANGES = 40, 100
+_DOMINANCE = 4  # a table has this many times the rows of one that is only its preamble or footer
+_FEWEST_OF_A_TABLE, _FEWEST_UNNAMED = 8, 3
+_ALONE = 0.1  # of a vote
 
 
 @dataclass(frozen=True)
@@ -30,7 +39,7 @@ class Row:
 
     @cached_property
     def filled(self) -> tuple[str, ...]:
-        return tuple(cell for cell in self.cells if cell)
+        return tuple(filter(None, self.cells))
 
     @cached_property
     def kinds(self) -> tuple[Kind, ...]:
@@ -41,38 +50,35 @@ class Row:
         """Up to the last cell that holds anything."""
         return max(i + 1 for i, cell in enumerate(self.cells) if cell)
 
-    def count(self, kind: Kind, columns: Iterable[int]) -> int:
-        return sum(i < len(self.kinds) and self.kinds[i] is kind for i in columns)
-
-    def value(self, column: int) -> float | None:
-        """Roughly: the file's decimal mark is not known yet."""
-        cell = plain(self.cells[column]) if column < len(self.cells) else ""
-        return number(cell.replace(",", "."), ".")
+    @cached_property
+    def values(self) -> dict[int, float]:
+        """By column, and roughly: the file's decimal mark is not known yet."""
+        values = (number(plain(cell).replace(",", "."), ".") for cell in self.cells)
+        return {i: value for i, value in enumerate(values) if value is not None}
 
 
 def could_be_names(cells: Sequence[str]) -> bool:
     """Whether these filled cells are several words, and neither a setting nor a message."""
-    words = sum(kind_of(cell) is Kind.TEXT for cell in set(cells))
+    words = kinds_of(set(cells)).count(Kind.TEXT)
     return words > max(1, len(cells) // 2) and not any(map(PROSE.search, cells))
 
 
 def split_rows(lines: list[str], separator: str) -> list[Row]:
-    comments = [COMMENT.match(line) for line in lines]
-    texts = [
-        line[mark.end() :] if mark else line for line, mark in zip(lines, comments, strict=True)
-    ]
+    """A comment is split too, without its mark."""
+    marks = [COMMENT.match(line) for line in lines]
+    texts = [line[mark.end() :] if mark else line for line, mark in zip(lines, marks, strict=True)]
     if separator == SPACES:
         texts = [text.replace("\t", " ").strip() for text in texts]
     reader = csv.reader((f"{text}\n" for text in texts), delimiter=separator, skipinitialspace=True)
     rows, line = [], 0
     for record in reader:
         if any(cells := tuple(cell.strip().replace("\n", " ") for cell in record)):
-            rows.append(Row(line, reader.line_num, cells, comments[line] is not None))
+            rows.append(Row(line, reader.line_num, cells, marks[line] is not None))
         line = reader.line_num
     return rows
 
 
-def choose_separator(lines: list[str]) -> str:
+def choose_separator(lines: list[str], decimal: str | None) -> str:
     """The first separator that cuts lines into numbers and leaves none glued to another."""
     tried = [line for line in lines if re.search(r"\d", line)][-_LINES_TRIED:]
     scores = {
@@ -80,6 +86,8 @@ def choose_separator(lines: list[str]) -> str:
         for separator in _SEPARATORS
     }
     separator = next(key for key, score in scores.items() if 3 * score >= max(scores.values()))
+    if separator == "," and _is_one_column(lines, decimal):
+        return ";"
     doubled = separator == "\t" and any("\t\t" in line.rstrip() for line in lines)
     if doubled and _evenness(lines, SPACES) > _evenness(lines, "\t"):
         return SPACES  # tabs that line columns up, so that two in a row are no empty cell
@@ -103,7 +111,129 @@ def _is_glued(cell: str, kind: Kind, separator: str) -> bool:
     return kind is Kind.TEXT and bool(_GLUED_NUMBERS.fullmatch(cell))
 
 
+def _is_one_column(lines: list[str], decimal: str | None) -> bool:
+    """Whether 21,5 is one number: under a single name, or if the user says so."""
+    others = [line for line in lines if line and not re.fullmatch(r"-?\d+(,\d+)?", line.strip())]
+    is_named = len(others) == 1 and len(others[0].split()) == 1
+    return (is_named or decimal == ",") and not any("," in line for line in others)
+
+
 def _evenness(lines: list[str], separator: str) -> int:
     """The number of rows that have the most common number of cells."""
     counts = Counter(len(row.cells) for row in split_rows(lines, separator) if not row.comment)
     return max(counts.values(), default=0)
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What kind of cell each column holds."""
+
+    kinds: tuple[Kind, ...]
+
+    @classmethod
+    def of(cls, rows: list[Row]) -> Self:
+        """Rows vote: later ones for more, and those with few words and a like neighbour."""
+        votes: dict[tuple[Kind, ...], float] = defaultdict(float)
+        for place, (row, below) in enumerate(pairwise([*rows, rows[-1]]), 1):
+            if Kind.NUMBER in row.kinds:
+                wordless = 1 - row.kinds.count(Kind.TEXT) / len(row.filled)
+                is_alone = len(row.cells) != len(below.cells) or Kind.NUMBER not in below.kinds
+                votes[row.kinds] += place * wordless**2 * (_ALONE if is_alone else 1)
+        kinds, *others = sorted(votes, key=votes.__getitem__, reverse=True)
+        for other in others:  # a column that is blank there may be logged more slowly
+            pairs = list(zip(kinds, other, strict=False))
+            if len(other) == len(kinds) and all(
+                a is b or (Kind.NO_VALUE in (a, b) and b is not Kind.TEXT) for a, b in pairs
+            ):
+                kinds = tuple(b if a is Kind.NO_VALUE else a for a, b in pairs)
+        return cls(kinds)
+
+    def columns(self, *kinds: Kind) -> list[int]:
+        return [i for i, kind in enumerate(self.kinds) if kind in kinds]
+
+    @cached_property
+    def width(self) -> int:
+        return self.columns(Kind.NUMBER, Kind.STAMP, Kind.TEXT)[-1] + 1
+
+    @cached_property
+    def measured(self) -> list[int]:
+        """The columns in which a word is out of place."""
+        return self.columns(Kind.NUMBER, Kind.STAMP)
+
+    def found_in(self, row: Row) -> list[Kind]:
+        """The kinds that a row has in those columns."""
+        return [row.kinds[i] for i in self.measured if i < len(row.kinds)]
+
+    def is_like(self, row: Row) -> bool:
+        pairs = [(self.kinds[i], row.kinds[i]) for i in self.measured if i < len(row.kinds)]
+        return any(a is b for a, b in pairs) and all(b in (a, Kind.NO_VALUE) for a, b in pairs)
+
+
+@dataclass(frozen=True)
+class Block:
+    """Like rows with no line of names among them, and the other rows since the block before."""
+
+    above: list[Row]
+    rows: list[Row]
+
+    @cached_property
+    def names(self) -> set[tuple[str, ...]]:
+        return {row.filled for row in self.above if could_be_names(row.filled)}
+
+    @cached_property
+    def columns(self) -> dict[int, list[float]]:
+        """Some of each column's numbers, sorted and distinct."""
+        columns = defaultdict(set)
+        for row in self.rows[:: len(self.rows) // _ROWS_FOR_RANGES + 1] + self.rows[-1:]:
+            for i, value in row.values.items():
+                columns[i].add(value)
+        return {i: sorted(values) for i, values in columns.items()}
+
+    def are_near(self, row: Row, spans: float) -> dict[int, bool]:
+        """By column, whether the row's number is within so many `spans` of the column's range."""
+        return {
+            i: max(values[0] - value, value - values[-1]) <= spans * (values[-1] - values[0])
+            for i, value in row.values.items()
+            if (values := self.columns.get(i))
+        }
+
+    def resembles(self, row: Row) -> bool:
+        """Whether most of the row's numbers, and it has some, are near those of their columns."""
+        near = self.are_near(row, spans=1)
+        return sum(near.values()) > 0.75 * len(near)
+
+    def continues(self, other: "Block") -> bool:
+        """Whether the other is more of this table, and only a message came between."""
+        labelled = self.rows[0].kinds[0] is Kind.TEXT
+        same = sum(self.resembles(r) and (r.kinds[0] is Kind.TEXT) == labelled for r in other.rows)
+        enough = other.names or len(other.rows) >= _FEWEST_UNNAMED
+        return bool(enough) and 2 * same > len(other.rows)
+
+
+def table_blocks(rows: list[Row], shape: Shape, separator: str) -> list[Block]:
+    """The largest, with its neighbours of the same table: a restart repeats the names."""
+    blocks: list[Block] = []
+    between: list[Row] = []
+    for row in rows:
+        if not shape.is_like(row):
+            between.append(row)
+            continue
+        if not blocks or any(could_be_names(other.filled) for other in between):
+            blocks.append(Block(between, []))
+        blocks[-1].rows.append(row)
+        between = []
+    if not blocks:
+        return []
+    largest = max(reversed(blocks), key=lambda block: len(block.rows))
+    large = max(_FEWEST_OF_A_TABLE, len(largest.rows) / _DOMINANCE)
+    if separator == SPACES:  # any message then looks like names, and so proves less
+        large = _FEWEST_UNNAMED
+    kept = [
+        i
+        for i, block in enumerate(blocks)
+        if block is largest
+        or len(block.rows) >= large
+        or block.names & largest.names
+        or largest.continues(block)
+    ]
+    return blocks[kept[0] : kept[-1] + 1]
