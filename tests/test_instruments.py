@@ -149,6 +149,25 @@ def test_an_unnamed_first_column_is_an_input_only_if_it_matters(path):
     )
 
 
+@pytest.mark.parametrize("zeros", ["", "000", "000000000"])
+@pytest.mark.parametrize(
+    ("row", "names"),
+    [
+        ("rig,site=lab x={x},y={y} ", ("x", "y")),  # InfluxDB's line protocol
+        ("rig,site=lab,host=pi4 on=true,n=7i,x={x},y={y} ", ("x", "y")),
+        ("{x},{y},", ("c1", "c2")),
+    ],
+)
+def test_an_unnamed_unix_time_is_neither_the_default_target_nor_an_input(path, row, names, zeros):
+    path.write_text(written(40, "", row + "17092872{i:02}" + zeros))
+    tables = [reader.read_table(path, Reading())]
+    with pytest.raises(RbfpsoError, match=r"a time.*--target"):
+        select(tables, [], Options())
+    dataset = select(tables, [], Options(target=names[1])).dataset
+    assert (dataset.columns, dataset.chronological) == (names, True)
+    np.testing.assert_array_equal(dataset.values.T, table(40))
+
+
 def test_settings_beside_the_first_rows_cost_none(path):
     lines = written(300, "", ",,,{x},{y},").splitlines()
     for i in range(15):

@@ -23,6 +23,8 @@ _TIME_WORDS = re.compile(
     rf"|(?:t|temps|test|total|run|in) (?:{_UNITS})|[mu]s|secs?|seconds|ticks?|sample"
 )
 _TIME_NAMES = ("t", "ts", "TS")  # T and Ts are temperatures
+# As in c3, or the "load 2" of "load=5 1709287200". A c1 may well be a sweep in GHz.
+_BY_PLACE, _PER_SECOND = re.compile(r"c(?!1$)\d+|.+ \d"), (1, 1e3, 1e6, 1e9)
 _SAMPLED_ROWS = 1000  # enough to show whether a time runs on
 _ODD_FRACTION = r"(\d:\d\d:\d\d)[,:]"  # as in 10:00:01,250
 _DAY = 86_400.0
@@ -40,10 +42,20 @@ def words(column: Column) -> str:
 
 def is_clock(column: Column) -> bool:
     """Whether a column is time stamps. A `time` that does not run on is a setting."""
-    if column.is_stamps or _STAMP_WORDS.fullmatch(words(column)):
+    if column.is_stamps or _STAMP_WORDS.fullmatch(words(column)) or _is_unix_time(column):
         return True
     named = _TIME_WORDS.fullmatch(words(column)) or column.name in _TIME_NAMES
     return bool(named) and runs_on(column.values, restarts=0.15)
+
+
+def _is_unix_time(column: Column) -> bool:
+    """Whether a column with no name of its own counts s, ms, µs or ns from 1970 to our time."""
+    if not (_BY_PLACE.fullmatch(column.name) and column.count):
+        return False
+    values = column.values[~np.isnan(column.values)]
+    low, high = values.min(), values.max()
+    is_recent = any(1.4e9 * per < low < high < 2.2e9 * per for per in _PER_SECOND)
+    return is_recent and runs_on(values[np.diff(values, prepend=0) != 0], restarts=0.15)
 
 
 def runs_on(values: Floats, restarts: float = 0.02) -> bool:

@@ -76,6 +76,13 @@ class Recording:
             unit=None if self.unit is None else self.unit[part],
         )
 
+    def after(self, rows: int) -> Self:
+        """Without the samples of the first `rows` that were read."""
+        if not rows or self.places is None:
+            return self.rows(rows, len(self.values))
+        start = int(np.ceil(self.places[rows - 1])) + 1
+        return replace(self.rows(start, len(self.values)), places=self.places[rows:] - start)
+
 
 @dataclass(frozen=True, eq=False)
 class Dataset:

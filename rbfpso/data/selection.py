@@ -122,7 +122,7 @@ class _Choice:
             self._refuse_dressed_numbers(column)
             is_axis = column.count and not column.is_text and axes.axis_reason(column)
             if is_axis or axes.is_named_like_an_id(column) or _is_class(column):
-                why = "holds labels" if column.is_text else "is named like a time or an id"
+                why = "holds labels" if column.is_text else "looks like a time or an id"
                 raise self.table.refusal(
                     f"the last column, {column.name!r}, {why}; say which column of numbers to "
                     "predict with --target"

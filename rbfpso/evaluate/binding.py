@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from rbfpso.data.clock import NO_TIME
-from rbfpso.data.dataset import Dataset, Recording, Roles
+from rbfpso.data.dataset import Dataset, Roles
 from rbfpso.data.files.reader import read_blocks, read_table
 from rbfpso.data.files.source import FilePath
 from rbfpso.data.grid import bind
@@ -32,7 +32,7 @@ def read_for_model(
     tell: Tell = lambda remark: None,
 ) -> Dataset:
     """The model's inputs (with lags, its drivers), then its outputs: NaN if the file lacks them."""
-    roles = _roles(model, time, unit)
+    roles = Roles(time=time, unit=unit, run=model.conventions.run)
     table = read_table(path, _as_in_training(reading, model), roles.labels, model.given_names)
     if not needs_outputs:
         table = _with_outputs(table, model)
@@ -55,7 +55,7 @@ def read_pieces(
 
     A log whose values must be interpolated or held is read whole.
     """
-    roles = _roles(model, time, unit)
+    roles = Roles(time=time, unit=unit, run=model.conventions.run)
     blocks = read_blocks(path, _as_in_training(reading, model), roles.labels, model.given_names)
     lags = model.dynamics.lags if model.dynamics else ()
     fed_back = any(lag.column in model.output_names for lag in lags)
@@ -69,26 +69,18 @@ def read_pieces(
     if (dataset := bound(table)).aligned:
         dataset = bound(table := join([table, *blocks]))
     notes = dataset.notes if dataset.aligned else ()
-    yield from ((recording, 0) for recording in dataset.recordings)
+    yield from ((recording, False) for recording in dataset.recordings)
     for block in blocks:
         tail = table.rows(max(len(table) - _ROWS_TO_JUDGE_TIME, 0), len(table))
         table = join([tail, block]) if lags else block
         # A long run of bad cells further down does not make a column text.
         table = replace(table, columns=[replace(c, texts=0) for c in table.columns])
-        for recording in bound(table, holds=False).recordings if len(block) else ():
+        for recording in bound(table, holds=False).recordings:
             old = max(len(table) - len(block) - recording.first_row, 0)
             if old < recording.rows_read:
-                yield _after(recording, old)
+                yield recording.after(old), old > 0
     for note in [*table.notes, *notes]:
         tell(note)
-
-
-def _after(recording: Recording, old: int) -> Piece:
-    """The first `old` of the rows read belong to the piece before."""
-    if not old or recording.places is None:
-        return recording, old
-    seen = int(np.ceil(recording.places[old - 1])) + 1
-    return replace(recording, places=recording.places[old:]), seen
 
 
 def _with_outputs(table: Table, model: Model, blank: bool = False) -> Table:
@@ -97,10 +89,6 @@ def _with_outputs(table: Table, model: Model, blank: bool = False) -> Table:
     empty = [n for n in model.output_names if blank or not matching_columns(n, table.names)]
     kept = [column for column in table.columns if column.name not in empty]
     return replace(table, columns=kept + [Column(name, nothing) for name in empty])
-
-
-def _roles(model: Model, time: str | None, unit: str | None) -> Roles:
-    return Roles(time=time, unit=unit, run=model.conventions.run)
 
 
 def _bind_model(model: Model, table: Table, roles: Roles, holds: bool = True) -> Dataset:

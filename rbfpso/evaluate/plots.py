@@ -7,6 +7,7 @@ from typing import Any
 
 import matplotlib as mpl
 import numpy as np
+from matplotlib.artist import setp
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure, SubFigure
@@ -29,6 +30,8 @@ _STYLE: dict[Any, Any] = {
     "axes.formatter.useoffset": False,
     "legend.frameon": False,
 }
+_BAND: dict[str, Any] = {"color": _MODEL, "alpha": 0.15, "linewidth": 0}
+_GUIDE: dict[str, Any] = {"color": _DATA, "linewidth": 0.8}
 _WIDTH, _ROW_HEIGHT = 12.0, 3.0  # inches
 _MOST_POINTS, _MOST_SAMPLES_IN_TIME = 3000, 200_000
 _MOST_INPUTS, _INPUTS_IN_A_ROW = 12, 4
@@ -52,9 +55,9 @@ def draw(model: Model, dataset: Dataset, warmup: int | None = None) -> Figure:
     """For each output, a row on the fit, and then the responses or, with lags, the free run."""
     fit = compare(model, dataset)
     run = compare(model, dataset, True, warmup) if model.dynamics else None
-    inputs = _inputs_to_show(model)
-    rows = 1.6 + bool(_drivers_to_show(model)) * 1.7 if run else _grid_shape(len(inputs))[0]
-    outputs = len(model.outputs)
+    inputs, drivers = _inputs_to_show(model), _drivers_to_show(model) if run else []
+    rows = 1.6 + 1.7 * bool(drivers) if run else _grid_shape(len(inputs))[0]
+    outputs, has_sizes = len(model.outputs), len(model.report.sizes) > 1
     figure = Figure(figsize=(_WIDTH, _ROW_HEIGHT * (1 + rows) * outputs), layout="constrained")
     parts = figure.subfigures(2 * outputs, squeeze=False, height_ratios=[1, rows] * outputs)
     for k, score in enumerate(fit.scores()):
@@ -64,20 +67,20 @@ def draw(model: Model, dataset: Dataset, warmup: int | None = None) -> Figure:
             f"{fit.scored.sum():,} rows; {model.nodes} nodes, {model.parameters} parameters",
             fontweight="bold",
         )
-        panels = top.subplots(1, 2 + bool(run) + (len(model.report.sizes) > 1))
+        panels = top.subplots(1, 2 + bool(run) + has_sizes)
         _agreement(panels[0], panels[1], fit, k)
-        if len(model.report.sizes) > 1:
+        if has_sizes:
             _error_against_size(panels[-1], model, k)
-        if run:
-            if model.error_bars:
-                _band(panels[1], predict_recordings(model, dataset.recordings, std=True)[0], k)
-            _autocorrelation(panels[2], fit.measured[:, k] - fit.predicted[:, k])
-            if drivers := _drivers_to_show(model):
-                bottom, lowest = bottom.subfigures(2, height_ratios=[1.6, 1.7])
-                _steps_and_gains(lowest, model, run, drivers, k)
-            _free_run(bottom, run, k, model.output_names[k])
-        else:
+        if not run:
             _responses(bottom, model, fit, inputs, k)
+            continue
+        if model.error_bars:
+            _band(panels[1], predict_recordings(model, dataset.recordings, std=True)[0], k)
+        _autocorrelation(panels[2], fit.measured[:, k] - fit.predicted[:, k])
+        if drivers:
+            bottom, lowest = bottom.subfigures(2, height_ratios=[1.6, 1.7])
+            _steps_and_gains(lowest, model, run, drivers, k)
+        _free_run(bottom, run, k, model.output_names[k])
     return figure
 
 
@@ -116,10 +119,10 @@ def _agreement(left: Axes, right: Axes, fit: Comparison, k: int) -> None:
     worst = np.nanargmax(np.abs(fit.measured - fit.predicted)[:, k])
     rows = np.union1d(_some_rows(fit, _MOST_POINTS), worst)
     measured, predicted = fit.measured[rows, k], fit.predicted[rows, k]
-    left.axline((np.nanmean(measured), np.nanmean(measured)), slope=1, color=_DATA, linewidth=0.8)
+    left.axline((np.nanmean(measured), np.nanmean(measured)), slope=1, **_GUIDE)
     _dots(left, measured, predicted, _MODEL)
     left.set(title="Predicted against measured", xlabel="measured", ylabel="predicted")
-    right.axhline(0, color=_DATA, linewidth=0.8)
+    right.axhline(0, **_GUIDE)
     _dots(right, predicted, measured - predicted, _MODEL)
     right.set(title="Residuals", xlabel="predicted", ylabel="measured − predicted")
 
@@ -129,7 +132,7 @@ def _band(axes: Axes, answers: Floats, k: int) -> None:
     y, std = answers[np.isfinite(answers).all(axis=1)].T[[k, answers.shape[1] // 2 + k]]
     groups = np.array_split(np.argsort(y), min(_SLICES, len(y)))
     levels, band = np.array([(y[rows].mean(), 2 * np.median(std[rows])) for rows in groups]).T
-    axes.fill_between(levels, -band, band, color=_MODEL, alpha=0.15, lw=0, label="±2σ")
+    axes.fill_between(levels, -band, band, **_BAND, label="±2σ")
     axes.legend(loc="lower right")
 
 
@@ -168,9 +171,7 @@ def _responses(part: SubFigure, model: Model, fit: Comparison, inputs: Ints, k: 
         if model.error_bars:
             first = x[: len(sweep)]
             band = 2 * model.std(first, model.forward(first)[1])[:, k]
-            axes.fill_between(
-                sweep, curves[0] - band, curves[0] + band, color=_MODEL, alpha=0.15, lw=0
-            )
+            axes.fill_between(sweep, curves[0] - band, curves[0] + band, **_BAND)
         axes.plot(sweep, curves.T, color=_MODEL, linewidth=0.8, alpha=0.8)
         axes.set_xlabel(model.input_names[i] + " (unused)" * (not model.network.used_inputs[i]))
         if column.log and high > _LOG_SPAN * low:
@@ -178,10 +179,8 @@ def _responses(part: SubFigure, model: Model, fit: Comparison, inputs: Ints, k: 
             _plain_numbers(axes.xaxis)
         else:
             axes.xaxis.set_major_locator(MaxNLocator(5))
-    for axes in grid.flat[len(inputs) :]:
-        axes.set_visible(False)
-    for axes in grid[:, 0]:
-        axes.set_ylabel(model.output_names[k])
+    setp(grid.flat[len(inputs) :], visible=False)
+    setp(grid[:, 0], ylabel=model.output_names[k])
     part.suptitle(
         "Response along each input, over the data: a line holds the others at one row's values"
         + ", and the band is one line's ±2σ" * bool(model.error_bars)
@@ -210,7 +209,7 @@ def _free_run(part: SubFigure, run: Comparison, k: int, name: str) -> None:
     above.plot(rows, simulated, color=_MODEL, linewidth=0.9, label="free run")
     above.set(title=f"Free run: RMSE {run.scores()[k].rmse:.4g}", ylabel=name)
     above.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0)
-    below.axhline(0, color=_DATA, linewidth=0.8)
+    below.axhline(0, **_GUIDE)
     below.plot(rows, measured - simulated, style, color=_ACCENT, linewidth=0.8)
     below.set(xlabel="sample", ylabel="measured − free run")
     below.margins(x=0)
@@ -224,9 +223,8 @@ def _steps_and_gains(
     known = np.ma.masked_invalid(run.x).mean(axis=0)
     means = np.where(known.mask, state.resting[: len(known)], known.data)
     period = state.dynamics.sample_period
-    for (above, below), i in zip(
-        part.subplots(2, len(drivers), squeeze=False).T, drivers, strict=True
-    ):
+    grid = part.subplots(2, len(drivers), squeeze=False)
+    for above, below, i in zip(*grid, drivers, strict=True):
         driver, own = state.drivers[i], np.arange(len(means)) == i
         low, high = state.ranges[driver]
         levels = low + (high - low) * np.array(_STEPS)

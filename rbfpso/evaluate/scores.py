@@ -6,7 +6,7 @@ import numpy as np
 
 from rbfpso.data.dataset import Dataset
 from rbfpso.errors import RbfpsoError
-from rbfpso.evaluate.streaming import predict_recordings
+from rbfpso.evaluate.streaming import joined, predict_recordings
 from rbfpso.evaluate.units import Records
 from rbfpso.model import OUT_OF_RANGE, Flags, Floats, Model, Statuses
 
@@ -59,9 +59,7 @@ def compare(
     if model.dynamics is None and len(model.outputs) > 1:  # as in training, a row counts whole
         measured = np.where(np.isfinite(measured).all(axis=1, keepdims=True), measured, np.nan)
     if records:
-        predicted, status = map(
-            np.concatenate, zip(*records.answers(dataset.recordings), strict=True)
-        )
+        predicted, status = joined(records.answers(dataset.recordings))
     else:
         predicted, status = predict_recordings(model, dataset.recordings, simulate, warmup)
     return Comparison(x, predicted, measured, status)

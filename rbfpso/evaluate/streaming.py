@@ -12,7 +12,7 @@ from rbfpso.model.dynamics import held
 from rbfpso.model.state import answers
 
 Answers = tuple[Floats, Statuses]
-Piece = tuple[Recording, int]  # and how many of its first rows repeat the piece before
+Piece = tuple[Recording, bool]  # and whether it goes on from the piece before
 
 
 def predict_pieces(
@@ -31,24 +31,22 @@ def predict_pieces(
         for recording, _ in pieces:
             yield answers(model, recording.values[:, : len(model.inputs)], std)
         return
-    started, waiting, source, width = False, 0, "", len(model.outputs) * (1 + std)
-    for recording, seen in pieces:
-        source = recording.source
-        if not seen:
+    started, waiting, width = False, 0, len(model.outputs) * (1 + std)
+    for recording, goes_on in pieces:
+        if not goes_on:
             run = _Run(model, simulate, warmup)
-        y, status = run.advance(recording.values[seen:], std)
-        rows = len(recording.values) - seen if recording.places is None else len(recording.places)
+        y, status = run.advance(recording.values, std)
+        waiting += recording.rows_read
         if not len(y):  # until the start nothing is written, as the file may yet be refused
-            waiting += rows
             continue
         if recording.places is not None:
             y, status = _at_places(y, status, recording.places - (len(recording.values) - len(y)))
-        yield _no_answers(width, waiting + rows - len(y))
+        yield _no_answers(width, waiting - len(y))
         yield y, status
         started, waiting = True, 0
     if simulate and waiting and not started:
         raise RbfpsoError(
-            f"{source} has no measured {', '.join(model.output_names)} to start a free "
+            f"{recording.source} has no measured {', '.join(model.output_names)} to start a free "
             "run from; add the first values, or start from the training mean with --warmup 0"
         )
     yield _no_answers(width, waiting)
@@ -62,8 +60,12 @@ def predict_recordings(
     std: bool = False,
 ) -> Answers:
     """An answer for each sample. The columns are the inputs, or the drivers, then the outputs."""
-    pieces = ((replace(recording, places=None), 0) for recording in recordings)
-    y, status = zip(*predict_pieces(model, pieces, simulate, warmup, std), strict=True)
+    pieces = ((replace(recording, places=None), False) for recording in recordings)
+    return joined(predict_pieces(model, pieces, simulate, warmup, std))
+
+
+def joined(parts: Iterable[Answers]) -> Answers:
+    y, status = zip(*parts, strict=True)
     return np.concatenate(y), np.concatenate(status)
 
 

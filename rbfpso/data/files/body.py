@@ -81,7 +81,7 @@ class BlockParser:
             decimal=self.layout.decimal or ".",
             header=header,
             compression=None,
-            skipinitialspace=True,
+            skipinitialspace=self.layout.is_padded,
             **how,
         )
 
@@ -146,8 +146,7 @@ class BlockParser:
         # A header that holds numbers is known by its first name.
         is_named = frame[0].dtype.kind == "O" and frame[0].isin(layout.heading[:1]).to_numpy()
         suspects = np.flatnonzero(numberless | is_named)
-        dropped: list[int] = []
-        messages = []
+        dropped, messages = np.zeros(len(frame), bool), {}
         for row, cells in zip(suspects, frame.iloc[suspects].to_numpy(object), strict=True):
             texts = (
                 f"{c:g}" if isinstance(c, float) else str(c).strip() for c in cells if pd.notna(c)
@@ -155,9 +154,9 @@ class BlockParser:
             filled = tuple(filter(None, texts))
             heads_data = not numberless[row + 1 : row + 2].all()
             if filled in layout.above or (numberless[row] and self._is_remark(filled, heads_data)):
-                messages += [(int(row) - len(dropped), " ".join(filled))] * bool(filled)
-                dropped.append(row)
-        return np.isin(np.arange(len(frame)), dropped), tuple(messages)
+                dropped[row], messages[row] = True, " ".join(filled)
+        kept = np.cumsum(~dropped)
+        return dropped, tuple((int(kept[row]), text) for row, text in messages.items() if text)
 
     def _is_remark(self, cells: tuple[str, ...], heads_data: bool) -> bool:
         """Whether a row with no number is empty or prose, and not a sample like FAULT,FAULT."""
@@ -230,5 +229,5 @@ def _is_cut(last: str, earlier: list[str], separator: str) -> bool:
     if all(map(str.isdecimal, column)):
         *above, end = map(float, column)
         return 0 < 5 * end < min(above) and above != sorted(above, reverse=True)  # or a sweep down
-    *above, end = (len("".join(_DECIMALS.findall(cell))) for cell in column)
-    return end < min(above)
+    lengths = [len("".join(_DECIMALS.findall(cell))) for cell in column]
+    return lengths[-1] < min(lengths[:-1])

@@ -43,12 +43,10 @@ def _readings(line: str) -> list[NamedValue]:
     for token in _TOKEN.finditer(line):
         if token["stamp"]:
             readings.append(("time", token["stamp"].strip(), ""))
-            continue
-        if not token["value"]:  # as in mode=auto
-            continue
-        name, place = (token["name"], 1) if token["name"] else (name, place + 1)
-        label = f"c{place}" if not name else name if place == 1 else f"{name} {place}"
-        readings.append((label, token["value"], (token["unit"] or "").strip()))
+        elif token["value"]:  # unlike mode=auto
+            name, place = (token["name"], 1) if token["name"] else (name, place + 1)
+            label = f"c{place}" if not name else name if place == 1 else f"{name} {place}"
+            readings.append((label, token["value"], (token["unit"] or "").strip()))
     return readings if name and all(label != "c2" for label, _, _ in readings) else []
 
 
@@ -104,17 +102,17 @@ def _told_apart(lines: list[list[NamedValue]]) -> list[list[NamedValue]]:
 def with_settings(blocks: Iterable[Table], preamble: list[str]) -> Iterator[Table]:
     """A column for each name=value above the table, which a line among the rows may change."""
     current = {name: value for line in preamble for name, value in _settings(line).items()}
+    names = list(current)
     for block in blocks:
-        values = {name: np.broadcast_to(current[name], len(block)) for name in current}
-        changes = [(row, _settings(text)) for row, text in block.messages if current]
-        for name in current:
-            if steps := [(row, found[name]) for row, found in changes if name in found]:
-                rows, levels = zip((0, current[name]), *steps, strict=True)
-                values[name] = np.repeat(levels, np.diff([*rows, len(block)]))
-                current[name] = levels[-1]
+        stretches = [current]
+        for _, text in block.messages:
+            stretches.append(current := current | _settings(text))
+        lengths = np.diff([0, *(row for row, _ in block.messages), len(block)])
         taken = {name.casefold() for name in block.names}
         added = [
-            Column(n, v, is_setting=True) for n, v in values.items() if n.casefold() not in taken
+            Column(name, np.repeat([each[name] for each in stretches], lengths), is_setting=True)
+            for name in names
+            if name.casefold() not in taken
         ]
         yield replace(block, columns=added + block.columns)
 

@@ -36,6 +36,7 @@ _FEWEST_COMPARED = 8  # distinct values: fewer show no range for a name to lie o
 @dataclass(frozen=True)
 class FileLayout:
     separator: str
+    is_padded: bool  # whether spaces may lead a cell, which halves the speed of parsing
     shape: Shape
     first_line: int  # of the data
     names: tuple[str, ...]
@@ -76,6 +77,7 @@ def find_layout(lines: list[str], decimal: str | None) -> FileLayout:
     doubtful = columns if separator in ";\t" and not decimal and not marks else []
     return FileLayout(
         separator=separator,
+        is_padded=any(f"{separator} " in line or ' "' in line for line in lines),
         shape=shape,
         first_line=first_line,
         names=_names(header, width),

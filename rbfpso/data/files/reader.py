@@ -49,10 +49,10 @@ def read_table(
     table = join(read_blocks(path, reading, labels, wanted, small=False))
     # A last row that is the sum of the others is no measurement, whatever its label says.
     summed = [c.values for c in table.columns if np.nan_to_num(c.values[-1]) and not c.is_setting]
-    is_total = all(np.isclose(np.nansum(values[:-1]), values[-1], 1e-4, 0) for values in summed)
-    if is_total and len(table) > 3 and len(summed) > 1:
-        notes = [*table.notes, "left out the last row, a total"]
-        return replace(table.rows(0, len(table) - 1), notes=notes)
+    sums = (np.isclose(np.nansum(values[:-1]), values[-1], 1e-4, 0) for values in summed)
+    if len(table) > 3 and len(summed) > 1 and all(sums):
+        table.notes.append("left out the last row, a total")
+        return table.rows(0, len(table) - 1)
     return table
 
 
