@@ -54,7 +54,12 @@ def stretched(bar: Output, factor: float) -> Output:
 
 
 def _posterior(
-    network: Network, z: Floats, t: Floats, noise: Floats, probes: Floats, rng: np.random.Generator
+    network: Network,
+    z: Floats,
+    t: Floats,
+    noise: Floats,
+    probes: Floats,
+    rng: "np.random.Generator",
 ) -> tuple[Network, Floats]:
     """The mean network and its RMSE. Weights that are zero stay so, and so does its cost."""
     basis, at_probes, slopes = network.basis(z), network.basis(probes), network.jacobian(probes)
