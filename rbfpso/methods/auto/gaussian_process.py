@@ -31,6 +31,7 @@ class Prior:
     interaction: tuple[float, float] = (-0.3, 1.3)  # against the product of the inputs' effects
     noise: tuple[float, float] = (-9.0, 2.5)
     pole: tuple[float, float] = (-1.5, 1.7)  # how far beyond an end a warp is infinite, in spans
+    at_zero: float = 0.0  # below this, a positive column's pole is its zero, as for a plain log
     unwarped: float = 0.4  # an end has no pole while its variable is below this: 2 times in 3
     plain: float = 0.3  # above this, no column is warped at all: 2 times in 5
     exact: float = 0.3  # above this, an input has no wiggle, and its powers stop at some degree
@@ -42,7 +43,6 @@ class Prior:
     toll: tuple[float, float] = (12.0, 4.0)
 
 
-PRIOR = Prior()
 VARIABLES = 10  # four for a column's warp; six for an input's effect, or for the whole kernel
 _DEGREE_STEPS = np.array([-np.inf, -0.8, 0.1, 0.8, 1.3])  # which a variable passes to keep a power
 _DEGREE = len(_DEGREE_STEPS)
@@ -60,6 +60,7 @@ class Points:
     levels: dict[int, Floats]  # of the columns that have too few to show the shape of a curve
     weight: Floats  # [points]
     scatter: float  # the variance of one reading's response, as far as repeats show it
+    prior: Prior
     tied: bool  # whether many responses rest at one end, where a pole would make any fit likely
 
     def first(self, count: int) -> Self:
@@ -105,7 +106,7 @@ class Processes:
     """
 
     def __init__(self, particles: Floats, points: Points) -> None:
-        self.points = points
+        self.points, self.prior = points, points.prior
         self._variables = particles.transpose(1, 2, 0)[..., None]  # [columns, each, particles, 1]
         self.warps = [self._warp(column) for column in range(len(points.values))]
         *self.inputs, self._response = map(Warp.__call__, self.warps, points.values)
@@ -113,14 +114,18 @@ class Processes:
     def _warp(self, column: int) -> Warp:
         has_below, below, has_above, above = self._variables[column, :4]
         zero, none = self.points.zeros[column], np.full_like(below, _NO_POLE)
-        if (levels := self.points.levels.get(column)) is not None:
-            geometric = -0.1 < zero < 0 and levels[1] < 0.25  # as 1, 10 and 100 are
-            return Warp(np.full_like(none, -zero) if geometric else none, none)
-        below, above = _sized(PRIOR.pole, below), _sized(PRIOR.pole, above)
-        if zero < 0:  # the likeliest pole of a positive column is its zero
-            below, has_below = np.where(has_below < 0, -zero, below), np.abs(has_below)
+        if len(self.points.levels.get(column, ())) == 2:  # no row could tell one warp from another
+            return Warp(none, none)
+        below, above = _sized(self.prior.pole, below), _sized(self.prior.pole, above)
+        if zero < 0:
+            below, has_below = (
+                np.where(has_below < self.prior.at_zero, -zero, below),
+                np.abs(has_below),
+            )
         tied = self.points.tied and column == len(self.points.zeros) - 1
-        least = np.where(tied | (self._variables[-1, 8] > PRIOR.plain), np.inf, PRIOR.unwarped)
+        least = np.where(
+            tied | (self._variables[-1, 8] > self.prior.plain), np.inf, self.prior.unwarped
+        )
         return Warp(
             np.where(has_below > least, below, none), np.where(has_above > least, above, none)
         )
@@ -129,17 +134,17 @@ class Processes:
         """[particles, rows, powers]: Legendre polynomials, each at the size that it should have."""
         slope, decay, _, last, exact, _ = self._variables[column, 4:, ..., None]
         degree = len(self.points.levels.get(column, range(_DEGREE + 1))) - 1
-        sizes = np.minimum(_sized(PRIOR.decay, decay), 1) ** np.arange(degree)
-        sizes *= (exact < PRIOR.exact) | (last > _DEGREE_STEPS[:degree])
-        return legvander(w, degree)[..., 1:] * (_sized(PRIOR.slope, slope) * sizes)
+        sizes = np.minimum(_sized(self.prior.decay, decay), 1) ** np.arange(degree)
+        sizes *= (exact < self.prior.exact) | (last > _DEGREE_STEPS[:degree])
+        return legvander(w, degree)[..., 1:] * (_sized(self.prior.slope, slope) * sizes)
 
     def _wiggle(self, column: int, w: Floats) -> Floats:
         """[particles, rows]: its size."""
         slope, _, wiggle, _, exact, tilt = self._variables[column, 4:]
-        size = _sized(PRIOR.slope, slope) * _sized(PRIOR.wiggle, wiggle)
+        size = _sized(self.prior.slope, slope) * _sized(self.prior.wiggle, wiggle)
         lean = tilt * np.clip(w, -1.2, 1.2) - np.abs(tilt) / 2
-        size = np.minimum(size, 10) * np.exp(PRIOR.tilt * lean)
-        return size * (exact < PRIOR.exact) * (column not in self.points.levels)
+        size = np.minimum(size, 10) * np.exp(self.prior.tilt * lean)
+        return size * (exact < self.prior.exact) * (column not in self.points.levels)
 
     def effect(self, column: int, a: Floats, b: Floats) -> Floats:
         """[particles, a, b]: one input's kernel, a polynomial one plus a stationary one."""
@@ -148,8 +153,10 @@ class Processes:
         if column in self.points.levels:
             return polynomial
         variable = self._variables[column, 7]
-        length = _sized(PRIOR.length, variable) / np.where(variable < PRIOR.rippled, _RIPPLE, 1)
-        rough = self._variables[-1, 7, :, 0] > PRIOR.rough
+        length = _sized(self.prior.length, variable) / np.where(
+            variable < self.prior.rippled, _RIPPLE, 1
+        )
+        rough = self._variables[-1, 7, :, 0] > self.prior.rough
         values = (a / length)[:, :, None] - (b / length)[:, None, :]
         distance = np.abs(values[rough])
         values *= -0.5 * values
@@ -169,7 +176,7 @@ class Processes:
         total, products = effects[0], np.zeros(1)
         for effect in effects[1:]:
             products, total = products + (products + total) * effect, total + effect
-        interaction = _sized(PRIOR.interaction, self._variables[-1, 4, :, None])
+        interaction = _sized(self.prior.interaction, self._variables[-1, 4, :, None])
         return total + (1 + interaction**2 * products)
 
     def gain(self, effects: list[Floats], column: int) -> tuple[Floats, Floats]:
@@ -180,7 +187,7 @@ class Processes:
 
     def noise(self, response: Floats) -> Floats:
         """The warped variance of a reading. One part is even before the warp, and one after it."""
-        before, after = _sized(PRIOR.noise, self._variables[-1, 5:7]) ** 2
+        before, after = _sized(self.prior.noise, self._variables[-1, 5:7]) ** 2
         return (before + self.points.scatter) * self.warps[-1].slope(response) ** 2 + after
 
     def _covariance(self) -> Floats:
@@ -198,7 +205,7 @@ class Processes:
         bordered[:, -1, :-1] = bordered[:, :-1, -1] = self._response
         factor = np.linalg.cholesky(bordered)
         each = np.log(warp.slope(self.points.values[-1]) / np.einsum("pii->pi", factor)[:, :-1])
-        toll = max((PRIOR.toll[len(v) - 2] for v in self.points.levels.values()), default=0.0)
+        toll = max((self.prior.toll[len(v) - 2] for v in self.points.levels.values()), default=0.0)
         each[:, :1] -= toll * (np.minimum(warp.below, warp.above) < _NO_POLE)
         return each - factor[:, -1, :-1] ** 2 / 2
 
@@ -228,7 +235,7 @@ class Processes:
             top, size = (self._powers(i, w)[..., -1:] for w in (self.inputs[i], np.ones((1, 1))))
             highest = (self.gain(effects, i)[1] @ (top * size * self.dual))[..., 0]
             vanishing = (inputs[i][..., None] - self.warps[i](levels)[:, None]).prod(axis=2)
-            unseen += (PRIOR.unseen[len(levels) - 2] * highest * vanishing) ** 2
+            unseen += (self.prior.unseen[len(levels) - 2] * highest * vanishing) ** 2
         return np.array([(cross @ self.dual)[..., 0], variance, unseen])
 
 

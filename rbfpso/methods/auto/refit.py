@@ -3,8 +3,10 @@
 The fit before is the teacher between the rows, as far as its error bars say that it can be trusted.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import takewhile
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,14 +17,15 @@ from rbfpso.fit.monotone import WrongSlopes, box_points, clamped_in_time, tilted
 from rbfpso.fit.objective import Objective
 from rbfpso.fit.plan import Plan, Settings
 from rbfpso.fit.pruning import prune
-from rbfpso.fit.search import STEPS, Search
+from rbfpso.fit.search import STEPS
 from rbfpso.fit.space import Space
 from rbfpso.fit.swarm import Swarm
 from rbfpso.fit.training_set import Rows, TrainingSet
 from rbfpso.fit.tuner import Fit
+from rbfpso.methods.auto.ladder import FULL_STEPS, Ladder
 from rbfpso.methods.auto.sweeps import reassessed, sweeps_of
 from rbfpso.methods.contract import Design, goal_rmse, size_point
-from rbfpso.methods.error_bars import target_units, with_error_bars
+from rbfpso.methods.error_bars import probes, target_units, with_error_bars
 from rbfpso.methods.specs import (
     Specs,
     bounded,
@@ -36,22 +39,35 @@ from rbfpso.options import Options
 
 _AIM = 0.8  # of --max-error: the rest is for the exports to spend
 _POWERS = (4, 12, 48)  # of the norm that leads from least squares to minimax
+_CREST = 2.0  # about a minimax fit's worst error over the least RMS
 _STIFFNESSES = (1e-2, 1e-1, 1, 10, 100, 100)  # the first while growing, since it tunes easily
 _MARGIN = 0.1  # of the noise: the slope to aim for, which a penalty never quite reaches
 _MINIMAX_ROWS, _MONOTONE_ROWS, _LABELS, _POINTS = 1000, 8000, 300, 500  # these bound the time
-_BOX_INPUTS = 3  # with more, most of the box is far from any row
 _ASTRAY = 1.1  # the most that leaving the teacher counts against a model: the rows come first
 _SAG_FOLLOWED = 0.1  # a sweep's curve errs by about this share of its sag
 _NOISE_IN_SAGS = 2.0  # pure noise is 1.2 times the sag that it causes, give or take a half
-_PATIENCE, _PROGRESS = 4, 0.95  # growth ends once so many nodes leave this share of the error
+_PROGRESS = 0.95  # growth ends once several nodes leave this share of the gap
 _NOISE_FOLLOWED = 0.25  # of its variance, which is uneven: labels are followed closer than that
+_EXACT = 1e-14  # a mean square error that float32 would blur
 _SETTINGS = Settings(swarm=Swarm(48, 20))  # a knee needs a narrow node, which is harder to find
 _TRIMMED = 2.0  # a fit that costs this many times the cheapest is not worth trimming
 _SUSPECT = 2.0  # times the free fit's error
 
 
+class Rank(NamedTuple):
+    """Of a finished model. The least is the best."""
+
+    refused: bool  # by the plan
+    gap: float  # from what was asked: 1 if it will do
+    cost: float
+
+    @property
+    def met(self) -> bool:
+        return not self.refused and self.gap == 1
+
+
 @dataclass(eq=False, kw_only=True)
-class SpecSearch(Search):
+class SpecSearch(Ladder):
     """It grows by least squares, with wrong slopes penalised softly. `finished` does the rest."""
 
     directions: Ints  # [outputs, inputs]
@@ -68,22 +84,13 @@ class SpecSearch(Search):
         stiffness = self.stiffness * errors.count / _POINTS
         return WrongSlopes(errors, self.points, directions, stiffness, _MARGIN * self.noise)
 
-    def grow(self, fit: Fit, nodes: int = 1) -> Fit:
-        """With no noise to hide it, each node is worth tuning to the end."""
-        fit = super().grow(fit, nodes)
-        return self.polish(fit.draft, 2 * STEPS, fit)
-
-    def resumed(self, model: Model) -> Fit:
-        fit = self.tune(self.space.draft(model.network), 0)
-        return replace(self).polish(fit.draft, STEPS, fit)
-
     def finished(self, fit: Fit, every_row: WorstErrors | None = None) -> Model:
         """Tuned towards minimax on `every_row`, and monotone within the ranges."""
         search = replace(self)
         for power in _POWERS:
             if search.errors and every_row:
                 search.errors = replace(search.errors.joined(every_row.worst(fit)), power=power)
-                fit = search.polish(fit.draft, 2 * STEPS, fit)
+                fit = search.polish(fit.draft, FULL_STEPS, fit)
         if not self.directions.any():
             return self.model(fit)
         for search.stiffness in _STIFFNESSES:
@@ -91,20 +98,52 @@ class SpecSearch(Search):
             if worst.min() >= 0:
                 break
             search.points = np.hstack([search.points, self.space.u(z)])
-            fit = search.polish(fit.draft, 2 * STEPS, fit)
+            fit = search.polish(fit.draft, FULL_STEPS, fit)
         return tilted(self.model(fit), self.directions, self.rng)
 
-    def grown(self, best: Fit) -> Fit:
-        """With as many more nodes as pay."""
-        for fit in replace(self).networks(best):
-            too_small = best.draft.nodes < self.plan.sizes[0]
-            if too_small or fit.expected_error < _PROGRESS * best.expected_error:
-                best = fit
-            elif fit.draft.nodes >= best.draft.nodes + _PATIENCE:
-                break
-        return best
+    def best_model(
+        self,
+        earlier: Model,
+        hope: Callable[[Fit], float],
+        ranked: Callable[[Fit], tuple[Rank, Model]],
+    ) -> Model:
+        """Finishing a fit, which `ranked` does, is slow. So `hope` first guesses its gap."""
+        found: dict[Fit, tuple[Rank, Model]] = {}
 
-    def trim(self, fit: Fit, meets: Callable[[Fit], bool]) -> None:
+        def rank(fit: Fit) -> Rank:
+            if fit not in found:
+                found[fit] = ranked(fit)
+            return found[fit][0]
+
+        def gap(fit: Fit) -> float:
+            if (least := hope(fit)) > 1:
+                return least
+            return np.inf if rank(fit).refused else rank(fit).gap
+
+        def affordable(fit: Fit) -> bool:
+            costs = (self.plan.cost(model) for each, model in found.values() if each.met)
+            return self.plan.cost(self.model(fit)) <= _TRIMMED * min(costs, default=np.inf)
+
+        gaps: dict[Fit, float] = {}
+        for fits in (self.tails(), self.with_nodes(), self._resumed(earlier)):
+            gaps |= (climbed := self.climbed(takewhile(affordable, fits), gap, _PROGRESS))
+            for fit in (fit for fit, value in climbed.items() if value <= 1):
+                self._trim(fit, lambda leaner: gap(leaner) <= 1)
+        if not gaps:
+            raise self.plan.refusal()
+        close = min(gaps.values()) / _PROGRESS  # of those within this, the cheapest goes first
+        for fit in sorted(gaps, key=lambda fit: (max(gaps[fit], close), fit.layout.size)):
+            if all(each.refused or gaps[fit] < _PROGRESS * each.gap for each, _ in found.values()):
+                rank(fit)
+        return min(found.values(), key=lambda pair: pair[0])[1]
+
+    def _resumed(self, model: Model) -> Iterator[Fit]:
+        """The model tuned to this objective, and then with ever more nodes."""
+        search, fit = replace(self), self.tune(self.space.draft(model.network), 0)
+        yield (fit := search.polish(fit.draft, STEPS, fit))
+        yield from search.networks(fit)
+
+    def _trim(self, fit: Fit, meets: Callable[[Fit], bool]) -> None:
         """Try fewer nodes, and then fewer parameters, while they meet the spec."""
         while fit.draft.nodes > self.plan.sizes[0]:
             if not meets(smaller := self.settle(self.shrink(fit, STEPS), STEPS)):
@@ -157,6 +196,11 @@ class Refit:
     def _admits(self, model: Model) -> bool:
         return model.nodes in self.plan.sizes and not self.plan.passed(model)
 
+    def _ranked(self, model: Model, gap: float) -> tuple[Rank, Model]:
+        chip = gap <= 1 and self.options.mcu
+        cost = ceiling(model, chip).instructions if chip else self.plan.cost(model)
+        return Rank(not self._admits(model), max(gap, 1), cost), model
+
     def _goal_share(self, model: Model) -> float:
         """The greatest validation error over its --goal, or 0 if there is none."""
         if (goal := goal_rmse(self.data, self.options)) is None:
@@ -172,17 +216,12 @@ class Refit:
         )
 
     def _labels(self, teacher: Model) -> tuple[TrainingSet, Floats]:
-        """Its answers over the box, or on lines between rows, and their standard deviations."""
-        data = self.kept
-        if data.varying.sum() <= _BOX_INPUTS:
-            z = box_points(len(data.inputs), _LABELS, self.rng) * data.varying[:, None]
-        else:
-            first, second = data.z[self.rng.integers(len(data), size=(2, _LABELS))]
-            z = first.T + self.rng.random(_LABELS) * (second - first).T
+        """Its answers between the rows, and their standard deviations."""
+        z = probes(self.kept.z.T, self.kept.varying, _LABELS, self.rng).clip(-1, 1)
         x = teacher.stages[0].unscaled(z).T
         y, status = teacher.forward(x)
         doubts = with_error_bars(replace(self.free, model=teacher), self.data).std(x, status)
-        return replace(data, rows=Rows(x, y, np.arange(_LABELS))), doubts
+        return replace(self.kept, rows=Rows(x, y, np.arange(_LABELS))), doubts
 
     def _monotone(self, free: Model) -> Model:
         """The free fit if it will do. Else the best of it reshaped, and of models grown afresh."""
@@ -203,22 +242,18 @@ class Refit:
         weight = np.minimum(reliance, 1) ** 2 / _LABELS
         search.rows = rows = rows.joined(replace(self.space.rows(labels), weight=weight))
 
-        def rank(model: Model) -> tuple[bool, float, float]:
+        def gap(model: Model) -> float:
+            if 0 < self._goal_share(model) <= 1:
+                return 1.0
             squares = (self.space.draft(model.network)(rows.u) - rows.t) ** 2 @ rows.weights
             optimism = (1 + model.parameters / rows.count) ** 2
-            error = (squares.sum() / rows.count + rows.noise) * optimism
-            met = 0 < self._goal_share(model) <= 1
-            return not self._admits(model), self.plan.cost(model) if met else np.inf, error
+            return float((squares.sum() / rows.count + rows.noise) * optimism / _EXACT)
 
-        polynomials = list(replace(search).polynomials(self.plan.settings.degree))
-        starts = [search.resumed(free), polynomials[1], search.best(*polynomials)]
-        fits = dict.fromkeys([polynomials[0], *starts, *map(search.grown, starts)])
-        finished: list[Model] = []
-        for fit in sorted(fits, key=lambda fit: rank(search.model(fit))):
-            if not finished or rank(search.model(fit)) < min(map(rank, finished)):
-                finished.append(search.finished(fit))
-        model = min(finished, key=rank)
-        self.free = reassessed(self.free, model, sweeps) if sweeps else self.free
+        def ranked(fit: Fit) -> tuple[Rank, Model]:
+            return self._ranked(model := search.finished(fit), gap(model))
+
+        model = search.best_model(free, lambda fit: gap(search.model(fit)), ranked)
+        self.free = reassessed(self.free, model, sweeps, self.kept) if sweeps else self.free
         return model
 
     def _within_max_error(self, teacher: Model) -> tuple[Model, Floats]:
@@ -226,7 +261,7 @@ class Refit:
 
         With it comes its RMS distance from the teacher between the rows.
         """
-        data, plan, limit = self.kept, self.plan, self.specs.max_error
+        data, limit = self.kept, self.specs.max_error
         search, (labels, doubts) = self._search(teacher), self._labels(teacher)
         aim = np.clip(limit - float32_error(teacher), 0.1 * limit, _AIM * limit)
         # A target with no limit is held as loosely as any other, or as the teacher allows.
@@ -242,43 +277,18 @@ class Refit:
         sample = np.r_[self.rng.permutation(len(data))[:_MINIMAX_ROWS], len(data) : len(rows)]
         search.errors = every_row.take(sample)
         search.rows = replace(search.errors.rows, weight=(strictness[sample] ** 2).mean(axis=1))
-        ranks: dict[Model, tuple[bool, float, float]] = {}
-        met: list[Model] = []
 
-        def meets(fit: Fit, hopeless_too: bool = False) -> bool:
-            if not hopeless_too and fit.sse / fit.count * unit**2 > 1:
-                return False  # no worst error is under the least RMS
-            model = self._rated(search.finished(fit, every_row))
+        def ranked(fit: Fit) -> tuple[Rank, Model]:
+            model = self.specs.stamped(search.finished(fit, every_row), data)
+            # Its errors say how wide a chip's integer core must be.
+            model = with_own_errors(model, data.rows, model.spans)
             astray = (np.abs(model.forward(labels.rows.x)[0] - labels.rows.y) / between).max()
             worst = (worst_errors(model, data) / aim).max()
-            share = max(1, worst, min(astray, _ASTRAY), self._goal_share(model))
-            chip = share == 1 and self.options.mcu
-            cost = ceiling(model, chip).instructions if chip else plan.cost(model)
-            ranks[model] = not self._admits(model), share, cost
-            if ranks[model][:2] == (False, 1):
-                met.append(model)
-            return model in met
+            return self._ranked(model, max(worst, min(astray, _ASTRAY), self._goal_share(model)))
 
-        polynomials = list(replace(search).polynomials(plan.settings.degree))
-        grown = (replace(search).networks(polynomials[degree]) for degree in (1, 3, -1))
-        for ladder in [polynomials, *grown, [search.resumed(teacher)]]:
-            missed: list[Fit] = []
-            for fit in (each for each in ladder if each.draft.nodes in plan.sizes):
-                cheapest = min(map(plan.cost, met), default=np.inf)
-                if plan.cost(search.model(fit)) > _TRIMMED * cheapest:
-                    break
-                if meets(fit):
-                    search.trim(fit, meets)
-                    break
-                missed.append(fit)
-            while missed and not met:  # the largest that a budget admits is the nearest
-                meets(missed.pop(), hopeless_too=True)
-                if not list(ranks.values())[-1][0]:
-                    break
-        model = min(ranks, key=ranks.__getitem__)
+        def hope(fit: Fit) -> float:
+            least = float(unit * np.sqrt(fit.sse / fit.count))  # no worst error is under the RMS
+            return least if least <= 1 else _CREST * least
+
+        model = search.best_model(teacher, hope, ranked)
         return model, labels.rows.rmse(model)
-
-    def _rated(self, model: Model) -> Model:
-        """With the errors that say how wide a chip's integer core must be."""
-        model = self.specs.stamped(model, self.kept)
-        return with_own_errors(model, self.kept.rows, model.spans)

@@ -1,21 +1,20 @@
 """Few points: the smallest network that follows the teacher well within the teacher's own doubt."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Self
+from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
 from rbfpso.fit.plan import Plan, Settings
 from rbfpso.fit.polynomial import Basis
-from rbfpso.fit.repeats import FEW_LEVELS, levels, twins
-from rbfpso.fit.search import Search, stalled
+from rbfpso.fit.repeats import FEW_LEVELS, twins
 from rbfpso.fit.space import Space
 from rbfpso.fit.splits import is_log
 from rbfpso.fit.training_set import Rows, TrainingSet
 from rbfpso.fit.tuner import Fit
-from rbfpso.methods.auto.teacher import MOST_POINTS, Belief, Teacher
+from rbfpso.methods.auto.between_levels import BEND
+from rbfpso.methods.auto.ladder import Ladder
+from rbfpso.methods.auto.teacher import MOST_POINTS, Teacher, Teaching
 from rbfpso.methods.auto.warp import spans_decades, warped, wide
 from rbfpso.methods.contract import Design, goal_rmse, rms, size_point
 from rbfpso.methods.report import polynomial_errors
@@ -29,12 +28,10 @@ _AS_WELL = 1.3  # a smaller factor between held-out errors may be luck
 _LABELS = 160  # times the inputs to the power 1.5
 _CLOSE = 0.3  # of the teacher's doubt, in the mean square: it adds 4% to the error
 _MARGIN = 0.005  # of a target's range: further out, a label is off the data
+_MISSED = 6.0  # set points: a part of the box that should hold so many is not empty by chance
 _FINEST = 1e-5  # of a target's spread: float32 blurs anything finer
-_EVENNESS = 0.3  # the least tolerance, against the mean
-_OFF_THE_DATA = 4.0  # times as much tolerance
-_PATIENCE, _PROGRESS = 4, 0.85  # growth ends after so many nodes that leave this share of the gap
-_TAIL_DEGREE, _STEPS = 3, 30  # the tail that nodes first join, and the tuning after each
-_LOG_PRICE = 1.0  # a log is slow on a chip; in the units of `_difficulty`
+_PROGRESS = 0.85  # growth ends once several nodes leave this share of the gap
+_SPARSE = 0.95  # of the error: so much of the teacher's doubt is worth a note
 
 
 def without_copies(data: TrainingSet, seed: int) -> TrainingSet:
@@ -44,9 +41,7 @@ def without_copies(data: TrainingSet, seed: int) -> TrainingSet:
     A polynomial must do as well without it, since the target may lie in the pair's difference.
     """
     pairs = twins(data.rows.x)
-    if data.dynamics is not None or data.varying.sum() > _MOST_INPUTS + min(
-        len(pairs), _MOST_INPUTS
-    ):
+    if data.dynamics or data.varying.sum() - len(pairs[:_MOST_INPUTS]) > _MOST_INPUTS:
         return data
 
     def error(table: TrainingSet) -> Floats:
@@ -87,51 +82,66 @@ def _level_counts(data: TrainingSet) -> Ints:
     return np.array([len(steps) for steps in data.rows.levels])[data.varying]
 
 
-@dataclass(frozen=True, eq=False)
 class Labels:
-    """The teacher's answers at the set points and all over the box of the inputs."""
+    """The teacher's answers all over the box of the inputs, and then at the set points."""
 
-    x: Floats  # [labels, inputs]
-    belief: Belief
-    likely: Flags  # [labels]: those that stand for a new measurement
-    decades: Flags  # [targets]: those whose errors go with their size
-
-    @classmethod
-    def of(cls, teacher: Teacher, rows: Rows, rng: np.random.Generator) -> Self:
+    def __init__(self, teacher: Teacher, rows: Rows, rng: np.random.Generator) -> None:
         inputs = len(teacher.varying)
-        points, count = teacher.table.means[:, :inputs], int(_LABELS * inputs**1.5) // 2
-        probes = np.column_stack([_spread_over(column, count, rng) for column in rows.x.T])
-        x = np.vstack([probes, np.tile(rows.x[0], (len(points), 1))])
-        x[len(probes) :, teacher.varying] = points
-        belief = teacher.predict(x)
-        # Inputs that move together leave corners of the box where no measurement would fall.
-        centred = (x[:, teacher.varying] - points.mean(axis=0)) / teacher.table.spans[:inputs]
-        reach = np.square(centred @ np.linalg.pinv(centred[len(probes) :])).sum(axis=1)
-        low, high = rows.y.min(axis=0), rows.y.max(axis=0)
-        beyond = np.maximum(low - belief.mean, belief.mean - high) > _MARGIN * (high - low)
-        likely = (reach <= 1.5 * reach[len(probes) :].max()) & ~beyond.any(axis=1)
-        likely[len(probes) :] = True
-        return cls(x, belief, likely, spans_decades(rows.y))
+        points, count = teacher.means[:, :inputs], int(_LABELS * inputs**1.5) // 2
+        ends = zip(rows.x.min(axis=0), rows.levels, rows.x.max(axis=0), strict=True)
+        spread = [
+            _spread_over(np.r_[low, steps[1:-1], high], count, rng) for low, steps, high in ends
+        ]
+        self.x = np.vstack([np.transpose(spread), np.tile(rows.x[0], (len(points), 1))])
+        self.x[-len(points) :, teacher.varying] = points
+        self.belief = mean, doubt, _, noise = teacher.predict(self.x)
+        self.decades = spans_decades(rows.y)  # [targets]: those whose errors go with their size
 
-    @cached_property
-    def tolerance(self) -> Floats:
-        """[labels, targets]: the doubt, but less where that is great, as it is often overstated."""
-        mean, doubt, _, noise = self.belief
-        doubt = np.where(self.likely[:, None], np.sqrt(doubt * np.minimum(doubt, noise)), doubt)
-        # No label may be so sure that it outweighs all the others.
-        size = np.where(self.decades, np.abs(mean), mean[self.likely].std(axis=0)) + 1e-300
-        floor = _FINEST + _EVENNESS * np.mean((doubt / size)[self.likely], axis=0)
-        return np.hypot(doubt, size * floor) * np.where(self.likely, 1, _OFF_THE_DATA)[:, None]
+        # Inputs that move together leave corners of the box where no measurement would fall.
+        centred = self.x[:, teacher.varying] - points.mean(axis=0)
+        centred /= np.ptp(centred, axis=0)
+        reach = np.square(centred @ np.linalg.pinv(centred[-len(points) :])).sum(axis=1)
+        within = reach <= 1.5 * reach[-len(points) :].max()
+        excess = np.abs(mean - mean.clip(rows.y.min(axis=0), rows.y.max(axis=0)))
+        likely = within & (excess <= _MARGIN * np.ptp(rows.y, axis=0)).all(axis=1)
+        likely[-len(points) :] = True
+        # Nor would one fall beyond a target's range, unless scattered rows missed that by chance.
+        scattered = all(2 * len(rows.levels[i]) > len(points) for i in teacher.varying)
+        missed = (1 - likely.sum() / within.sum()) * len(points)
+        self._counted = within if scattered and missed < _MISSED else likely
+        self._worst = np.where(
+            likely[:, None], np.inf, BEND * excess
+        )  # the doubt there is overstated
+
+        # The tolerance is the doubt, but less where that is great, as it is often overstated.
+        doubt = np.where(likely[:, None], np.sqrt(doubt * np.minimum(doubt, noise)), doubt)
+        size = np.where(self.decades, np.abs(mean), mean[likely].std(axis=0)) + 1e-300
+        floor = _FINEST + teacher.settings.evenness * np.mean((doubt / size)[likely], axis=0)
+        self.tolerance = np.hypot(doubt, size * floor)  # [labels, targets]
+        self.tolerance[~likely] *= teacher.settings.off_the_data
 
     def gap(self, model: Model) -> float:
-        """How far the model is from them, in tolerances: the RMS, or a third of the worst."""
+        """How far the model is from them, where 1 is close: by the RMS, or a third of the worst."""
         gaps = np.abs(model.forward(self.x)[0] - self.belief.mean) / self.tolerance
-        return float(max(rms(gaps).max(), gaps.max() / 3))
+        return float(max(rms(gaps).max(), gaps.max() / 3) / _CLOSE)
 
-    def rmse(self, model: Model) -> Floats:
-        """[targets]: what the teacher expects of the model at a new measurement."""
-        squares = (model.forward(self.x)[0] - self.belief.mean) ** 2 + self.belief.std**2
-        return np.sqrt(squares[self.likely].mean(axis=0))
+    def errors(self, model: Model) -> Floats:
+        """[labels that count, targets]: what the teacher expects of a new measurement there."""
+        misses = model.forward(self.x)[0] - self.belief.mean
+        return np.minimum(np.hypot(misses, self.belief.std), self._worst)[self._counted]
+
+    def advice(self, model: Model) -> tuple[str, ...]:
+        """Where to measure, if the error is mostly the teacher's doubt."""
+        doubts = np.minimum(self.belief.doubt, self._worst)[self._counted]
+        shares = rms(doubts) / rms(self.errors(model))
+        if shares.max() < _SPARSE:
+            return ()
+        x = self.x[self._counted][doubts[:, shares.argmax()].argmax()]
+        place = ", ".join(map("{} = {:.4g}".format, model.input_names, x))
+        return (
+            "the rows say little of what lies between them, so the validation RMSE may be out by "
+            f"several times. Measure near {place} too",
+        )
 
     def scaled(self, data: TrainingSet) -> tuple[TrainingSet, Floats]:
         """As rows in the scaling of `data`, and their tolerances in it."""
@@ -142,60 +152,47 @@ class Labels:
         return replace(data, rows=rows), self.tolerance / scales / np.where(logs, y, 1)
 
 
-def _spread_over(column: Floats, count: int, rng: np.random.Generator) -> Floats:
-    """`count` values spread evenly over the range, and as many over the gaps between levels."""
+def _spread_over(steps: Floats, count: int, rng: np.random.Generator) -> Floats:
+    """`count` values spread evenly over the range, and as many over the gaps between the steps."""
     places = np.clip(np.linspace(-0.03, 1.03, count), 0, 1)  # the ends take a few more
-    steps = np.concatenate([[column.min()], levels(column)[1:-1], [column.max()]])
     by_gap = np.interp(places + 0.3 / count, np.linspace(0, 1, len(steps)), steps)
     return rng.permutation(np.append(steps[0] + places * np.ptp(steps), by_gap))
 
 
 def distilled(
-    data: TrainingSet, options: Options, settings: Settings | None, rng: np.random.Generator
+    data: TrainingSet,
+    options: Options,
+    settings: Settings | None,
+    rng: np.random.Generator,
+    teaching: Teaching | None = None,
 ) -> Design:
-    teacher = Teacher.of(data.rows.x, data.rows.y, data.rows.weight, rng)
-    labels = Labels.of(teacher, data.rows, rng)
+    teacher = Teacher(data.rows, teaching or Teaching(), rng)
+    labels, goal = Labels(teacher, data.rows, rng), goal_rmse(data, options)
     plan = Plan.of(options, len(labels.x), len(data.outputs), settings)
-    search, goal = _search(labels, _with_logs(data, labels), plan, rng), goal_rmse(data, options)
+    search = _search(labels, _with_logs(data, labels, teacher.settings.log_price), plan, rng)
 
     def estimate(model: Model) -> Floats:
         if data.given_validation is not None:
             return data.given_validation.rmse(model)
-        return np.maximum(labels.rmse(model), data.rows.rmse(model))
+        return np.maximum(rms(labels.errors(model)), data.rows.rmse(model))
 
-    models: list[Model] = []
-    gaps: list[float] = []
-    for fit in _fits(search):
-        if fit.draft.nodes in plan.sizes and search.allows(fit):
-            models.append(search.model(fit))
-            gaps.append(labels.gap(models[-1]))
-            if goal is not None and (estimate(models[-1]) <= goal).all():
-                gaps[-1] = 0.0
-            grown = [gap for model, gap in zip(models, gaps, strict=True) if model.nodes]
-            if gaps[-1] <= _CLOSE or stalled(grown, _PATIENCE, _PROGRESS):
-                break
-    if not models:
+    def gap(fit: Fit) -> float:
+        model = search.model(fit)
+        return 0.0 if goal is not None and (estimate(model) <= goal).all() else labels.gap(model)
+
+    climbed = search.climbed(chain(search.tails(), search.with_nodes()), gap, _PROGRESS)
+    if not (gaps := {search.model(fit): value for fit, value in climbed.items()}):
         raise plan.refusal()
-    close = [each for each, gap in zip(models, gaps, strict=True) if gap <= min(gaps) / _PROGRESS]
-    model = min(close, key=plan.cost)
-    sizes = {(m.nodes, m.parameters): m for m in [*models, model]}
-    points = (size_point(each, estimate(each)) for each in sizes.values())
-    return Design(model, estimate(model), tuple(points), belief=teacher.measurement)
+    model = min((m for m in gaps if gaps[m] <= min(gaps.values()) / _PROGRESS), key=plan.cost)
+    sizes = {(m.nodes, m.parameters): m for m in [*gaps, model]}
+    points = tuple(size_point(each, estimate(each)) for each in sizes.values())
+    # The report has its own note on an input of few levels.
+    advised = data.given_validation is None and _level_counts(data).min() > FEW_LEVELS
+    notes = labels.advice(model) if advised else ()
+    return Design(model, estimate(model), points, notes=notes, belief=teacher.measurement)
 
 
-def _fits(search: Search) -> Iterator[Fit]:
-    """Polynomials of rising degree, and then more and more nodes on a modest one."""
-    tails = []
-    for fit in search.polynomials(search.plan.settings.degree):
-        tails.append(fit)
-        yield fit
-    fit = tails[min(_TAIL_DEGREE, len(tails) - 1)]
-    while fit.draft.nodes < search.plan.sizes[-1]:
-        fit = search.grow(fit)
-        yield (fit := search.polish(fit.draft, _STEPS, fit))
-
-
-def _search(labels: Labels, data: TrainingSet, plan: Plan, rng: np.random.Generator) -> Search:
+def _search(labels: Labels, data: TrainingSet, plan: Plan, rng: np.random.Generator) -> Ladder:
     # A label has one weight, so the scales make the targets' tolerances alike.
     typical = np.median(labels.scaled(data)[1], axis=0)
     pairs = zip(data.outputs, (typical / typical.min()).tolist(), strict=True)
@@ -204,13 +201,13 @@ def _search(labels: Labels, data: TrainingSet, plan: Plan, rng: np.random.Genera
     space, precision = replace(Space.standardising(data), levels=None), np.mean(tolerance**-2, 1)
     noise = _CLOSE**2 / precision.mean()
     rows = replace(space.rows(data), weight=precision / precision.mean(), noise=noise)
-    return Search(plan, space, rows, rng)
+    return Ladder(plan, space, rows, rng)
 
 
-def _with_logs(data: TrainingSet, labels: Labels) -> TrainingSet:
+def _with_logs(data: TrainingSet, labels: Labels, price: float) -> TrainingSet:
     """With logs on the columns where that makes the labels easier to follow."""
-    prices = np.full(len(data.inputs) + len(data.outputs), _LOG_PRICE)
-    prices[len(data.inputs) :] -= 4 * _LOG_PRICE * labels.decades
+    prices = np.full(len(data.inputs) + len(data.outputs), price)
+    prices[len(data.inputs) :] -= 4 * labels.decades  # such a target should stay positive
     possible = wide(np.hstack([data.rows.x, data.rows.y]), 2.0)
 
     def cost(logs: Flags) -> float:

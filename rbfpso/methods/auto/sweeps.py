@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rbfpso.fit.repeats import averaged, sampled, set_points
+from rbfpso.fit.repeats import averaged, set_points
 from rbfpso.fit.training_set import Rows, TrainingSet
 from rbfpso.methods.contract import Design, rms
 from rbfpso.model import Floats, Ints, Model
@@ -20,42 +20,39 @@ _POINTS = range(4, 101)  # in a sweep: fewer show no shape, and more need no hel
 _MOST_LABELS, _MOST_PARTS = 1200, 12  # parts of an interval
 _FINE = (np.arange(32) + 0.5) / 32  # where in each interval the slope is summed
 _FLATTEST = 0.003  # of the mean slope
+_LEAST_BOW = 0.5  # the curve errs by about this share of its bow, up to all of it at a corner
 
 
 class Sweeps(NamedTuple):
     labels: Rows
     sag: float  # in t: how far a typical row is from the chord of its neighbours
     noise: float  # the part of that which alternates from row to row, as a curve's would not
-    held_out_rmse: Floats  # [targets], in the user's units: of curves through every other row
+    bow: Floats  # [targets], in the user's units: the labels' RMS distance from straight lines
 
 
 def sweeps_of(data: TrainingSet, free: Model, directions: Ints) -> Sweeps | None:
     """None if the table has none. The free fit labels any target that has no direction."""
     parts = min(_MOST_LABELS // (len(data) * directions.any(axis=0).sum()), _MOST_PARTS)
-    tables, sags, misses, unscaled = [], [], [], free.stages[2].unscaled
+    tables, sags, unscaled = [], [], free.stages[2].unscaled
     for i in np.flatnonzero(directions.any(axis=0) * (parts > 1)).tolist():
         for z, measured, weights in _sweeps(data, i):
             at, runs = z[i], np.diff(z[i])
             z = z.mean(axis=1, keepdims=True).repeat(parts * len(runs) + 1, axis=1)
             z[i] = np.interp(np.arange(z.shape[1]) / parts, range(len(at)), at)
-            t, guesses = free.network.forward(z), np.full(measured.shape, np.nan)
+            t, straight = np.array([free.network.forward(z)] * 2)
             for k in np.flatnonzero(sign := directions[:, i]):
-                points = np.array([at, sign[k] * measured[k], weights])
-                t[k] = sign[k] * np.interp(z[i], *_rising_curve(*points))
-                sags.append(np.diff(np.diff(points[1]) / runs) / (1 / runs[1:] + 1 / runs[:-1]))
-                for held in (np.s_[1:-1:2], np.s_[2:-1:2]):
-                    curve = _rising_curve(*np.delete(points, held, axis=1))
-                    guesses[k, held] = sign[k] * np.interp(at[held], *curve)
-            misses.append((unscaled(guesses) - unscaled(measured))[:, 1:-1])
+                rising = sign[k] * measured[k]
+                t[k] = sign[k] * np.interp(z[i], *_rising_curve(at, rising, weights))
+                straight[k] = np.interp(z[i], at, measured[k])
+                sags.append(np.diff(np.diff(rising) / runs) / (1 / runs[1:] + 1 / runs[:-1]))
             x, y = free.stages[0].unscaled(z).T, unscaled(t).T
-            tables.append((x, y, np.interp(z[i], at, weights)))
+            tables.append((x, y, np.interp(z[i], at, weights), y - unscaled(straight).T))
     if not tables:
         return None
-    x, y, weight = map(np.concatenate, zip(*tables, strict=True))
-    sag, squares = np.concatenate(sags), np.ma.masked_invalid(np.hstack(misses) ** 2)
+    x, y, weight, bows = map(np.concatenate, zip(*tables, strict=True))
+    sag = np.concatenate(sags)
     noise = max(-np.median(sag[1:] * sag[:-1]), 0) ** 0.5
-    held_out = np.sqrt(squares.mean(axis=1).filled(np.inf))
-    return Sweeps(Rows(x, y, np.arange(len(x)), weight), np.median(np.abs(sag)), noise, held_out)
+    return Sweeps(Rows(x, y, np.arange(len(x)), weight), np.median(np.abs(sag)), noise, rms(bows))
 
 
 def _sweeps(data: TrainingSet, i: int) -> Iterator[list[Floats]]:
@@ -70,12 +67,13 @@ def _sweeps(data: TrainingSet, i: int) -> Iterator[list[Floats]]:
             yield [values[..., order] for values in (*means, totals)]
 
 
-def reassessed(design: Design, model: Model, sweeps: Sweeps) -> Design:
-    """With the teacher's doubt cut to what held-out rows show, as it knew of no direction."""
+def reassessed(design: Design, model: Model, sweeps: Sweeps, data: TrainingSet) -> Design:
+    """With the teacher's doubt held near the sweeps' bow, as the model follows them and not it."""
     if (belief := design.belief) is None:
         return design
-    doubt = rms(belief(sampled(sweeps.labels.x, 200))[1])
-    share = np.minimum(sweeps.held_out_rmse / doubt, 1)
+    most = np.hypot(sweeps.bow, 2 * data.rows.rmse(model))  # twice, as it has fitted their noise
+    estimate = np.clip(design.validation_rmse, _LEAST_BOW * sweeps.bow, most)
+    share = np.where(sweeps.bow > 0, estimate / design.validation_rmse, 1)
 
     def reassessed_belief(x: Floats) -> tuple[Floats, Floats]:
         return model.forward(x)[0], share * belief(x)[1]

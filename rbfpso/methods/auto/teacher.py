@@ -5,25 +5,39 @@ that reading as a function of the target, so that is what is fitted, and then so
 Where the table does not show which was set, both directions are weighed by their evidence.
 """
 
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
-from rbfpso.fit.repeats import FEW_LEVELS, averaged, farthest_first, levels, set_points
-from rbfpso.methods.auto.gaussian_process import Points, Processes, Warp
+from rbfpso.fit.repeats import FEW_LEVELS, averaged, farthest_first, levels
+from rbfpso.fit.training_set import Rows
+from rbfpso.methods.auto.gaussian_process import Points, Prior, Processes, Warp
 from rbfpso.methods.auto.sampler import posterior
 from rbfpso.model import Floats, Ints
 
 MOST_POINTS = 256  # more are averaged down to this many
 _SEARCHED_POINTS = 128  # these settle the hyperparameters
-_RUNS = 3  # of the sampler
+_RUNS = 3  # of the sampler, each of which settles on one mode
 _HEAT = 3.0  # divides their log evidences, which are themselves uncertain by about so much
 _NOISIEST = 0.1  # of half a reading's range: so loose a law cannot be solved for the target
 _LEAST_SHARE = 0.02  # of the evidence, for a run to be kept
 _GRID, _STEP = np.linspace(-2, 2, 129, retstep=True)  # the warped targets that an inverse tries
-_BLOCK_ROWS, _POOLING_STEPS = 64, 5
+_BLOCK_ROWS = 64
+
+
+@dataclass(frozen=True)
+class Teaching:
+    """The choices that shape a small table's model. `benchmarks/calibration.py` measures them."""
+
+    prior: Prior = field(default_factory=Prior)
+    inverses: bool = True  # whether a reading may be fitted, and then solved for the target
+    pooling: int = 5  # rounds of taking weight from the particles that are far from the rest
+    # The others are the student's.
+    evenness: float = 0.3  # its least tolerance, against the mean: no label outweighs the others
+    off_the_data: float = 4.0  # times as much tolerance, where no measurement would fall
+    log_price: float = 1.0  # of a log, which is slow on a chip, in the units of `_difficulty`
 
 
 class Side(NamedTuple):
@@ -120,33 +134,29 @@ def _unwarped(warp: Warp, mean: Floats, variances: Floats) -> Floats:
 Laws = dict[Direct | Inverse, float]  # each with its share of the evidence
 
 
-@dataclass(frozen=True, eq=False)
-class MeanReadings:
-    """The set points' means, the most spread out first. Columns are inputs and then targets."""
+class Teacher:
+    """`means` has the set points, the most spread out first: inputs that vary, then targets."""
 
-    means: Floats  # [points, columns]
-    weight: Floats  # [points]
-    scatter: Floats  # [columns, columns]: the covariance of a reading about its set point's mean
-    lows: Floats  # [columns]
-    spans: Floats
+    def __init__(self, rows: Rows, settings: Teaching, rng: np.random.Generator) -> None:
+        self.settings, self.varying = settings, np.flatnonzero(np.ptp(rows.x, axis=0))
+        x, weight = rows.x[:, self.varying], rows.weights / rows.weights.mean()
+        nearest = _spread_out(averaged(x, rows.set_points, weight) / np.ptp(x, axis=0))
+        table, labels = np.hstack([x, rows.y]), nearest[rows.set_points]
+        self.means = averaged(table, labels, weight)
+        self._weight = np.bincount(labels, weight).astype(float)
+        self._lows = self.means.min(axis=0)
+        self._spans = np.maximum(np.ptp(self.means, axis=0), 0.1 * np.ptp(table, axis=0))
+        # The covariance of a reading about its set point, unless distinct points were averaged.
+        offsets = (table - self.means[labels]) / self._spans * np.sqrt(weight)[:, None]
+        repeats = len(table) - len(nearest) if len(nearest) <= MOST_POINTS else np.inf
+        self._scatter = offsets.T @ offsets / max(repeats, 1)
+        inputs, targets = range(len(x.T)), range(len(x.T), len(table.T))
+        self._laws = [self._laws_of([*inputs, target], rng) for target in targets]
 
-    @classmethod
-    def of(cls, x: Floats, y: Floats, weight: Floats) -> Self:
-        rows, labels = np.hstack([x, y]), set_points(x)
-        order, nearest = _spread_out(averaged(x, labels, weight) / np.ptp(x, axis=0))
-        repeats = len(rows) - len(order) if len(order) == len(nearest) else np.inf
-        means = averaged(rows, labels := nearest[labels], weight)
-        offsets = (rows - means[labels]) * np.sqrt(weight)[:, None]
-        spans = np.maximum(np.ptp(means, axis=0), 0.1 * np.ptp(rows, axis=0))
-        scatter = offsets.T @ offsets / max(repeats, 1)
-        return cls(
-            means, np.bincount(labels, weight).astype(float), scatter, means.min(axis=0), spans
-        )
-
-    def points(self, columns: list[int]) -> Points:
+    def _points(self, columns: list[int]) -> Points:
         """With the last of these columns as the response."""
-        means, lows, spans = self.means[:, columns], self.lows[columns], self.spans[columns]
-        scatter = self.scatter[np.ix_(columns, columns)] / np.outer(spans, spans)
+        means, lows, spans = self.means[:, columns], self._lows[columns], self._spans[columns]
+        scatter = self._scatter[np.ix_(columns, columns)]
         followed = scatter[-1, :-1] @ np.linalg.lstsq(scatter[:-1, :-1], scatter[-1, :-1], 1e-9)[0]
         most = FEW_LEVELS if len(columns) > 2 else 2  # three points alone are best bent by a warp
         found = [(levels(means[:, i]) - lows[i]) / spans[i] for i in range(len(columns) - 1)]
@@ -155,17 +165,17 @@ class MeanReadings:
         values = ((means - lows) / spans).T
         at_an_end = max((values[-1] == end).sum() for end in (values[-1].min(), values[-1].max()))
         tied = bool(at_an_end > 1 + len(means) / 8)
-        return Points(values, -lows / spans, few, self.weight, unexplained, tied)
+        prior = self.settings.prior
+        return Points(values, -lows / spans, few, self._weight, unexplained, prior, tied)
 
-    def laws(self, inputs: int, target: int, rng: np.random.Generator) -> Laws:
-        """A sampler settles on one mode, so there are several, dealt out to the directions."""
-        columns, found = [*range(inputs), target], Laws()
-        reading, side = _reading(self.means.T[columns])
-        plain = self.points(columns)
-        swapped = self.points([*columns[:reading], target, *columns[reading + 1 : -1], reading])
-        for _ in range(side.inverse_runs):
+    def _laws_of(self, columns: list[int], rng: np.random.Generator) -> Laws:
+        """The sampler's runs, dealt out to the two directions."""
+        found, (j, side) = Laws(), _reading(self.means.T[columns])
+        plain = self._points(columns)
+        swapped = self._points([*columns[:j], columns[-1], *columns[j + 1 : -1], j])
+        for _ in range(side.inverse_runs * self.settings.inverses):
             particles, evidence = posterior(swapped.first(_SEARCHED_POINTS), rng)
-            slopes = (inverse := Inverse(Processes(particles, swapped), reading)).slopes()
+            slopes = (inverse := Inverse(Processes(particles, swapped), j)).slopes()
             noise = np.median(inverse.processes.noise(swapped.values[-1])) ** 0.5
             one_way = (slopes / slopes.mean() > -0.01).all()  # a square starts level
             if noise < _NOISIEST and one_way:
@@ -177,12 +187,39 @@ class MeanReadings:
         shares = zip(found, softmax(np.divide(list(found.values()), _HEAT)), strict=True)
         return {law: share for law, share in shares if share > _LEAST_SHARE}
 
+    def predict(self, x: Floats) -> Belief:
+        low, offset = np.split(self._lows, [len(self.varying)])
+        span, scale = np.split(self._spans, [len(self.varying)])
+        blocks = np.array_split((x[:, self.varying] - low) / span, -(-len(x) // _BLOCK_ROWS))
+        answers = [np.hstack([self._pooled(laws, s.T) for s in blocks]) for laws in self._laws]
+        mean, *spreads = np.transpose(answers, (1, 2, 0)) * scale
+        return Belief(mean + offset, *spreads)
 
-def _spread_out(x: Floats) -> tuple[list[int], Ints]:
-    """`farthest_first`, from the point that is farthest from the mean."""
+    def measurement(self, x: Floats) -> tuple[Floats, Floats]:
+        """The mean and the standard deviation of a new one, each [rows, targets]."""
+        belief = self.predict(x)
+        return belief.mean, belief.std
+
+    def _pooled(self, laws: Laws, s: Floats) -> Floats:
+        """[4, rows]: what the particles say together."""
+        answers = [law.predict(s) for law in laws]
+        counts = [answer.shape[1] for answer in answers]
+        shares = np.repeat(np.divide(list(laws.values()), counts), counts) / sum(laws.values())
+        means, *spreads = np.concatenate(answers, axis=1)
+        doubt, unseen, noise = (shares @ np.sqrt(spreads)) ** 2
+        weights = np.broadcast_to(shares[:, None], means.shape)
+        for _ in range(self.settings.pooling):  # reweighted, as for a Student's t
+            mean = np.average(means, axis=0, weights=weights)
+            variance = doubt**2 + np.average((means - mean) ** 2, axis=0, weights=weights) + 1e-30
+            weights = shares[:, None] / (1 + (means - mean) ** 2 / variance / 2)
+        return np.array([mean, np.sqrt(variance), unseen, noise])
+
+
+def _spread_out(x: Floats) -> Ints:
+    """[points]: the nearest of those that are each farthest from the ones before, in that order."""
     first = np.square(x - x.mean(axis=0)).sum(axis=1) + len(x.T)
     most = min(len(x), MOST_POINTS)
-    return farthest_first(lambda row: np.square(x - x[row]).sum(axis=1), first, most)
+    return farthest_first(lambda row: np.square(x - x[row]).sum(axis=1), first, most)[1]
 
 
 def _reading(columns: Floats) -> tuple[int, Side]:
@@ -207,46 +244,3 @@ def _reading(columns: Floats) -> tuple[int, Side]:
 def _unevenness(values: Floats) -> float:
     gaps = np.diff([values, np.log(values) if values[0] > 0 else values])
     return float((gaps.std(axis=1) / gaps.mean(axis=1)).min()) if gaps.size else 0.0
-
-
-@dataclass(frozen=True, eq=False)
-class Teacher:
-    varying: Ints  # the inputs that it reads
-    table: MeanReadings
-    laws: list[Laws]  # for each target
-
-    @classmethod
-    def of(cls, x: Floats, y: Floats, weight: Floats | None, rng: np.random.Generator) -> Self:
-        """From [rows, inputs] and [rows, targets], in the user's units."""
-        inputs = len(varying := np.flatnonzero(np.ptp(x, axis=0)))
-        weight = np.ones(len(x)) if weight is None else weight / weight.mean()
-        table = MeanReadings.of(x[:, varying], y, weight)
-        return cls(varying, table, [table.laws(inputs, inputs + k, rng) for k in range(len(y.T))])
-
-    def predict(self, x: Floats) -> Belief:
-        low, offset = np.split(self.table.lows, [len(self.varying)])
-        span, scale = np.split(self.table.spans, [len(self.varying)])
-        blocks = np.array_split((x[:, self.varying] - low) / span, -(-len(x) // _BLOCK_ROWS))
-        answers = [np.hstack([_pooled(laws, block.T) for block in blocks]) for laws in self.laws]
-        mean, *spreads = np.transpose(answers, (1, 2, 0)) * scale
-        return Belief(mean + offset, *spreads)
-
-    def measurement(self, x: Floats) -> tuple[Floats, Floats]:
-        """The mean and the standard deviation of a new one, each [rows, targets]."""
-        belief = self.predict(x)
-        return belief.mean, belief.std
-
-
-def _pooled(laws: Laws, s: Floats) -> Floats:
-    """[4, rows]: what the particles say together. One that is far from the rest counts for less."""
-    answers = [law.predict(s) for law in laws]
-    counts = [answer.shape[1] for answer in answers]
-    shares = np.repeat(np.divide(list(laws.values()), counts), counts) / sum(laws.values())
-    means, *spreads = np.concatenate(answers, axis=1)
-    doubt, unseen, noise = (shares @ np.sqrt(spreads)) ** 2
-    weights = np.broadcast_to(shares[:, None], means.shape)
-    for _ in range(_POOLING_STEPS):  # reweighted, as for a Student's t
-        mean = np.average(means, axis=0, weights=weights)
-        variance = doubt**2 + np.average((means - mean) ** 2, axis=0, weights=weights) + 1e-30
-        weights = shares[:, None] / (1 + (means - mean) ** 2 / variance / 2)
-    return np.array([mean, np.sqrt(variance), unseen, noise])

@@ -1,0 +1,44 @@
+"""Growing a model until it is near enough to labels that have next to no noise."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from rbfpso.fit.search import STEPS, Search, stalled
+from rbfpso.fit.tuner import Fit
+
+FULL_STEPS = 2 * STEPS
+_TAIL_DEGREE = 3  # a plane or the highest degree, tried as well, found no smaller models
+_PATIENCE = 4  # nodes
+
+
+@dataclass(eq=False)
+class Ladder(Search):
+    def grow(self, fit: Fit, nodes: int = 1) -> Fit:
+        """With no noise to hide it, each node is worth tuning to the end."""
+        fit = super().grow(fit, nodes)
+        return self.polish(fit.draft, FULL_STEPS, fit)
+
+    def tails(self) -> Iterator[Fit]:
+        """Polynomials of rising degree."""
+        return self.polynomials(self.plan.settings.degree)
+
+    def with_nodes(self) -> Iterator[Fit]:
+        """Ever more nodes, on a modest polynomial."""
+        *_, tail = self.polynomials(min(_TAIL_DEGREE, self.plan.settings.degree))
+        yield from replace(self).networks(tail)
+
+    def climbed(
+        self, fits: Iterable[Fit], gap: Callable[[Fit], float], progress: float
+    ) -> dict[Fit, float]:
+        """The gaps of those that the plan allows, as far as the first whose gap is 1 or less.
+
+        It gives up once several more nodes have left over the share `progress` of the gap.
+        """
+        gaps: dict[Fit, float] = {}
+        for fit in fits:
+            if fit.draft.nodes in self.plan.sizes and self.allows(fit):
+                gaps[fit] = gap(fit)
+                grown = [value for each, value in gaps.items() if each.draft.nodes]
+                if gaps[fit] <= 1 or stalled(grown, _PATIENCE, progress):
+                    break
+        return gaps
