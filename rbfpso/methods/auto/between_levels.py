@@ -86,8 +86,8 @@ def _joined(model: Model, x: Floats, i: int, steps: Floats) -> tuple[Floats, Flo
     joined, last = np.sum(terms, axis=0), terms[-1]
     if len(steps) > FEW_LEVELS:
         joined = np.where(np.abs(t[0] - joined) <= _LEEWAY * np.abs(last), t[0], joined)
-    # The terms are taken to go on shrinking at the same rate. A line alone shows none.
-    rate = np.minimum(rms(last.T) / (rms(terms[-2].T) + 1e-300), 1) if len(steps) > 2 else BEND
+    # The terms are taken to go on shrinking, but no faster than a bend's. A line shows no rate.
+    rate = (rms(last.T) / (rms(terms[-2].T) + 1e-300) * (len(steps) > 2)).clip(BEND, 1)
     following = (rate * last.T).T
     y, own, other = (unscaling.unscaled(each).T for each in (joined, t[0], joined + following))
     return y, own - y, other - y
