@@ -15,18 +15,19 @@ import numpy as np
 from scipy.optimize import linprog, nnls
 
 import rbfpso
-from rbfpso.exporters.c.decimals import Decimals
-from rbfpso.exporters.cost import CHIPS, FLOAT_CHIP, ceiling, estimate, kind_of, parts
+from rbfpso.exporters.c.decimals import units_of
+from rbfpso.exporters.cost import CHIPS, FLOAT_CHIP, ceiling, estimate, parts
 from rbfpso.exporters.program import Program
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from chip_costs import measured, some_decimals, typical_model
 
 MODELS = 150
+KINDS = ("instructions", "cycles", "flash")
 SAFETY = {"straight": 1.3, "looped": 1.8}  # on the margin that just covers every model here
-LEAST_MARGIN = {"straight": 0.01, "looped": 0.06}  # the compiler may or may not inline or unroll
+LEAST_MARGIN = {"straight": 0.025, "looped": 0.06}  # the compiler may or may not inline or unroll
 # Arm FPU instructions, by the manual. Fitted, they would trade places with parts that go with them.
-KNOWN = {"simple": 1, "term": 1, "fetch": 1, "add_bell": 4, "bound": 5}
+KNOWN = {"simple": 1, "term": 1, "twice_positive": 2, "bound": 5}
 NEGATIVE = ("input from zero", "fetched input")  # the parts that are savings
 
 
@@ -53,13 +54,13 @@ def margins(likely, columns, costs, least_share):
 
 
 def priced(chip, models, decimals, costs):
-    """Lines of costs.csv. Prices are fitted with the decimals known, and margins without."""
+    """A table for each of KINDS. Prices are fitted with the decimals known, margins without."""
     floats = chip == FLOAT_CHIP
-    units = [Decimals.of(Program.of(m), d).units for m, d in zip(models, decimals, strict=True)]
+    units = [units_of(Program.of(m), d) for m, d in zip(models, decimals, strict=True)]
     known = [parts(model, floats, own) for model, own in zip(models, units, strict=True)]
     guessed = [parts(model, floats) for model in models]
-    columns = np.array([run["input"] + run["output"] for run, _ in guessed])
-    kinds = np.array([kind_of(run) for run, _ in guessed])
+    columns = np.array([each.run["input"] + 1 for each in guessed])
+    kinds = np.array([each.kind for each in guessed])
     tables = []
     for side, cost in zip((0, 0, 1), costs.T, strict=True):
         table = fitted([pair[side] for pair in known], cost, KNOWN if floats and not tables else {})
@@ -70,8 +71,7 @@ def priced(chip, models, decimals, costs):
             )
             table |= {f"{kind} {name}": SAFETY[kind] * value for name, value in found.items()}
         tables.append(table)
-    for part in sorted(set().union(*tables)):
-        yield ",".join([chip, part, *(f"{table.get(part, 0) + 0:.3g}" for table in tables)])
+    return tables
 
 
 def main(write, paths):
@@ -83,13 +83,17 @@ def main(write, paths):
         for chip in CHIPS
     }
     if write:
-        lines = [line for chip in CHIPS for line in priced(chip, models, decimals, costs[chip])]
-        table = Path(rbfpso.exporters.__file__).with_name("costs.csv")
-        table.write_text("\n".join(["chip,part,instructions,cycles,flash", *lines, ""]))
+        tables = [table for chip in CHIPS for table in priced(chip, models, decimals, costs[chip])]
+        lines = [["part", *(f"{chip} {kind}" for chip in CHIPS for kind in KINDS)]]
+        for part in sorted(set().union(*tables)):
+            if any(prices := [table.get(part, 0) + 0 for table in tables]) or "margin" in part:
+                lines.append([part, *(f"{float(f'{price:.3g}'):g}" for price in prices)])
+        path = Path(rbfpso.exporters.__file__).with_name("costs.csv")
+        path.write_text("".join(",".join(line) + "\n" for line in lines))
     print("| chip | cost | median miss | within 10% | worst miss | ceiling over cost | passed |")
     print("|---|---|--:|--:|--:|--:|--:|")
     for chip in CHIPS:
-        for name, cost in zip(("instructions", "cycles", "flash"), costs[chip].T, strict=True):
+        for name, cost in zip(KINDS, costs[chip].T, strict=True):
             likely, most = (
                 np.array([getattr(call(model, chip), name) for model in models])
                 for call in (estimate, ceiling)

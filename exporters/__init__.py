@@ -4,12 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
-    from rbfpso.exporters.c.arduino import to_arduino
-    from rbfpso.exporters.c.header import to_c, to_c_pair
-    from rbfpso.exporters.c.modules import to_esp_idf, to_source, to_zephyr
+    from rbfpso.exporters.c.header import to_c, to_source
+    from rbfpso.exporters.c.libraries import to_arduino, to_esp_idf, to_zephyr
     from rbfpso.exporters.onnx.graph import to_onnx
 
-__all__ = ["to_arduino", "to_c", "to_c_pair", "to_esp_idf", "to_onnx", "to_source", "to_zephyr"]
+__all__ = ["to_arduino", "to_c", "to_esp_idf", "to_onnx", "to_source", "to_zephyr"]
 
 
 class Format(NamedTuple):
@@ -26,10 +25,10 @@ class Format(NamedTuple):
 _C = ("name", "fixed", "decimals", "table")
 FORMATS = {
     "c": Format("a self-contained C header", "c.header", _C, ".h"),
-    "source": Format("the C as a .h and a .c instead", "c.modules", (*_C, "stem"), ".h"),
-    "arduino": Format("an Arduino library", "c.arduino", _C, manifest="library.properties"),
-    "zephyr": Format("a Zephyr module", "c.modules", _C, manifest="zephyr/module.yml"),
-    "esp_idf": Format("an ESP-IDF component", "c.modules", _C, manifest="idf_component.yml"),
+    "source": Format("the C as a .h and a .c instead", "c.header", (*_C, "stem"), ".h"),
+    "arduino": Format("an Arduino library", "c.libraries", _C, manifest="library.properties"),
+    "zephyr": Format("a Zephyr module", "c.libraries", _C, manifest="zephyr/module.yml"),
+    "esp_idf": Format("an ESP-IDF component", "c.libraries", _C, manifest="idf_component.yml"),
     "onnx": Format("an ONNX graph", "onnx.graph", ("stateful", "bare"), ".onnx", verifier="onnx"),
 }
 
@@ -37,6 +36,6 @@ FORMATS = {
 def __getattr__(name: str) -> Any:
     # Loaded on first use, so that writing a header does not wait for the onnx package.
     homes = {f"to_{kind}": form.module for kind, form in FORMATS.items()}
-    if module := (homes | {"to_c_pair": homes["to_c"]}).get(name):
+    if module := homes.get(name):
         return getattr(import_module(f"{__name__}.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -7,29 +7,21 @@ range, at -O2. Flash is for that call alone or, with lags, with `_init` and `_ob
 
 import math
 from collections import Counter
-from dataclasses import astuple, dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache
-from importlib.resources import files
-from typing import get_args
+from pathlib import Path
+from typing import NamedTuple, get_args
 
 import numpy as np
 
-from rbfpso.errors import RbfpsoError
 from rbfpso.exporters.floats import float_routine
-from rbfpso.exporters.integer.quantise import Units, integer_routine
+from rbfpso.exporters.integer.formats import Units
+from rbfpso.exporters.integer.quantise import integer_routine
 from rbfpso.exporters.integer.widths import always_wide, wide_parts
 from rbfpso.exporters.program import Program
-from rbfpso.exporters.routine import (
-    Cell,
-    Fetch,
-    FetchInputs,
-    Loop,
-    Op,
-    RangeCheck,
-    Routine,
-    Variable,
-)
+from rbfpso.exporters.routine import Cell, Loop, Op, Variable, walk
 from rbfpso.model import Floats, Input, Model, Output
 from rbfpso.model.usage import Chip
 
@@ -39,20 +31,15 @@ FLOAT_CHIP = "cortex-m4f"
 _STEPS = 30_000  # across its range: assumed of a column whose decimals are not yet known
 _ALIKE = {  # operations that cost the same as another
     **dict.fromkeys(("+", "-", "*", "fma", "minus", "square", "negative"), "simple"),
-    **dict.fromkeys(("at_least", "at_most", "if_same", "no_less", "no_more"), "bound"),
-    **dict.fromkeys(("<<", "down", "narrow", "coarser"), "shift"),
-    **dict.fromkeys(("add_square", "less_square"), "term"),
-    "less_bell": "add_bell",
-    "residual": "to_fixed",
+    **dict.fromkeys(("at_least", "at_most", "clamped", "no_less", "no_more"), "bound"),
+    **dict.fromkeys(("<<", ">>", "down", "narrow"), "shift"),
+    **dict.fromkeys(("add_square", "less_square", "add_square16", "less_square16"), "term"),
 }
 _FREE = (  # or paid for with another part, which they always go with
-    *("unsigned", "centred", "near", "wide_near", "long_shift", "power_float", "power_integer"),
-    *("gap", "octaves"),
+    *("short", "int", "unsigned", "bits", "&", "<", "check", "centred", "to_fixed", "to_float"),
+    *("octaves", "near", "gap", "distance", "if_same"),
 )
-_SHARED = (  # these have a function or a table, whose flash is paid once
-    *("gaussian", "wide_gaussian", "wide_mul", "wide_term", "wide_compact", "long_mac"),
-    *("log2_float", "wide_log2_float", "wide_log2_integer", "share", "wide_share"),
-)
+_SHARED = ("gaussian", "gaussian32", "term32", "mac64")  # a function's flash is paid once
 
 
 @dataclass(frozen=True)
@@ -64,8 +51,7 @@ class Cost:
     flash: float  # bytes
 
 
-@dataclass(frozen=True)
-class Prices:
+class Prices(NamedTuple):
     """What one more of each part adds, to a model with compact bells and a 16-bit core."""
 
     input: Cost
@@ -76,82 +62,73 @@ class Prices:
     monomial: Cost  # on average; one that extends no other takes more
 
 
+class Parts(NamedTuple):
+    """How many of each priced part a call runs, and how many its code holds."""
+
+    run: Counter[str]
+    held: Counter[str]
+
+    @property
+    def kind(self) -> str:
+        """Code with loops, calls or a state is harder to foresee, and has margins of its own."""
+        looped = ("step", "loop", "gaussian", "gaussian16", "mac32", "term32")
+        return "looped" if any(self.run[part] for part in looped) else "straight"
+
+    def likely(self, chip: str) -> Cost:
+        return Cost(*map(round, (*_price(chip, self.run)[:2], _price(chip, self.held)[2])))
+
+    def ceiling(self, chip: str) -> Cost:
+        likely = np.array([*vars(self.likely(chip)).values()])
+        room = {
+            f"{self.kind} margin a call": 1,
+            f"{self.kind} margin a column": self.run["input"] + 1,
+        }
+        most = likely * (1 + _table(chip)[f"{self.kind} margin"]) + _price(chip, room)
+        return Cost(*map(math.ceil, most))
+
+
 def estimate(model: Model, chip: str, narrow: bool = False) -> Cost:
     """The likeliest cost. `narrow` saves measuring the integer core, by assuming 16 bits."""
-    return _cost(chip, *parts(model, chip == FLOAT_CHIP, wide=frozenset() if narrow else None))
+    return parts(model, chip == FLOAT_CHIP, wide=frozenset() if narrow else None).likely(chip)
 
 
 def estimates(model: Model) -> dict[str, Cost]:
     """For every chip."""
     counted = {floats: parts(model, floats) for floats in (True, False)}
-    return {chip: _cost(chip, *counted[chip == FLOAT_CHIP]) for chip in CHIPS}
+    return {chip: counted[chip == FLOAT_CHIP].likely(chip) for chip in CHIPS}
 
 
 def ceiling(model: Model, chip: str, narrow: bool = False) -> Cost:
     """With room for the compiler's whims and for any decimals: a budget is held to this."""
-    return _ceiling(chip, *parts(model, chip == FLOAT_CHIP, wide=frozenset() if narrow else None))
-
-
-def require_budget(model: Model, wide: frozenset[int]) -> None:
-    """For a `_q` call whose decimals have made more of it wide than training could foresee."""
-    budget = model.budget
-    if budget is None or budget.chip == FLOAT_CHIP:
-        return
-    most = _ceiling(budget.chip, *parts(model, False, wide=wide))
-    limits = (most.instructions, budget.max_instructions), (most.flash, budget.max_flash)
-    if any(limit is not None and cost > limit for cost, limit in limits):
-        raise RbfpsoError(
-            f"with these decimals the model needs 32-bit arithmetic, which would pass its budget "
-            f"on the {budget.chip}; give each output one more decimal"
-        )
-
-
-def _ceiling(chip: str, run: Counter[str], held: Counter[str]) -> Cost:
-    likely, table, kind = np.array(astuple(_cost(chip, run, held))), _table(chip), kind_of(run)
-    room = table[f"{kind} margin"] * likely + table[f"{kind} margin a call"]
-    room += table[f"{kind} margin a column"] * (run["input"] + run["output"])
-    return Cost(*np.ceil(likely + room).astype(int).tolist())
-
-
-def kind_of(run: Counter[str]) -> str:
-    """Code with loops, calls or a state is harder to foresee, and has margins of its own."""
-    looped = any(run[part] for part in ("step", "round", "gaussian", "wide_mul", "wide_term"))
-    return "looped" if looped else "straight"
+    return parts(model, chip == FLOAT_CHIP, wide=frozenset() if narrow else None).ceiling(chip)
 
 
 @cache
 def prices(chip: str) -> Prices:
     """For a search to weigh its moves by."""
-
-    def price(counts: dict[str, float]) -> Cost:
-        costs = [_table(chip)[part] * count for part, count in counts.items()]
-        return Cost(*np.sum(costs, axis=0).tolist())
-
+    counts: list[dict[str, float]] = [
+        {"input": 1, "shift": 1},
+        {"log16": 1, "straight_log": 3, "shift": 1},
+        {"mac16": 0.75, "mul16": 0.25, "shift": 0.25},
+        {"compact16": 1, "mac16": 1},
+        {"term": 1},
+        {"mac16": 1, "mul16": 0.35, "shift": 0.7},
+    ]
     if chip == FLOAT_CHIP:
-        fetched = {"fetched": 1.0, "fetch": 1 / 7}
-        twice = {part: 2 * count for part, count in fetched.items()}
-        return Prices(
-            input=price({"input": 1, "fetched input": 0.7, "simple": 1, **fetched}),
-            log=price({"log2_series": 1, "simple": -1, "fetched": 3, "fetch": 0.5}),
-            mix=price({"simple": 1, **fetched}),
-            node=price({"add_bell": 1, **fetched}),
-            term=price({"simple": 1, "term": 1, **twice}),
-            monomial=price({"simple": 1.35, **fetched}),
-        )
-    return Prices(
-        input=price({"input": 1, "low end": 0.75, "shift": 1, "shifted bit": 3}),
-        log=price({"log2_integer": 1, "log step": 3}),
-        mix=price({"mul": 1, "loaded": 1, "added": 0.75, "shift": 0.25}),
-        node=price({"compact": 1, "shifted bit": 7, "mul": 1, "added": 1, "distance": -1}),
-        term=price({"distance": 1, "term": 1}),
-        monomial=price({"mul": 1.35, "loaded": 1, "added": 1, "shift": 0.7, "shifted bit": 0.5}),
-    )
+        counts = [
+            {"input": 1, "fetched input": 0.7, "simple": 1, "constant": 1},
+            {"log2_series": 1, "simple": -1, "constant": 3},
+            {"simple": 1, "constant": 1},
+            {"twice_positive": 1, "simple": 1, "term": 1, "constant": 1},
+            {"simple": 1, "term": 1, "constant": 2},
+            {"simple": 1.35, "constant": 1},
+        ]
+    return Prices(*(Cost(*_price(chip, each).tolist()) for each in counts))
 
 
 def parts(
     model: Model, floats: bool, units: Units | None = None, wide: frozenset[int] | None = None
-) -> tuple[Counter[str], Counter[str]]:
-    """How many of each priced part a call runs, and how many its code holds."""
+) -> Parts:
     program = Program.of(model)
     if floats:
         routine = float_routine(program)
@@ -159,80 +136,41 @@ def parts(
         units = None if model.dynamics else units or _likely_units(model)
         wide = wide_parts(program) if wide is None or always_wide(program) else wide
         routine = integer_routine(program, wide, units)
-    run, held = _operations(routine)
-    around = Counter(
-        {
-            "call": 1,
-            "input": len(program.readings),
-            "output": len(model.outputs),
-            "input from zero": sum(r.column.range[0] == 0 for r in program.readings),
-            "input around zero": sum(r.column.range[0] < 0 for r in program.readings),
-            # The compiler unrolls the clamp of a few inputs, and needs a table to skip any.
-            f"{min(len(program.readings), 3)} inputs": 1,
-            "unused input": len(program.readings) < len(model.inputs),
-            "many features": floats and len(program.reaches) > 6,
-        }
-    )
+    used = len(program.readings)
+    around = {
+        "call": 1,
+        "input": used,
+        "input from zero": floats * sum(r.column.range[0] == 0 for r in program.readings),
+        # The compiler unrolls the clamp of a few inputs, and needs a table to skip any.
+        "2 inputs": used == 2,
+        "3 inputs or more": used > 2,
+        "unused input": used < len(model.inputs),
+    }
     if model.dynamics:
-        around["step"], around["ring"] = 1, len(program.histories)
-        around["driver"] = len(model.dynamics.drivers)
-        around["lag"] = len(program.readings)
-        around["carried lag"] = sum(r.carried is not None for r in program.readings)
-    held.update({f"{name} once": 1 for name in _SHARED if held[name]})
-    return run + around, held + around
-
-
-def _operations(routine: Routine) -> tuple[Counter[str], Counter[str]]:
-    run: Counter[str] = Counter()
-    held: Counter[str] = Counter()
-    for item, rounds in routine.walk():
-        found: dict[str, int] = {}
+        around |= {"step": 1, "ring": len(program.histories), "lag": used}
+    run, held, tables = Counter(around), Counter(around), set()
+    for item, runs in walk(routine):
         match item:
-            case Op():
-                found = _priced(item)
-            case Cell():
-                found = {"cell": 1}
-            case Fetch(constants):
-                found = {"fetch": 1, "fetched": len(constants)}
-            case FetchInputs():
-                found = {"fetch": 1}
-            case Variable(name="inputs"):
-                found = {"fetched input": 1}
-            case RangeCheck(low=low) if low:
-                found = {"low end": 1}
-            case Loop(kind=kind, table=table):
-                found = {"loop": 1}
-                run["round"] += len(table)
-                held["table byte"] += len(table) * len(table[0]) * (2 if kind == "short" else 4)
-        for name, count in found.items():
-            run[name] += count * rounds
-            held[name] += count
-    return run, held
-
-
-def _priced(op: Op) -> dict[str, int]:
-    name, arguments = _ALIKE.get(op.name, op.name), op.arguments
-    if op.name in _FREE:
-        return {}
-    shifts = [bits for bits in arguments[1:] if isinstance(bits, int)]
-    if name == "shift":
-        return {"shift": shifts[0] > 0, "shifted bit": _looped(op.name, shifts[0])}
-    if name == "compact":
-        return {name: 1, "shifted bit": sum(_looped("narrow", bits) for bits in shifts)}
-    if op.name in ("mul", "mac", "wide_mul", "wide_mac"):
-        constants = sum(isinstance(argument, int) for argument in arguments)
-        product = op.name.replace("mac", "mul")
-        return {product: 1, "added": op.name != product, "loaded": constants}
-    if name.endswith("log2_integer") and isinstance(arguments[2], int):
-        return {name: 1, "log step": arguments[2]}
-    return {name: 1}
-
-
-def _looped(name: str, bits: int) -> int:
-    """How many of a shift's bits an AVR takes one at a time."""
-    if name == "narrow" and 8 < bits < 16:
-        return 16 - bits
-    return bits % 8 if name == "down" else bits * (bits % 8 > 0)
+            case _ if not runs:  # what only an input out of range needs is paid for with the inputs
+                continue
+            case Op(name="straight_log", arguments=(_, int(count))):
+                part = item.name
+            case Op(name=name) if name not in _FREE:
+                part, count = _ALIKE.get(name, name), 1
+            case Cell(table):
+                part, count = "cell", 1
+                tables.add(table)
+            case Variable(name="c" | "inputs" as array):
+                part, count = "constant" if array == "c" else "fetched input", 1
+            case Loop():
+                part, count = "loop", 1
+            case _:
+                continue
+        run[part] += count * runs
+        held[part] += count
+    held["table byte"] = sum(np.size(t.values) * (2 if t.stored == "int16" else 4) for t in tables)
+    held.update(f"{name} once" for name in _SHARED if held[name])
+    return Parts(run, held)
 
 
 def _likely_units(model: Model) -> Units:
@@ -244,21 +182,20 @@ def _likely_units(model: Model) -> Units:
         fitting = Fraction(2**30 / (max(-low, high) or 1.0))
         return min(Fraction(10) ** math.ceil(math.log10(wanted)), fitting)
 
-    return Units([*map(unit, model.inputs)], [*map(unit, model.outputs)])
+    return Units([*map(unit, model.inputs)], [*map(unit, model.outputs)], [])
 
 
-def _cost(chip: str, run: Counter[str], held: Counter[str]) -> Cost:
+def _price(chip: str, counts: Mapping[str, float]) -> Floats:
     table = _table(chip)
-    instructions, cycles, flash = (
-        round(sum(table[part][k] * count for part, count in counts.items() if part in table))
-        for k, counts in enumerate((run, run, held))
+    return sum(
+        (table[part] * count for part, count in counts.items() if part in table), np.zeros(3)
     )
-    return Cost(instructions, cycles, flash)
 
 
 @cache
 def _table(chip: str) -> dict[str, Floats]:
     """By part: its instructions, cycles and flash. benchmarks/cost_model.py measures them."""
-    lines = (files("rbfpso.exporters") / "costs.csv").read_text("utf-8").splitlines()
-    rows = (line.split(",") for line in lines[1:])
-    return {part: np.array(costs, float) for name, part, *costs in rows if name == chip}
+    lines = Path(__file__).with_name("costs.csv").read_text("utf-8").splitlines()
+    header, *rows = (line.split(",") for line in lines)
+    first = header.index(f"{chip} instructions")
+    return {row[0]: np.array(row[first : first + 3], float) for row in rows}

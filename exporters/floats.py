@@ -1,26 +1,11 @@
 """A Program in float32 arithmetic, and its slopes."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from rbfpso.exporters.program import Bracket, InputFeature, Program, Sum, Term
-from rbfpso.exporters.routine import (
-    Builder,
-    Fetch,
-    FetchInputs,
-    Group,
-    Loop,
-    Near,
-    Op,
-    Operand,
-    Routine,
-    Set,
-    Statement,
-    Variable,
-)
+from rbfpso.exporters.routine import Builder, Fetch, Loop, Node, Op, Operand, Routine, Set, Variable
 
 _STEPS = 32  # of a Gaussian's r², to the octave
 _FETCHED = 8  # constants at a time: half of the registers that a call need not save
@@ -37,8 +22,20 @@ def float_routine(program: Program) -> Routine:
 
 def slopes_routine(program: Program) -> Routine:
     """From x, within its limits, to y and to dy[output · inputs + input]."""
-    static = Program.of(replace(program.model, dynamics=None))
-    return FloatBuilder(static, slopes=True).build()
+    return FloatBuilder(program.static, slopes=True).build()
+
+
+def clamp_routine(program: Program) -> Routine:
+    """From any x to `held`, within its limits. An input that is not finite sets the status."""
+    builder = Builder(program)
+    for reading in builder.rolled("limits", program.readings):
+        x = Variable("x", "float", reading.slot)
+        with builder.when(Op("!", Op("is_finite", x))):
+            builder.set("status", "short", Op("INVALID"))
+        builder.set(
+            "held", "float", Op("clamped", x, *map(float, reading.column.limits)), reading.slot
+        )
+    return builder.body
 
 
 class FloatBuilder(Builder):
@@ -47,10 +44,10 @@ class FloatBuilder(Builder):
     def __init__(self, program: Program, slopes: bool) -> None:
         super().__init__(program)
         self.slopes, self.compact = slopes, program.bell == "compact"
+        self.unit = 1.0 if self.compact else float(_STEPS)  # of a node's r²
         self.features: list[Operand] = []
         self.sums: list[Operand] = []
         self.gradients: list[dict[int, Operand]] = [{} for _ in program.sums]
-        self.pulls: list[tuple[int, Operand, Operand]] = []  # feature, distance and gain of a term
         self.folds = [self._fold(o, total) for o, total in enumerate(program.sums)]
 
     def build(self) -> Routine:
@@ -70,10 +67,8 @@ class FloatBuilder(Builder):
         self.body.append("Back to the units of the training data.")
         for o, total in enumerate(program.sums):
             self._output(o, total)
-        statements = self.routine.statements
-        if not program.model.dynamics:  # a step has its inputs in registers already
-            statements = _fetching_inputs(statements)
-        return replace(self.routine, statements=_fetching(statements))
+        # A step has its inputs in registers already.
+        return _fetching(self.body if program.model.dynamics else _fetching_inputs(self.body))
 
     def _let(self, name: str, value: Operand) -> Variable:
         return self.set(name, "float", value)
@@ -107,7 +102,7 @@ class FloatBuilder(Builder):
                 Op("minus", Variable(x, "float", first.slot), Variable(x, "float", second.slot))
                 for x in ("x", "x_residual")
             )
-            change = change if first.carried is None else Op("+", change, residual)
+            change = Op("+", change, residual)
             coefficient = step.coefficient * self.folds[output][0]
             value = self._let(f"sum{output}", Op("fma", coefficient, change, value))
         return self._let(f"sum{output}", value)
@@ -138,89 +133,70 @@ class FloatBuilder(Builder):
         self.gradients[output][feature] = self._let(f"slope{output}_{feature}", new)
 
     def _nodes(self) -> None:
-        groups = self.grouped(range(len(self.program.nodes)))
-        if self.compact and len(self.sums) == 1 and not self.slopes:
-            for (j,), (terms,) in (group for group in groups if len(group[0]) == 1):
-                self._weighted_node(j, terms)
-            groups = [group for group in groups if len(group[0]) > 1]
         read = sorted({term.feature for terms in self.program.nodes for term in terms})
         for output, gradient in enumerate(self.gradients if self.slopes else []):
             for k in (k for k in read if k not in gradient):
                 self._pull(output, k, 0.0, None)
+        groups = []
+        for group in self.grouped(range(len(self.program.nodes))):
+            if self.compact and len(group) == len(self.sums) == 1 and not self.slopes:
+                self._add_folded_node(*group.popitem())
+            else:
+                groups.append([self._node(j, terms, self.unit) for j, terms in group.items()])
+        self.add_nodes("", groups, self._add_node, gather=not (self.compact or self.slopes))
 
-        def weights(j: int, group: Group) -> list[Operand]:
-            return [
-                self.weight(total.weights[j], o, "float", self.folds[o][0] / group.height)
-                for o, total in enumerate(self.program.sums)
-            ]
+    def _node(self, j: int, terms: list[Term], unit: float) -> Node:
+        """The distance is unit · r² for a Gaussian, and unit · (1 − r²) for a compact bell."""
+        target = Variable("base" if self.compact else "r2", "float")
+        total: Operand | None = unit if self.compact else None
+        steps = []
+        for i, term in enumerate(terms):
+            gain = math.sqrt(unit) * term.gain
+            d: Operand = Op("fma", self.features[term.feature], gain, -gain * term.centre)
+            if self.slopes:
+                steps.append(Set(Variable(f"d{i}", "float"), d))
+                d = steps[-1].target
+            step = "less_square" if self.compact else "add_square"
+            steps.append(Set(target, Op("square", d) if total is None else Op(step, total, d)))
+            total = target
+        steps = steps or [Set(target, unit if self.compact else 0.0)]
+        return Node(j, terms, steps, 16.0 if self.compact else 1.0)
 
-        made = [self._group(nodes, rows, 1.0 if self.compact else _STEPS) for nodes, rows in groups]
-        gather = not (self.compact or self.slopes)
-        self.add_nodes(made, ("float", "float"), weights, self._add_node, gather)
-
-    def _weighted_node(self, j: int, terms: list[Term]) -> None:
+    def _add_folded_node(self, j: int, terms: list[Term]) -> None:
         """w b⁴ = ±(|w|^¼ b)⁴, so that the weight of a compact node costs no instruction."""
         weight = self.program.sums[0].weights[j].value * self.folds[0][0]
-        group = self._group([j], [terms], (abs(weight) / 16) ** 0.25)
-        self.body.append(f"Node {j}, with its weight folded in.")
-        base = group.distance(group.constants[0])
-        self._let("sum0", Op("add_bell" if weight > 0 else "less_bell", self.sums[0], base))
+        steps = self._node(j, terms, (abs(weight) / 16) ** 0.25).steps
+        self.body += [f"Node {j}, with its weight folded in.", *steps]
+        root = Op("square", Op("twice_positive", steps[-1].target))
+        self._let("sum0", Op("add_square" if weight > 0 else "less_square", self.sums[0], root))
 
-    def _group(self, nodes: list[int], rows: list[list[Term]], unit: float) -> Group:
-        """The distance is unit · r² for a Gaussian, and unit · (1 − r²) for a compact bell."""
-        root = math.sqrt(unit)
-
-        def distance(row: Sequence[Operand]) -> Operand:
-            total: Operand | None = float(unit) if self.compact else None
-            self.pulls = []
-            for i, term in enumerate(rows[0]):
-                gain, shift = row[2 * i : 2 * i + 2]
-                d: Operand = Op("fma", self.features[term.feature], gain, shift)
-                if self.slopes:
-                    d = self._let(f"d{i}", d)
-                    self.pulls.append((term.feature, d, gain))
-                step = "less_square" if self.compact else "add_square"
-                value = Op("square", d) if total is None else Op(step, total, d)
-                total = self._let("base" if self.compact else "r2", value)
-            return 0.0 if total is None else total
-
-        constants = [
-            [part for t in terms for part in (root * t.gain, -root * t.gain * t.centre)]
-            for terms in rows
-        ]
-        return Group(nodes, constants, distance, 16.0 if self.compact else 1.0)
-
-    def _add_node(self, distance: Operand, weights: Sequence[Operand]) -> None:
+    def _add_node(self, node: Node, distance: Variable) -> None:
         if not self.compact:
-            with self.inside(Near(Op("near", distance))):
-                node = self._let("node", Op("gaussian", distance))
-                self._add_weighted(node, weights, node, -2 * math.log(2) / _STEPS)
+            with self.when(Op("near", distance)):
+                bell = self._let("node", Op("gaussian", distance))
+                self._add_weighted(node, bell, bell, -2 * math.log(2) / _STEPS)
         elif self.slopes:
             base = self._let("base", Op("twice_positive", distance))
             cube = self._let("cube", Op("*", Op("square", base), base))
-            self._add_weighted(self._let("node", Op("*", cube, base)), weights, cube, -16.0)
+            self._add_weighted(node, self._let("node", Op("*", cube, base)), cube, -16.0)
         else:
-            node = self._let("node", Op("square", Op("square", Op("twice_positive", distance))))
-            self._add_weighted(node, weights, node, 0.0)
+            bell = self._let("node", Op("square", Op("square", Op("twice_positive", distance))))
+            self._add_weighted(node, bell, bell, 0.0)
 
-    def _add_weighted(
-        self, node: Operand, weights: Sequence[Operand], slope: Operand, factor: float
-    ) -> None:
-        """The node changes with a term's distance d by factor · slope · d."""
-        for o, weight in enumerate(weights):
-            self._let(f"sum{o}", Op("fma", weight, node, self.sums[o]))
-            if self.pulls:
-                if isinstance(weight, float):
-                    pull = self._let("pull", Op("*", slope, weight * factor))
-                else:
-                    pull = self._let("pull", Op("*", Op("*", weight, factor), slope))
-                for feature, d, gain in self.pulls:
-                    self._pull(o, feature, Op("*", d, gain), pull)
+    def _add_weighted(self, node: Node, bell: Operand, slope: Operand, factor: float) -> None:
+        """The bell changes with a term's distance d by factor · slope · d."""
+        for o, total in enumerate(self.program.sums):
+            own, scale = total.weights[node.number], self.folds[o][0] / node.height
+            self._let(f"sum{o}", Op("fma", self.weight(own, o, "float", scale), bell, self.sums[o]))
+            if self.slopes and node.terms:
+                pull = self._let("pull", Op("*", slope, own.value * scale * factor))
+                for i, term in enumerate(node.terms):
+                    d, gain = Variable(f"d{i}", "float"), math.sqrt(self.unit) * term.gain
+                    self._pull(o, term.feature, Op("*", d, gain), pull)
 
     def _output(self, output: int, total: Sum) -> None:
         column, value, (scale, _) = total.column, self.sums[output], self.folds[output]
-        swing = self.program.swing(total.horner) + total.node_swing
-        swing = 1.01 * swing if total.anchor is None and not total.differences else math.inf
+        swing = 1.01 * self.program.sum_swing(total) if total.anchor is None else math.inf
         low, high = column.bounds
         rate: Operand | None = None  # of the output with its sum, unless that is 1
         if column.log:
@@ -286,7 +262,7 @@ class FloatBuilder(Builder):
             self.set("dy", "float", slope, output * len(slopes) + slot)
 
 
-def _fetching_inputs(statements: list[Statement]) -> list[Statement]:
+def _fetching_inputs(statements: Routine) -> Routine:
     """With the first few inputs fetched together, if enough of them are centred."""
     centring: dict[int, tuple[Set, Operand]] = {}
     for statement in statements:
@@ -299,13 +275,14 @@ def _fetching_inputs(statements: list[Statement]) -> list[Statement]:
     for slot in slots:
         statement, offset = centring[slot]
         statement.value = Op("minus", Variable("inputs", "float", slot - slots[0]), offset)
-    return [FetchInputs(range(slots[0], slots[-1] + 1)), *statements]
+    inputs: list[Operand] = [Variable("x", "float", k) for k in range(slots[0], slots[-1] + 1)]
+    return [Fetch("inputs", inputs), *statements]
 
 
-def _fetching(statements: list[Statement]) -> list[Statement]:
+def _fetching(statements: Routine) -> Routine:
     """With the constants of plain arithmetic fetched together, for as many statements as fit."""
 
-    def fetched(operand: Operand, constants: list[float]) -> Operand:
+    def fetched(operand: Operand, constants: list[Operand]) -> Operand:
         if isinstance(operand, float):
             constants.append(operand)
             return Variable("c", "float", len(constants) - 1)
@@ -313,15 +290,15 @@ def _fetching(statements: list[Statement]) -> list[Statement]:
             return Op(operand.name, *(fetched(part, constants) for part in operand.arguments))
         return operand
 
-    found: list[Statement] = []
-    room: list[float] | None = None
+    found: Routine = []
+    room: list[Operand] | None = None
     for statement in statements:
-        own: list[float] = []
+        own: list[Operand] = []
         if isinstance(statement, Set) and isinstance(statement.value, Op):
             fetched(statement.value, own)
         if own and isinstance(statement, Set):
             if room is None or len(room) + len(own) > _FETCHED:
-                found.append(Fetch(room := []))
+                found.append(Fetch("c", room := []))
             statement = Set(statement.target, fetched(statement.value, room))
         room = None if isinstance(statement, Loop) else room
         found.append(statement)

@@ -29,8 +29,7 @@ class InputFeature:
     slot: int  # the input's place in x
     column: Input
     gain: float
-    source: str | None  # the column that it is an unwarped past sample of
-    carried: int | None  # that column, if it is an unwarped output; see `History`
+    carried: int | None  # the output that it is a past sample of, if neither is a log
 
     def feature(self, x: float) -> float:
         offset = self.column.offset
@@ -64,11 +63,10 @@ class Term:
 
 @dataclass(frozen=True)
 class Weight:
-    """A coefficient of an output. It is `factor` times this `row` of `Network.output_weights`."""
+    """A coefficient of an output. It comes from this `row` of `Network.output_weights`."""
 
     value: float
     row: int
-    factor: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -107,7 +105,7 @@ class Sum:
     is offset · exp(scale · t). Either is then held within the column's bounds.
 
     Only a plant that feeds back has differences and anchors. On finely sampled data the slopes on
-    one column's lags nearly cancel: y = 1.997 y₁ − 0.997 y₂ + … Rounded, they would no longer add
+    an output's lags nearly cancel: y = 1.997 y₁ − 0.997 y₂ + … Rounded, they would no longer add
     up to 1, and the difference would act as a steady force. So Σ aₖxₖ is computed as (Σ aₖ) x₁ +
     Σ aₖ (xₖ − x₁), and an output as y₁ plus a small change.
     """
@@ -180,17 +178,25 @@ class Program:
     def feeds_back(self) -> bool:
         return any(history.is_output for history in self.histories)
 
-    @property
-    def calls(self) -> tuple[str, ...]:
-        """What an export can offer, besides its self-test."""
-        steps = ("init", "step", "observe") if self.model.dynamics else ()
-        return ("predict", *steps, "jacobian", *(("std",) if self.model.error_bars else ()))
+    @cached_property
+    def static(self) -> "Program":
+        """The same function of a lagged row, with no differences, anchors or residuals."""
+        return Program.of(replace(self.model, dynamics=None)) if self.carried else self
 
     @cached_property
     def reaches(self) -> list[float]:
         """The largest size of each feature."""
         own = [reading.reach for reading in self.readings]
         return own + [sum(abs(p.coefficient) * own[p.feature] for p in mix) for mix in self.mixes]
+
+    def sum_swing(self, total: Sum) -> float:
+        """No value of t is larger."""
+        limits = [reading.column.limits for reading in self.readings]
+        steps = (
+            abs(d.coefficient) * np.ptp(limits[d.feature] + limits[d.less])
+            for d in total.differences
+        )
+        return float(self.swing(total.horner) + total.node_swing + sum(steps))
 
     def swing(self, bracket: Bracket) -> float:
         """No value of the polynomial is larger."""
@@ -207,7 +213,7 @@ def _reading(model: Model, slot: int) -> InputFeature:
     extreme = degrees[slot] > 1 and abs(octaves) * degrees[slot] > _MOST_OCTAVES
     source = model.dynamics.lags[slot].column if model.dynamics and not column.log else None
     carried = next((o for o, c in enumerate(model.outputs) if c.name == source and not c.log), None)
-    return InputFeature(slot, column, 2.0**-octaves if extreme else 1.0, source, carried)
+    return InputFeature(slot, column, 2.0**-octaves if extreme else 1.0, carried)
 
 
 def _nodes(
@@ -240,18 +246,16 @@ def _sum(model: Model, readings: list[InputFeature], output: int) -> Sum:
     for row, inputs in enumerate(((), *network.monomials)):
         if values[row] or not inputs:
             monomial = tuple(features[slot] for slot in inputs)
-            factor = math.prod(readings[k].unit for k in monomial)
-            monomials[monomial] = Weight(values[row] * factor, row, factor)
+            unit = math.prod(readings[k].unit for k in monomial)
+            monomials[monomial] = Weight(values[row] * unit, row)
     weights = [Weight(values[row], row) for row in range(1 + len(network.monomials), len(values))]
-    if all(reading.carried is None for reading in readings):
-        return Sum(column, monomials, weights, [], None)
 
-    lags: dict[str, list[int]] = {}
+    lags: dict[int, list[int]] = {}
     for k, reading in enumerate(readings):
-        if reading.source is not None and (k,) in monomials:
-            lags.setdefault(reading.source, []).append(k)
+        if reading.carried is not None and (k,) in monomials and not column.log:
+            lags.setdefault(reading.carried, []).append(k)
     bias, differences, anchor = values[0], [], None
-    for first, *others in lags.values():
+    for source, (first, *others) in lags.items():
         reading, weight = readings[first], monomials[first,]
         total = weight.value * reading.gain
         for k in others:
@@ -259,11 +263,11 @@ def _sum(model: Model, readings: list[InputFeature], output: int) -> Sum:
             differences.append(Difference(slope, k, first))
             total += slope
             bias += slope * (reading.column.offset - readings[k].column.offset)
-        if reading.carried == output:
+        if source == output:
             anchor = first
             total -= 1 / column.scale
             bias += (column.offset - reading.column.offset) / column.scale
-        monomials[first,] = Weight(total / reading.gain, weight.row, weight.factor)
+        monomials[first,] = Weight(total / reading.gain, weight.row)
     return Sum(column, monomials | {(): Weight(bias, 0)}, weights, differences, anchor)
 
 

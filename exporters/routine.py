@@ -1,37 +1,59 @@
 """A Program in one arithmetic, as a list of statements.
 
 C prints a Routine, the integer reference runs it, and the cost model counts its operations. So the
-three cannot disagree about what is computed. Each operation has a namesake in the header.
+three cannot disagree about what is computed. An operation is one of C's own operators, a cast to a
+`Kind`, or has a namesake in the header.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal, TypeVar
 
 from rbfpso.exporters.program import Program, Term, Weight
 
 Kind = Literal["float", "short", "int", "unsigned", "long"]  # of 32, 16, 32, 32 and 64 bits
+Item = TypeVar("Item")
 
 _MOST_WRITTEN_TERMS = 100  # on Arm, a term takes three times the flash written out as in a table
 _FAR_CENTRE = 100.0  # half ranges: in a table, it would coarsen the integers of every other node
 
 
+class Bits(int):
+    """An unsigned constant."""
+
+
 @dataclass(frozen=True)
 class Variable:
-    """With an `index`, an element of an array. Each round of a loop moves it on by `stride`."""
+    """With an `index`, an element of an array."""
 
     name: str
     kind: Kind
-    index: int | None = None
-    stride: int = 0
+    index: "Operand | None" = None
+
+
+@dataclass(eq=False)
+class Table:
+    """Constants in flash: a list of numbers, or of rows."""
+
+    name: str
+    stored: str  # "float", or a type such as "int16"
+    values: list[Any]
 
 
 @dataclass(frozen=True)
 class Cell:
-    """In this round's row of the loop's table."""
+    table: "Table | Window"
+    indices: tuple["Operand", ...]
 
-    column: int
+
+@dataclass(frozen=True)
+class Window:
+    """A pointer into a table of one dimension. As a statement, its declaration."""
+
+    name: str
+    table: Table
+    start: "Operand"
 
 
 class Op:
@@ -40,6 +62,7 @@ class Op:
 
 
 Operand = Op | Variable | Cell | int | float
+ROUND = Variable("j", "short")  # of a loop, from 0
 
 
 @dataclass
@@ -50,97 +73,64 @@ class Set:
 
 @dataclass
 class Loop:
-    """One round for each row of the table."""
-
-    name: str
-    kind: Kind
-    table: list[list[float]]
-    body: list["Statement"] = field(default_factory=list)
+    rounds: int
+    body: "Routine"
 
 
 @dataclass
-class Near:
-    """The body adds nothing unless the node is near, so it may be skipped."""
-
+class If:
     test: Op
-    body: list["Statement"] = field(default_factory=list)
+    body: "Routine" = field(default_factory=list)
 
 
 @dataclass
-class RangeCheck:
-    """The status is out of range unless this integer input is from `low` to `high`."""
+class Apart:
+    """The header's function `hold`, of the arrays x and f. In line, it would slow the rest."""
 
-    slot: int
-    low: int
-    high: int
-
-
-@dataclass
-class Limit:
-    """Past its `lowest` or `highest`, an integer input's feature is `least` or `most`."""
-
-    slot: int
-    lowest: int
-    highest: int
-    least: int
-    most: int
-
-
-@dataclass
-class Hold:
-    """Applies a Limit to each feature, if the status is out of range."""
-
-    limits: list[Limit]
-    kind: Kind
+    body: "Routine"
 
 
 @dataclass
 class Fetch:
-    """The next few constants become the array `c`. An Arm FPU fetches them in one instruction."""
+    """Constants, or neighbouring inputs, become an array. An Arm FPU does it in one instruction."""
 
-    constants: list[float]
-
-
-@dataclass
-class FetchInputs:
-    """Likewise, neighbouring inputs become the array `inputs`."""
-
-    slots: range
+    array: Literal["c", "inputs"]
+    values: list[Operand]
 
 
-Statement = Set | Fetch | FetchInputs | Loop | Near | RangeCheck | Hold | str  # a str is a comment
+Statement = Set | Loop | If | Apart | Window | Fetch | str  # a str is a comment
+Routine = list[Statement]  # it reads the array `x` and writes `y`
+
+
+def walk(items: Iterable[Statement | Operand], runs: int = 1) -> Iterator[tuple[Any, int]]:
+    """Every statement and operand, with how often it runs at most for inputs that are in range."""
+    for item in items:
+        yield item, runs
+        match item:
+            case Set(target, value):
+                yield from walk((target, value), runs)
+            case Op():
+                yield from walk(item.arguments, runs)
+            case Cell(_, indices):
+                yield from walk(indices, runs)
+            case Window(_, table, start):
+                yield from walk([Cell(table, (start,))], runs)
+            case Variable(index=Cell() as index):
+                yield from walk([index], runs)
+            case Loop(rounds, body):
+                yield from walk(body, runs * rounds)
+            case If(test, body):
+                yield from walk([test, *body], 0 if test.name == "RARELY" else runs)
 
 
 @dataclass(frozen=True)
-class Routine:
-    """It reads the array `x` and writes `y`."""
+class Node:
+    """The last of `steps` gives what the bell is a function of, and `height` is the bell's top."""
 
-    statements: list[Statement]
-
-    def walk(self) -> Iterator[tuple[Statement | Operand, int]]:
-        """Every statement and operand, with the number of rounds of its loop, or 1."""
-        stack: list[tuple[Statement | Operand, int]] = [(item, 1) for item in self.statements]
-        while stack:
-            yield (top := stack.pop())
-            match top:
-                case Set(target, value), rounds:
-                    stack += [(target, rounds), (value, rounds)]
-                case Loop(table=table, body=body), _:
-                    stack += [(item, len(table)) for item in body]
-                case Near(test, body), rounds:
-                    stack += [(item, rounds) for item in (test, *body)]
-                case Op() as op, rounds:
-                    stack += [(item, rounds) for item in op.arguments]
-
-
-@dataclass
-class Group:
-    """Nodes that share their code: one that is written out, or several in a table."""
-
-    nodes: list[int]
-    constants: list[list[float]]  # a row for each node
-    distance: Callable[[Sequence[Operand]], Operand]  # from a row, what the bell is a function of
-    height: float = 1.0  # the value of a bell at its centre
+    number: int
+    terms: list[Term]
+    steps: list[Set]
+    height: float
 
 
 class Builder:
@@ -148,14 +138,32 @@ class Builder:
 
     def __init__(self, program: Program) -> None:
         self.program = program
-        self.routine = Routine([])
-        self.body = self.routine.statements
+        self.body: Routine = []
 
     def set(self, name: str, kind: Kind, value: Operand, index: int | None = None) -> Variable:
         target = Variable(name, kind, index)
         if value != target:
             self.body.append(Set(target, value))
         return target
+
+    @contextmanager
+    def when(self, test: Op) -> Iterator[None]:
+        """What is written within this runs only if the test holds."""
+        outer, block = self.body, If(test)
+        outer.append(block)
+        self.body = block.body
+        yield
+        self.body = outer
+
+    def rolled(self, name: str, items: Iterable[Item]) -> Iterator[Item]:
+        """What is written for each item must be alike. Several become one loop, with a table."""
+        outer, rounds = self.body, []
+        for item in items:
+            self.body = []
+            rounds.append(self.body)
+            yield item
+        self.body = outer
+        outer += [_loop(name, rounds)] if len(rounds) > 1 else rounds[0] if rounds else []
 
     def weight(
         self, weight: Weight, output: int, kind: Kind, factor: float, addend: float = 0.0
@@ -164,7 +172,7 @@ class Builder:
         value = weight.value * factor + addend
         return float(value) if kind == "float" else round(value)
 
-    def grouped(self, nodes: Sequence[int]) -> list[tuple[list[int], list[list[Term]]]]:
+    def grouped(self, nodes: Sequence[int]) -> list[dict[int, list[Term]]]:
         """Those for a table, each with a term for every feature; then the others, one by one.
 
         A table takes the Gaussians that read every feature and, in a large network, whichever nodes
@@ -177,64 +185,77 @@ class Builder:
         near = abs(network.centres).max(axis=1, initial=0) < _FAR_CENTRE
         tabled = [j for j in nodes if near[j] and len(terms[j]) == len(read[j]) >= least]
         if len(tabled) < 2 or not (large or network.bell == "gaussian"):
-            return [([j], [terms[j]]) for j in nodes]
+            return [{j: terms[j]} for j in nodes]
         features = sorted(set().union(*(read[j] for j in tabled)))
-        table = [[read[j].get(k, Term(k, 0.0, 0.0)) for k in features] for j in tabled]
-        return [(tabled, table), *(([j], [terms[j]]) for j in nodes if j not in tabled)]
+        table = {j: [read[j].get(k, Term(k, 0.0, 0.0)) for k in features] for j in tabled}
+        return [table, *({j: terms[j]} for j in nodes if j not in tabled)]
 
     def add_nodes(
         self,
-        groups: list[Group],
-        kinds: tuple[Kind, Kind],
-        weights: Callable[[int, Group], list[Operand]],
-        add: Callable[[Operand, Sequence[Operand]], None],
+        name: str,
+        groups: list[list[Node]],
+        add: Callable[[Node, Variable], None],
         gather: bool,
     ) -> None:
-        """`add` takes a distance and a node's weights. `kinds` are of constants and of distances.
-
-        With `gather`, the nodes that are written out share one copy of the bell, in a loop.
-        """
-        kind, distance_kind = kinds
-        gathered = [group for group in groups if len(group.nodes) == 1] if gather else []
-        gathered = gathered if len(gathered) > 1 else []
-        for group in groups:
-            if group in gathered:
-                continue
-            pairs = zip(group.constants, group.nodes, strict=True)
-            rows = [[*constants, *weights(j, group)] for constants, j in pairs]
-            count = len(group.constants[0])
-            self.body.append(f"Node {group.nodes[0]}." if len(rows) == 1 else "Nodes in a table.")
-            with self._each("nodes", kind, rows) as row:
-                add(group.distance(row[:count]), row[count:])
-        if gathered:
+        """`add` takes a node and its distance. With `gather`, lone nodes share one copy of it."""
+        lone = [group[0] for group in groups if len(group) == 1]
+        gather = gather and len(lone) > 1
+        for group in (group for group in groups if len(group) > 1 or not gather):
+            self.body.append("Nodes in a table." if group[1:] else f"Node {group[0].number}.")
+            for node in self.rolled(f"{name}nodes", group):
+                self.body += node.steps
+                add(node, node.steps[-1].target)
+        if gather:
             self.body.append("Nodes that read a few features each.")
-            rows, name = [], f"{'wide_' if kind == 'int' else ''}distances"
-            for i, group in enumerate(gathered):
-                distance = self.set(name, distance_kind, group.distance(group.constants[0]), i)
-                rows.append([distance, *weights(group.nodes[0], group)])
-            with self._each("weights", kind, rows) as row:
-                add(row[0], row[1:])
+            distances = []
+            for i, node in enumerate(lone):
+                *steps, last = node.steps
+                self.body += steps
+                distances.append(
+                    (node, self.set(f"{name}distances", last.target.kind, last.value, i))
+                )
+            for node, distance in self.rolled(f"{name}weights", distances):
+                add(node, distance)
 
-    @contextmanager
-    def inside(self, block: Loop | Near) -> Iterator[None]:
-        outer, self.body = self.body, block.body
-        outer.append(block)
-        yield
-        self.body = outer
 
-    @contextmanager
-    def _each(self, name: str, kind: Kind, rows: list[list[Operand]]) -> Iterator[list[Operand]]:
-        """One row as it is; or several as a loop, with their constants in its table."""
-        if len(rows) == 1:
-            yield rows[0]
-            return
-        table = [[item for item in row if isinstance(item, int | float)] for row in rows]
-        columns = iter(range(len(table[0])))
-        row: list[Operand] = [
-            replace(first, stride=(second.index or 0) - (first.index or 0))
-            if isinstance(first, Variable) and isinstance(second, Variable)
-            else Cell(next(columns))
-            for first, second in zip(rows[0], rows[1], strict=True)
-        ]
-        with self.inside(Loop(f"wide_{name}" if kind == "int" else name, kind, table)):
-            yield row
+def _loop(name: str, rounds: list[Routine]) -> Loop:
+    """The statements that the rounds share. Each number that differs is a column of a table."""
+    tables: dict[str, Table] = {}
+    cells: dict[tuple[float, ...], Cell] = {}
+
+    def cell(column: tuple[float, ...]) -> Cell:
+        if column not in cells:
+            bits = 16 if max(map(abs, column)) < 2**15 else 32
+            stored, suffix = ("float", "") if isinstance(column[0], float) else (f"int{bits}", bits)
+            table = tables.setdefault(
+                stored, Table(f"{name}{suffix}", stored, [[] for _ in rounds])
+            )
+            cells[column] = Cell(table, (ROUND, len(table.values[0])))
+            for row, number in zip(table.values, column, strict=True):
+                row.append(number)
+        return cells[column]
+
+    def index(places: tuple[int, ...]) -> Operand:
+        first, stride = places[0], places[1] - places[0]
+        if places != tuple(first + stride * j for j in range(len(places))):
+            return cell(places)
+        step = ROUND if stride == 1 else Op("*", stride, ROUND)
+        return Op("+", step, first) if first else step
+
+    def shared(*items: Any) -> Any:
+        match first := items[0]:
+            case _ if items.count(first) == len(items):
+                return first
+            case list() | tuple():
+                return list(map(shared, *items))
+            case Set():
+                return Set(*shared(*((item.target, item.value) for item in items)))
+            case If():
+                return If(*shared(*((item.test, item.body) for item in items)))
+            case Op():
+                return Op(first.name, *shared(*(item.arguments for item in items)))
+            case Variable():
+                return replace(first, index=index(tuple(item.index for item in items)))
+        return cell(items)
+
+    return Loop(len(rounds), shared(*rounds))

@@ -1,12 +1,14 @@
-"""How far an export may stray from Python, as shares of `Model.spans_at`."""
+"""How far an export may stray from Python, as shares of `Model.spans_at`; and shared refusals."""
 
 import math
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
-from rbfpso.model import FLOAT_TOLERANCE, Floats, Model
+from rbfpso.errors import RbfpsoError
+from rbfpso.model import FLOAT_TOLERANCE, MAX_CONDITION, Floats, Model
 
 RMSE_GROWTH = 0.03  # the most that integers or a table may add to the model's own RMSE
 WORST_TOLERANCE = 1e-3  # the worst difference may always be this, however exact the model
@@ -49,3 +51,22 @@ def spare_error(model: Model) -> Floats:
     return np.array(
         [c.max_error - (c.worst_error or 0) if c.max_error else np.inf for c in model.outputs]
     )
+
+
+def require_conditioned(model: Model) -> None:
+    if not model.condition <= MAX_CONDITION:
+        raise RbfpsoError(
+            f"the model is too ill-conditioned for float32 to hold {FLOAT_TOLERANCE:g} of the "
+            f"range (condition {model.condition:.3g}, limit {MAX_CONDITION:g}); train it again"
+        )
+
+
+def float32_constants(values: ArrayLike) -> NDArray[np.float32]:
+    """The nearest float32 values, none of which may overflow."""
+    largest = np.abs(values).max(initial=0)
+    if not largest <= float(np.finfo(np.float32).max):
+        raise RbfpsoError(
+            f"the model needs the constant {largest:.3g}, which is too large for float32; "
+            "train it on columns in less extreme units"
+        )
+    return np.asarray(values, np.float32)

@@ -10,11 +10,12 @@ from dataclasses import replace
 import numpy as np
 
 from rbfpso.errors import RbfpsoError
-from rbfpso.exporters.floats import FloatBuilder
-from rbfpso.exporters.integer.formats import WIDE, NoRoomError, Word, shifted
-from rbfpso.exporters.integer.quantise import IntegerBuilder, Total, Units, all_parts
+from rbfpso.exporters.floats import LOG_SERIES, FloatBuilder
+from rbfpso.exporters.integer.formats import WIDE, NoRoomError, Units, Word, shifted
+from rbfpso.exporters.integer.outputs import Result
+from rbfpso.exporters.integer.quantise import IntegerBuilder, Total, all_parts
 from rbfpso.exporters.program import Bracket, InputFeature, Program, Sum, Weight
-from rbfpso.exporters.routine import Builder, Group, Kind, Near, Op, Operand, Variable
+from rbfpso.exporters.routine import Builder, Kind, Node, Op, Operand, Variable
 from rbfpso.model import Model
 from rbfpso.model.calibration import MISFIT_BASE, MISFIT_SLOPE
 from rbfpso.model.record import RecordFormat
@@ -43,6 +44,7 @@ def unit_context(model: Model, fixed: bool, units: Units | None) -> dict[str, ob
         "network": network,
         "network_q": network_q,
         "basis": _Basis(scaled, fetched).build(),
+        "log_series": LOG_SERIES,
         "fetched": fetched,
         "registers": range(_REGISTERS - len(fetched), _REGISTERS),
         "modes": modes,  # in the table below, the typical unit comes straight after them
@@ -63,11 +65,9 @@ def unit_context(model: Model, fixed: bool, units: Units | None) -> dict[str, ob
     }
 
 
-def _place(builder: Builder, weight: Weight, output: int) -> tuple[int, int]:
-    """In the record, and among the nodes' weights, which is negative for the polynomial's."""
-    outputs, network = len(builder.program.sums), builder.program.model.network
-    index = weight.row * outputs + output
-    return index, index - (1 + len(network.monomials)) * outputs
+def _place(builder: Builder, weight: Weight, output: int) -> int:
+    """In the record."""
+    return weight.row * len(builder.program.sums) + output
 
 
 class _Floats(FloatBuilder):
@@ -78,7 +78,7 @@ class _Floats(FloatBuilder):
     def weight(
         self, weight: Weight, output: int, kind: Kind, factor: float, addend: float = 0.0
     ) -> Operand:
-        index = _place(self, weight, output)[0]
+        index = _place(self, weight, output)
         return Variable(f"w{index}", kind) if index in self.fetched else Variable("w", kind, index)
 
     def _centred(self, reading: InputFeature) -> Operand:
@@ -110,13 +110,11 @@ class _Basis(_Floats):
             self.set("basis", "float", value, weight.row)
         return 0.0
 
-    def add_nodes(self, groups: list[Group], *_: object, **__: object) -> None:
-        for group in groups:
-            for j, constants in zip(group.nodes, group.constants, strict=True):
-                row, distance = self.program.sums[0].weights[j].row, group.distance(constants)
-                self.set("basis", "float", 0.0, row)
-                with self.inside(Near(Op("near", distance))):
-                    self.set("basis", "float", Op("gaussian", distance), row)
+    def _add_node(self, node: Node, distance: Variable) -> None:
+        row = self.program.sums[0].weights[node.number].row
+        self.set("basis", "float", 0.0, row)
+        with self.when(Op("near", distance)):
+            self.set("basis", "float", Op("gaussian", distance), row)
 
     def _output(self, output: int, total: Sum) -> None:
         pass
@@ -135,24 +133,25 @@ class _Integers(IntegerBuilder):
         self, weight: Weight, output: int, kind: Kind, factor: float, addend: float = 0.0
     ) -> Operand:
         """A node's, for a bell whose height is 2³¹."""
-        index, among_nodes = _place(self, weight, output)
-        return self.set(
-            "heights", kind, Op("*", Op("steps", Variable("w", "float", index)), 2), among_nodes
-        )
+        return Op("*", Op("steps", Variable("w", "float", _place(self, weight, output))), 2)
 
-    def _start(self, output: int, total: Total, groups: dict[Word, list[Group]]) -> int:
+    def _start(self, output: int, total: Total, groups: dict[Word, list[list[Node]]]) -> None:
         # What is not a power of two in the output's scale is left to `_result`.
         share, exponent = math.frexp(total.gain * total.unit * self.step)
         total.gain, total.shift = total.gain / (share / 2), -exponent - 1
-        total.bound = WIDE.holding(self.program.swing(total.tail) / self.step * 2 + 2**18) / 2
-        self.set(f"sum{output}", "int", self._horner(total.tail, output, 0))
+        total.bound = (
+            WIDE.holding(
+                self.program.swing(self.program.sums[output].horner) / self.step * 2 + 2**18
+            )
+            / 2
+        )
+        self.set(f"sum{output}", "int", self._horner(self.program.sums[output].horner, output, 0))
         self.share[output] = share / 2
-        return 0
 
     def _horner(self, bracket: Bracket, output: int, depth: int) -> Operand:
         value: Operand = 0
         if bracket.constant:
-            value = Op("steps", Variable("w", "float", _place(self, bracket.constant, output)[0]))
+            value = Op("steps", Variable("w", "float", _place(self, bracket.constant, output)))
         for k, inner in bracket.products:
             if k not in self.scaled:
                 feature = self._feature(k, WIDE)
@@ -160,21 +159,22 @@ class _Integers(IntegerBuilder):
                 rescaled = Op("rescaled", feature.value, _fraction(0.25 / mantissa))
                 self.scaled[k] = self.set(f"z{k}", "int", rescaled), 34 - point
             z, shift = self.scaled[k]
-            product = shifted(Op("times", z, self._horner(inner, output, depth + 1)), -shift)
+            product = shifted(Op("mul30", z, self._horner(inner, output, depth + 1)), -shift)
             value = self.set(
                 f"p{depth}" if depth else f"sum{output}", "int", Op("+", value, product)
             )
         return value
 
-    def _result(self, output: int, total: Total, whole: int, exact: Operand | None) -> Operand:
+    def _result(self, output: int, total: Total) -> Result:
         offset = total.offset * total.unit
         rounding = WIDE.holding(math.floor((offset % 1 + 0.5) * 2.0**total.shift))
         sum_ = Variable(f"sum{output}", "int")
-        self.set(sum_.name, "int", Op("wide_mac", rounding, sum_, _fraction(self.share[output])))
+        self.set(sum_.name, "int", Op("mac32", rounding, sum_, _fraction(self.share[output])))
         total.bound = WIDE.holding(total.bound * abs(self.share[output]) + rounding + 1)
-        return super()._result(output, total, math.floor(offset), exact)
+        total.whole = math.floor(offset)
+        return super()._result(output, total)
 
 
 def _fraction(share: float) -> int:
-    """The factor by which `wide_mul` takes this share, which is at most a half."""
+    """The factor by which `mul32` takes this share, which is at most a half."""
     return min(round(share * WIDE.drop), WIDE.top)

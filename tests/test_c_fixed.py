@@ -26,7 +26,7 @@ from toolchains import require_target
 import rbfpso
 from rbfpso.errors import RbfpsoError
 from rbfpso.exporters import to_c
-from rbfpso.exporters.c.decimals import Decimals
+from rbfpso.exporters.c.decimals import units_of
 from rbfpso.exporters.cost import ceiling
 from rbfpso.exporters.integer import reference
 from rbfpso.exporters.integer.quantise import TAIL
@@ -71,9 +71,7 @@ def assert_q_agrees(model, decimals, count=200, **build):
     slack = Tolerance.of_integers(model).worst * model.spans_at(y) * outs + 0.5
     assert (np.abs(run.y - (y * outs).clip(INT32.min, INT32.max)) <= slack).all()
     program = Program.of(model)
-    core = narrowest_core(
-        program, Decimals.of(program, decimals).units, narrowest_core(program).wide
-    )
+    core = narrowest_core(program, units_of(program, decimals), narrowest_core(program).wide)
     np.testing.assert_array_equal(run.y, reference.run(core.routine, q.astype(np.int32)))
 
 

@@ -24,7 +24,7 @@ from networks import random_model, random_plant
 from toolchains import require_tools
 
 import rbfpso
-from rbfpso.exporters import to_arduino, to_c, to_c_pair
+from rbfpso.exporters import to_arduino, to_c, to_source
 from rbfpso.exporters.c.names import index_macros, prefix, quoted
 from rbfpso.model import Output, Report
 from rbfpso.model.record import fingerprint
@@ -138,8 +138,8 @@ def test_a_compiler_that_only_claims_to_be_gnu_sees_no_extension(project, build,
 @pytest.mark.parametrize("fixed", [False, True])
 def test_a_pair_links_from_cpp_and_exports_only_its_calls(tmp_path, build, fixed):
     model = every_new_stage()
-    texts = to_c_pair(model, "pair", fixed=fixed, decimals=fine_decimals(model) if fixed else None)
-    for name, text in zip(("pair.h", "pair.c"), texts, strict=True):
+    texts = to_source(model, "pair", fixed=fixed, decimals=fine_decimals(model) if fixed else None)
+    for name, text in texts.items():
         (tmp_path / name).write_text(text)
     (tmp_path / "main.cpp").write_text('#include "pair.h"\nint main() { return pair_self_test(); }')
     tool(tmp_path, *BUILDS[build].split(), *STRICT, "-Wmissing-prototypes", "-c", "pair.c")

@@ -10,6 +10,7 @@ from networks import random_model, random_plant
 import rbfpso
 from rbfpso.errors import RbfpsoError
 from rbfpso.exporters import to_c
+from rbfpso.exporters.program import Program
 from rbfpso.exporters.table.fitting import fit_table
 from rbfpso.exporters.verify import CHIPS, Runner, Verdict
 from rbfpso.exporters.verify.c import verify_c
@@ -40,6 +41,10 @@ def promising(model, spare):
     """As if `--max-error` had left this much of each output over."""
     outputs = (replace(c, max_error=3 * spare, worst_error=2 * spare) for c in model.outputs)
     return replace(model, outputs=tuple(outputs))
+
+
+def table_of(model):
+    return fit_table(Program.of(model), fixed=True, units=None)[0]
 
 
 def faults(model, header, chips=()):
@@ -128,12 +133,12 @@ def test_a_gentle_curve_gets_a_uniform_grid_and_a_steep_one_does_not(thermistor)
         none, none, none, np.zeros(1), monomials=((0, 0),), coefficients=np.ones((1, 1))
     )
     models = replace(model, inputs=(Input.spanning("x", 0.0, 5.0),), network=square), model
-    assert [fit_table(model, {})[0].grids[0].zone_bits > 0 for model in models] == [False, True]
+    assert [table_of(model).grids[0].zone_bits > 0 for model in models] == [False, True]
 
 
 def test_verify_notices_a_changed_value(thermistor):
     model = thermistor[0]
-    value = fit_table(model, {})[0].curves[0].values[20]
+    value = table_of(model).curves[0].values[20]
     header = to_c(model, table=True, fixed=True)
     assert faults(model, header.replace(f" {value},", f" {value + 9000},"))
 

@@ -2,23 +2,24 @@
 
 import textwrap
 from collections import Counter
+from collections.abc import Sequence
 
 from rbfpso.exporters.c.names import IndexMacros
-from rbfpso.exporters.c.text import literal, table_rows, wrapped
+from rbfpso.exporters.c.text import initialiser, literal
 from rbfpso.exporters.routine import (
+    Apart,
     Cell,
     Fetch,
-    FetchInputs,
-    Hold,
+    If,
     Loop,
-    Near,
     Op,
     Operand,
-    RangeCheck,
     Routine,
     Set,
-    Statement,
+    Table,
     Variable,
+    Window,
+    walk,
 )
 
 _WIDTH = 100
@@ -29,45 +30,42 @@ _TYPES = {
     "unsigned": "uint32_t",
     "long": "int64_t",
 }
-_STORED = {"float": "float", "short": "int16_t", "int": "int32_t"}
-_INFIX = ("+", "-", "*", "/", "<<")
-_PREFIX = {"negative": "-", "unsigned": "(uint32_t)"}
-_PARAMETERS = ("x", "y", "dy", "w", "basis", "x_residual", "y_residual")
+_INFIX = ("+", "-", "*", "/", "&", "<<", ">>", "<", ">", "!=")
+_PREFIX = {"negative": "-", "!": "!"} | {kind: f"({name})" for kind, name in _TYPES.items()}
+_GIVEN = ("x", "y", "dy", "w", "basis", "held", "status", "x_residual", "y_residual")
 
 
-def statements(routine: Routine, name: str, macros: IndexMacros, family: str = "") -> str:
-    """Indented by four. Any other operation than C's own is a call of `name``family`_operation."""
-    return "\n".join(_Printer(routine, name, macros, family).lines).strip("\n")
+def statements(routine: Routine, name: str, macros: IndexMacros, given: str = "") -> str:
+    """Indented by four. An operation that is not C's own is a function, or in capitals a macro."""
+    return "\n".join(_Printer(routine, name, macros, (*_GIVEN, given)).lines).strip("\n")
 
 
 class _Printer:
-    def __init__(self, routine: Routine, name: str, macros: IndexMacros, family: str) -> None:
-        self.m, self.M, self.macros = name + family, name.upper(), macros
-        targets = [item.target for item, _ in routine.walk() if isinstance(item, Set)]
+    def __init__(
+        self, routine: Routine, name: str, macros: IndexMacros, given: Sequence[str]
+    ) -> None:
+        self.m, self.M, self.macros = name, name.upper(), macros
+        items = [item for item, _ in walk(routine)]
+        targets = [item.target for item in items if isinstance(item, Set)]
         self.assignments = Counter(target.name for target in targets)
-        arrays = {t.name: t.kind for t in targets if t.index is not None}
-        self.lines = [
-            f"    {_TYPES[kind]} {array}[{self.assignments[array]}];"
-            for array, kind in sorted(arrays.items())
-            if array not in _PARAMETERS
-        ]
-        if fetches := [s.constants for s in routine.statements if isinstance(s, Fetch)]:
-            rows = ",\n        ".join(wrapped(map(literal, row), 12) for row in fetches)
-            self.lines += [
-                f"    static const float constants[{sum(map(len, fetches))}] = {{",
-                f"        {rows}",
-                "    };",
-                "    const float *next = constants;",
-                f"    float c[{max(map(len, fetches))}];",
-            ]
-        if any(isinstance(statement, RangeCheck) for statement in routine.statements):
-            self.lines.append("    uint32_t outside = 0U;")
-        named = {item.name for item, _ in routine.walk() if isinstance(item, Variable)}
+        self.lines: list[str] = []
+        for table in dict.fromkeys(
+            item.table for item in items if isinstance(item, Cell) and isinstance(item.table, Table)
+        ):
+            self.lines.append(f"    {initialiser(table.values, table.name, table.stored, name)}")
+        fetches = [item for item in items if isinstance(item, Fetch)]
+        if constants := [value for each in fetches if each.array == "c" for value in each.values]:
+            self.lines.append(f"    {initialiser(constants, 'constants', 'float')}")
+            self.lines.append("    const float *next = constants;")
+        targets += [Variable(each.array, "float", len(each.values) - 1) for each in fetches]
+        arrays = {(t.name, t.kind, t.index) for t in targets if isinstance(t.index, int)}
+        for (array, kind), last in {(a, kind): k for a, kind, k in sorted(arrays)}.items():
+            self.lines += [] if array in given else [f"    {_TYPES[kind]} {array}[{last + 1}];"]
+        named = {item.name for item in items if isinstance(item, Variable)}
         self.lines += [] if "x" in named else ["    (void)x;"]
-        self.loop: Loop | None = None
-        self._block(routine.statements, 1, set())
+        self._block(routine, 1, {"status"})
 
-    def _block(self, block: list[Statement], depth: int, declared: set[str]) -> None:
+    def _block(self, block: Routine, depth: int, declared: set[str]) -> None:
         def line(text: str) -> None:
             indent = "    " * depth
             self.lines += textwrap.wrap(
@@ -75,7 +73,7 @@ class _Printer:
                 break_long_words=False, break_on_hyphens=False,
             )  # fmt: skip
 
-        for statement, following in zip(block, [*block[1:], ""], strict=True):
+        for statement, following in zip(block, [*block[1:], ""], strict=False):
             match statement:
                 case str() if not isinstance(following, str):
                     self.lines.append("")
@@ -87,62 +85,47 @@ class _Printer:
                         constant = "const " * (self.assignments[target.name] == 1)
                         declaration = f"{constant}{_TYPES[target.kind]} "
                     line(f"{declaration}{self._text(target)} = {self._text(value)};")
-                case Fetch(constants):
-                    line(f"{self.m}_fetch{len(constants)}(&next, c);")
-                case FetchInputs(slots):
-                    first = self._text(Variable("x", "float", slots[0]))
-                    line(f"float inputs[{len(slots)}];")
-                    line(f"{self.m}_fetch_inputs{len(slots)}(&{first}, inputs);")
-                case Loop(name, kind, table, body):
-                    if table[0]:
-                        size = f"[{len(table)}][{len(table[0])}]"
-                        line(f"static const {_STORED[kind]} {name}{size} {self.M}_FLASH = {{")
-                        self.lines += [f"        {table_rows(table)}", "    };"]
-                    self.loop = statement
-                    line(f"for (int j = 0; j < {len(table)}; j++) {{")
+                case Window(name, table, start):
+                    line(f"const {table.stored}_t *{name} = &{table.name}[{self._text(start)}];")
+                    line(f"{self.M}_KEEP({name});")
+                case Apart():
+                    line(f"{self.m}_hold(x, f);")
+                case Fetch("c", values):
+                    line(f"{self.m}_fetch{len(values)}(&next, c);")
+                case Fetch(_, values):
+                    line(f"{self.m}_fetch_inputs{len(values)}(&{self._text(values[0])}, inputs);")
+                case Loop(rounds, body):
+                    line(f"for (int j = 0; j < {rounds}; j++) {{")
                     self._block(body, depth + 1, set(declared))
                     line("}")
-                case Near(test, body):
+                case If(test, body):
                     line(f"if ({self._text(test)}) {{")
                     self._block(body, depth + 1, set(declared))
-                    line("}")
-                case RangeCheck(slot, low, high):
-                    x = self._text(Variable("x", "int", slot))
-                    line(f"outside = {self.m}_check(outside, {x}, {low}, {high});")
-                case Hold():
-                    line(f"if ({self.M}_RARELY(outside != 0U)) {{")
-                    self.lines.append(f"        status = {self.M}_OUT_OF_RANGE;")
-                    self.lines.append(f"        {self.m}_hold(x, f);")
                     line("}")
 
     def _text(self, operand: Operand, nested: bool = False) -> str:
         match operand:
             case Op(name=name, arguments=(a, b)) if name in _INFIX:
-                if name == "+" and isinstance(b, int) and b < 0:
-                    name, b = "-", -b
+                if name in "+-" and isinstance(b, int | float) and b < 0:
+                    name, b = "-" if name == "+" else "+", -b
                 text = f"{self._text(a, True)} {name} {self._text(b, True)}"
                 return f"({text})" if nested else text
             case Op(name=name, arguments=(a,)) if name in _PREFIX:
                 return _PREFIX[name] + self._text(a, True)
-            case Op(name="narrow", arguments=(value, 0)):
-                return f"(int){self._text(value, True)}"
-            case Op(name="centred", arguments=(raw, int(middle))):
-                return f"{self.m}_centred({self._text(raw)}, 0x{middle:08X}U)"
             case Op(name=name, arguments=arguments):
-                return f"{self.m}_{name}({', '.join(map(self._text, arguments))})"
-            case Cell(column):
-                assert self.loop
-                return f"{self.M}_READ_{self.loop.kind.upper()}({self.loop.name}[j][{column}])"
-            case Variable(name, _, index, stride) if index is not None:
-                return f"{name}[{self._index(name, index, stride)}]"
-            case Variable(name):
+                listed = f"({', '.join(map(self._text, arguments))})" if arguments else ""
+                return f"{self.M if name.isupper() else self.m}_{name}{listed}"
+            case Cell(table, indices):
+                stored = table.stored if isinstance(table, Table) else table.table.stored
+                return f"{self.M}_READ_{stored.upper()}({table.name}{self._indexed(indices)})"
+            case Variable(name, _, None):
                 return name
+            case Variable(name, _, int(index)) if name.removesuffix("_residual") in ("x", "y"):
+                macros = self.macros.inputs if name[0] == "x" else self.macros.outputs
+                return f"{name}[{self.M}_{macros[index]}]"
+            case Variable(name, _, index) if index is not None:
+                return name + self._indexed([index])
         return literal(operand)
 
-    def _index(self, array: str, index: int, stride: int) -> str:
-        if array in ("x", "x_residual"):
-            return f"{self.M}_{self.macros.inputs[index]}"
-        if array in ("y", "y_residual"):
-            return f"{self.M}_{self.macros.outputs[index]}"
-        step = "j" if stride == 1 else f"({stride} * j)"
-        return str(index) if not stride else f"{index} + {step}" if index else step
+    def _indexed(self, indices: Sequence[Operand]) -> str:
+        return "".join(f"[{self._text(index)}]" for index in indices)

@@ -1,14 +1,14 @@
 """What the header's self-test gives each call, and what it must get back."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rbfpso.exporters.c.decimals import Decimals
-from rbfpso.exporters.integer.formats import nearest_int32
+from rbfpso.exporters.integer.formats import Units, nearest_int32
+from rbfpso.exporters.integer.widths import IntegerCore, answers
 from rbfpso.exporters.probes import Probes, probes
 from rbfpso.exporters.tolerance import SLOPE_TOLERANCE, STD_TOLERANCE
 from rbfpso.model import Floats, Model, State, Statuses
@@ -35,42 +35,33 @@ class Case:
 
 
 def cases(
-    model: Model,
-    calls: tuple[str, ...],
-    tolerance: Floats,
-    decimals: Decimals | None,
-    exact: Callable[[Values], Values] | None,
+    model: Model, tolerance: Floats, units: Units | None, cores: list[IntegerCore]
 ) -> Iterator[Case]:
-    """One for each call. `exact` gives the very bits of a prediction, where they are known."""
+    """One for each call. `cores` are those of an integer header, whose very bits are known."""
     x = _rows(model)
     y, status = model.forward(x)
-    if exact:
-        yield Case("predict", x, bits := exact(x), bits, status)
-    else:
-        yield Case("predict", x, *_around(model, y, tolerance), status)
-    if decimals:
-        tens = np.array(decimals.units.inputs, float)
-        q = nearest_int32(x * tens)
-        y_q, status_q = model.forward(q / tens)
-        units = np.array(decimals.units.outputs, float)
-        ends_q = [exact(q)] * 2 if exact else _integers_around(model, y_q, tolerance, units)
-        yield Case("predict_q", q, ends_q[0], ends_q[1], status_q)
+    ends = [answers(model, cores[0].routine, x)] * 2 if cores else _around(model, y, tolerance)
+    yield Case("predict", x, ends[0], ends[1], status)
+    if units:
+        tens = np.array(units.inputs, float)
+        exact = answers(model, cores[1].routine, q := nearest_int32(x * tens))
+        yield Case("predict_q", q, exact, exact, model.forward(q / tens)[1])
     x, y, status = x[-3:], y[-3:], status[-3:]
     if model.population:
         yield Case("predict_unit", x, *_around(model, y, tolerance), status)
-    if "jacobian" in calls:
+    if not cores:
         slopes = model.jacobian(np.vstack([x, probes(model, 64)["in range"]]))
         slack = SLOPE_TOLERANCE * np.abs(slopes).max(axis=0)
-        ends = ((slopes[: len(x)] + side * slack).reshape(len(x), -1) for side in (-1, 1))
-        lows, highs = map(np.hstack, zip(_around(model, y, tolerance), ends, strict=True))
+        sides = ((slopes[: len(x)] + side * slack).reshape(len(x), -1) for side in (-1, 1))
+        lows, highs = map(np.hstack, zip(_around(model, y, tolerance), sides, strict=True))
         yield Case("jacobian", x, lows, highs, status)
-    if "std" in calls:
+    if model.error_bars and not cores:
         std = model.std(x, status)
         yield Case("std", x, std * (1 - STD_TOLERANCE), std * (1 + STD_TOLERANCE), status)
-    if "step" in calls:
+    if model.dynamics:
         yield _steps(model, tolerance, None)
-        if decimals:
-            yield _steps(model, tolerance, decimals)
+        if units:
+            yield _steps(model, tolerance, units)
 
 
 def _rows(model: Model) -> Probes:
@@ -81,30 +72,27 @@ def _rows(model: Model) -> Probes:
     return np.vstack([flanks, kinds["in range"][:2], kinds["far"][-1:]])
 
 
-def _steps(model: Model, tolerance: Floats, decimals: Decimals | None) -> Case:
+def _steps(model: Model, tolerance: Floats, units: Units | None) -> Case:
     """Each row is u and then a measured y. The first is also the start."""
     state = State(model)
     low, high = np.array([state.ranges.get(name, (0, 0)) for name in state.columns]).T
     shares = np.random.default_rng(0).uniform(0.3, 0.7, (_STEPS, len(low)))
     sent = values = (low + shares * (high - low)).astype(np.float32)
-    if decimals:
-        tens = np.array([decimals.tens[name] for name in state.columns], float)
+    if units:
+        tens = np.array(units.drivers + units.outputs, float)
         sent = nearest_int32(values * tens)
         values = (sent / tens).astype(np.float32)
     drivers = len(state.drivers)
     u, measured = np.hsplit(values.astype(float), [drivers])
     y, status = model.start(u, measured).advance(u, measured)
-    if not decimals:
-        return Case("step", sent, *_around(model, y, tolerance), status)
-    lows, highs = _integers_around(model, y, tolerance, tens[drivers:])
-    return Case("step_q", sent, lows, highs, status)
+    lows, highs = _around(model, y, tolerance)
+    if units:
+        lows, highs = nearest_int32(
+            np.array([np.floor(lows * tens[drivers:]), np.ceil(highs * tens[drivers:])])
+        )
+    return Case("step_q" if units else "step", sent, lows, highs, status)
 
 
 def _around(model: Model, y: Floats, tolerance: Floats) -> tuple[Floats, Floats]:
     slack = tolerance * model.spans_at(y) + 2.0**-22 * np.abs(y)
     return y - slack, y + slack
-
-
-def _integers_around(model: Model, y: Floats, tolerance: Floats, tens: Floats) -> list[Values]:
-    lows, highs = _around(model, y, tolerance)
-    return [nearest_int32(np.floor(lows * tens)), nearest_int32(np.ceil(highs * tens))]

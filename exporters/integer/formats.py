@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass
+from fractions import Fraction
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rbfpso.exporters.routine import Kind, Op, Operand
+from rbfpso.exporters.routine import Bits, Kind, Op, Operand
 from rbfpso.model import Floats
 
 INT32_MAX = 2**31 - 1
@@ -27,6 +28,7 @@ class Word:
     kind: Kind
     drop: int  # what a product is divided by, to fit 32 bits
     most_shift: int  # from a sum to a factor
+    faded: int  # the r² from which a Gaussian adds nothing: 16 or 32, at its point
     decay: tuple[float, ...]  # 1 − 2^−f
     log: tuple[float, ...]  # log₂(1 + f) / 2
 
@@ -40,14 +42,19 @@ class Word:
             raise NoRoomError
         return bound
 
+    def op(self, name: str, *arguments: Operand) -> Op:
+        """The operation of this width, such as mul16 or mul32."""
+        return Op(f"{name}{self.bits}", *arguments)
+
     def product(self, total: Operand | None, a: Operand, b: Operand) -> Op:
         """total + a · b / drop."""
-        prefix = "wide_" if self.drop > 1 else ""
-        return Op(f"{prefix}mul", a, b) if total is None else Op(f"{prefix}mac", total, a, b)
+        return self.op("mul", a, b) if total is None else self.op("mac", total, a, b)
 
     def factor(self, total: Operand, shift: int) -> Operand:
         """A sum, shifted to be a factor."""
-        return shifted(total, shift) if self.drop > 1 else Op("narrow", total, shift)
+        if self.drop > 1:
+            return shifted(total, shift)
+        return Op("narrow", total, shift) if shift else Op("short", total)
 
     def rounded(self, series: tuple[float, ...]) -> list[int]:
         """From the innermost coefficient outwards."""
@@ -56,17 +63,26 @@ class Word:
 
 # fmt: off
 NARROW = Word(
-    bits=16, kind="short", drop=1, most_shift=16,
+    bits=16, kind="short", drop=1, most_shift=16, faded=16 << 20,
     decay=(0.6930790, 0.2395470, 0.0533755, 0.0069096),
     log=(0.7193627, 0.3388913, 0.1605934, 0.0410648),
 )
 WIDE = Word(
-    bits=32, kind="int", drop=2**32, most_shift=0,
+    bits=32, kind="int", drop=2**32, most_shift=0, faded=32 << 26,
     decay=(0.6931470894, 0.2402247110, 0.0554922973, 0.0095822140, 0.0012774729, 0.0001099360),
     log=(0.7213470357, 0.3606527999, 0.2401341945, 0.1779758158, 0.1339529064, 0.0915453753,
          0.0491126932, 0.0172080569, 0.0028352215),
 )
 # fmt: on
+
+
+@dataclass(frozen=True)
+class Units:
+    """How many of a `_q` call's integers make 1, for each input, output and driver of a plant."""
+
+    inputs: list[Fraction]
+    outputs: list[Fraction]
+    drivers: list[Fraction]
 
 
 @dataclass(frozen=True)
@@ -94,3 +110,15 @@ def shifted(value: Operand, shift: int) -> Operand:
     if shift < 0:
         return Op("*", value, 1 << -shift)
     return Op("down", value, shift) if shift else value
+
+
+def rounding(shift: int) -> float:
+    """What to add, so that a right shift rounds to nearest."""
+    return (2.0**shift - 1) / 2 if shift > 0 else 0.0
+
+
+def ratio(numerator: Fraction | float, denominator: Fraction | float = 1) -> tuple[Bits, int]:
+    """The factor, of 31 bits, and the shift for which factor / 2^shift is nearest."""
+    value = Fraction(numerator) / Fraction(denominator)
+    shift = point_within(float(value), INT32_MAX)
+    return Bits(round(value * Fraction(2) ** shift)), shift

@@ -11,37 +11,32 @@ from fractions import Fraction
 import numpy as np
 
 from rbfpso.exporters.integer.formats import INT32_MAX, NARROW, Fixed, Word, point_within
-from rbfpso.exporters.program import InputFeature
-from rbfpso.exporters.routine import Builder, Hold, Limit, Op, Operand, RangeCheck, Variable
+from rbfpso.exporters.program import InputFeature, Program
+from rbfpso.exporters.routine import Apart, Bits, Builder, Op, Operand, Routine, Set, Variable
 
-_FLOAT_BIAS = 127  # of a float32's exponent
+FLOAT_BIAS = 127  # of a float32's exponent
 _FILL = 0.998  # leaves room for rounding to 16 bits, and for a log's series to overshoot
 _NARROW_LOG_POINT = 15
+_OUTSIDE = Variable("outside", "unsigned")  # not 0 once an input is out of range
 
 
-def integers_within(bounds: tuple[float, float], unit: Fraction) -> tuple[int, int]:
-    """Short of the ends of int32_t, so that no comparison in the header is always false."""
-    low, high = (Fraction(bound) * unit for bound in bounds)
-    return max(math.ceil(low), -INT32_MAX), min(math.floor(high), INT32_MAX - 1)
-
-
-def read_floats(builder: Builder, word: Word, carried: list[float | None]) -> list[Fixed]:
-    """A carried sample is read at its output's scale, so that feeding it back loses nothing."""
+def read_floats(builder: Builder, word: Word, carried: dict[int, float]) -> list[Fixed]:
+    """A `carried` sample is read in its output's unit, so that feeding it back loses nothing."""
     features = []
-    for k, (reading, unit) in enumerate(zip(builder.program.readings, carried, strict=True)):
+    for k, reading in enumerate(builder.program.readings):
         x, column = Variable("x", "float", reading.slot), reading.column
         if column.log:
-            fixed = _logarithm(
-                reading, word, "log2_float", x, math.log2(column.offset) + _FLOAT_BIAS
-            )
+            straight = Op("<<", Op("bits", x), 1)
+            fixed = _logarithm(reading, word, straight, math.log2(column.offset) + FLOAT_BIAS)
         else:
             # The cap keeps every shift in the conversion under 32.
             cap = min(point_within(max(map(abs, column.limits)), 2.0**56), 126)
             point = min(point_within(reading.reach / reading.gain, _FILL * INT32_MAX), cap)
-            point = point if unit is None else round(math.log2(unit))
-            raw = Op("to_fixed", x, point)
-            if unit is not None:
-                raw = Op("+", raw, Op("unsigned", Variable("x_residual", "int", reading.slot)))
+            point = round(math.log2(carried[k])) if k in carried else point
+            raw: Operand = Op("to_fixed", x, point)
+            if k in carried:
+                sample = Op("+", Op("int", raw), Variable("x_residual", "int", reading.slot))
+                raw = Op("unsigned", builder.set(f"past{k}", "int", sample))
             scale = Fraction(2) ** point
             fixed = _centred(reading, word, raw, scale, Fraction(column.offset) * scale)
         features.append(replace(fixed, value=builder.set(f"f{k}", word.kind, fixed.value)))
@@ -50,38 +45,74 @@ def read_floats(builder: Builder, word: Word, carried: list[float | None]) -> li
 
 def read_integers(builder: Builder, word: Word, units: list[Fraction]) -> list[Fixed]:
     """Every feature is computed as if in range; then any that is past a limit is put right."""
-    features, limits = [], []
+    features, held = [], []
     for k, reading in enumerate(builder.program.readings):
-        x, column, unit = Variable("x", "int", reading.slot), reading.column, units[reading.slot]
-        builder.body.append(RangeCheck(reading.slot, *integers_within(column.range, unit)))
-        lowest, highest = integers_within(column.limits, unit)
-        middle = Fraction(column.offset) * unit
+        column, unit = reading.column, units[reading.slot]
+        x, middle = checked(builder, k, unit), Fraction(column.offset) * unit
         if column.log:
-            up = 32 - max(highest + 1, 1).bit_length()
-            steps = max(32 - up - lowest.bit_length(), 1).bit_length()  # to find the top bit
-            top = Op("unsigned", x), up, steps
-            fixed = _logarithm(reading, word, "log2_integer", top, math.log2(middle) + up)
+            straight, bias = straight_log(x, *integers_within(column.limits, unit))
+            fixed = _logarithm(reading, word, straight, math.log2(middle) + bias)
         else:
             fixed = _centred(reading, word, x, unit, middle)
-        features.append(replace(fixed, value=builder.set("f", word.kind, fixed.value, k)))
+        feature = builder.set("f", word.kind, fixed.value, k)
+        features.append(replace(fixed, value=feature))
         # A limit may lie between two integers, or beyond them all.
         ends = np.clip(column.limits, -(2**31) / float(unit), INT32_MAX / float(unit))
-        least, most = (round(reading.feature(float(end)) * fixed.scale) for end in ends)
-        limits.append(Limit(reading.slot, lowest, highest, least, most))
-    if limits:
-        builder.body.append(Hold(limits, word.kind))
+        held.append((feature, [round(reading.feature(float(end)) * fixed.scale) for end in ends]))
+    if held:
+        when_outside(builder, [Apart(holding(builder.program, units, held))])
     return features
 
 
-def _logarithm(
-    reading: InputFeature, word: Word, name: str, x: Operand | tuple[Operand, ...], middle: float
-) -> Fixed:
-    arguments = x if isinstance(x, tuple) else (x,)
+def integers_within(bounds: tuple[float, float], unit: Fraction) -> tuple[int, int]:
+    """Short of the ends of int32_t, so that no comparison in the header is always false."""
+    low, high = (Fraction(bound) * unit for bound in bounds)
+    return max(math.ceil(low), -INT32_MAX), min(math.floor(high), INT32_MAX - 1)
+
+
+def checked(builder: Builder, k: int, unit: Fraction) -> Variable:
+    """The integer of reading k, once it has been compared with its range."""
+    reading = builder.program.readings[k]
+    x, ends = Variable("x", "int", reading.slot), integers_within(reading.column.range, unit)
+    builder.set("outside", "unsigned", Op("check", _OUTSIDE if k else Bits(0), x, *ends))
+    return x
+
+
+def when_outside(builder: Builder, statements: Routine) -> None:
+    """If any input that was `checked` is out of range, sets the status and runs these."""
+    with builder.when(Op("RARELY", Op("!=", _OUTSIDE, Bits(0)))):
+        builder.set("status", "short", Op("OUT_OF_RANGE"))
+        builder.body += statements
+
+
+def holding(
+    program: Program, units: list[Fraction], held: list[tuple[Variable, list[int]]]
+) -> Routine:
+    """Past either limit, each reading's feature in `held` takes the value that is given for it."""
+    builder = Builder(program)
+    for reading, (feature, values) in builder.rolled(
+        "limits", zip(program.readings, held, strict=True)
+    ):
+        limits = integers_within(reading.column.limits, units[reading.slot])
+        for beyond, limit, value in zip("<>", limits, values, strict=True):
+            with builder.when(Op(beyond, Variable("x", "int", reading.slot), limit)):
+                builder.body.append(Set(feature, value))
+    return builder.body
+
+
+def straight_log(q: Variable, lowest: int, highest: int) -> tuple[Op, int]:
+    """(log₂ q + bias) · 2²⁴, but straight between powers of two, like a float's bits; and bias."""
+    up = 32 - max(highest + 1, 1).bit_length()
+    steps = max(32 - up - lowest.bit_length(), 1).bit_length()  # to find the top bit
+    return Op("straight_log", Op("<<", Op("unsigned", q), up), steps), up
+
+
+def _logarithm(reading: InputFeature, word: Word, straight: Operand, middle: float) -> Fixed:
     if word is NARROW:
-        raw, point = Op(name, *arguments), _NARROW_LOG_POINT
+        raw, point = word.op("log", straight), _NARROW_LOG_POINT
     else:
         point = min(point_within(reading.reach / reading.gain, _FILL * INT32_MAX), 31)
-        raw = Op(f"wide_{name}", *arguments, point)
+        raw = word.op("log", straight, point)
     scale = Fraction(2**point)
     fixed = _centred(reading, word, raw, scale, Fraction(middle) * scale)
     slack = fixed.scale * reading.gain * (3e-4 if word is NARROW else 1e-6)  # the series' error
@@ -96,18 +127,14 @@ def _centred(
     reach += 3e-4 * (reading.column.log and word is NARROW)
     shift = min(point_within(reach * float(unit), _FILL * word.top), 31)
     scale = float(unit) * 2.0**shift / reading.gain
+    cut = 0 if isinstance(raw, Variable) else 2 ** max(shift, 0)  # a float was cut to a whole count
     if isinstance(raw, Variable):  # a signed integer, whose distance may need a 33rd bit
         if reach * float(unit) > _FILL * INT32_MAX:
             raw, middle, shift = Op("down", raw, 1), (middle - Fraction(1, 2)) / 2, shift + 1
         raw = Op("unsigned", raw)
     up, down = max(shift, 0), max(-shift, 0)
     centre = middle * 2**up - Fraction(2**down - 1, 2)  # so that the shift rounds to nearest
-    value = Op("centred", Op("<<", raw, up) if up else raw, round(centre) % 2**32)
-    if word is NARROW:
-        value = Op("narrow", value, down)
-    elif down:
-        value = Op("down", value, down)
-    # A float is cut to a whole count before it is shifted up.
-    cut = 2**up if isinstance(raw, Op) and raw.name != "unsigned" else 0
+    value = Op("centred", Op("<<", raw, up) if up else raw, Bits(round(centre) % 2**32))
     excess = float(centre - round(centre)) / 2**down / scale
-    return Fixed(value, scale, word.holding(reach * reading.gain * scale + 2 + cut), excess)
+    bound = word.holding(reach * reading.gain * scale + 2 + cut)
+    return Fixed(word.factor(value, down), scale, bound, excess)

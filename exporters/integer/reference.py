@@ -9,17 +9,19 @@ from numpy.typing import NDArray
 
 from rbfpso.exporters.integer.formats import INT32_MAX, NARROW, WIDE, Word
 from rbfpso.exporters.routine import (
+    Apart,
     Cell,
-    Hold,
+    If,
     Loop,
-    Near,
     Op,
     Operand,
     Routine,
     Set,
-    Statement,
+    Table,
     Variable,
+    Window,
 )
+from rbfpso.model import OUT_OF_RANGE
 
 Integers = NDArray[np.int64]
 Singles = NDArray[np.float32]
@@ -29,34 +31,37 @@ _WIDE_LONGEST = 0xB504F333  # the longest distance whose square is under 32
 def run(routine: Routine, x: NDArray[Any]) -> NDArray[Any]:
     """[rows, inputs] -> [rows, outputs]: integers for a `_q` call, else floats within limits."""
     columns = np.ascontiguousarray(x.T, np.int64 if x.dtype.kind in "iu" else np.float32)
-    values: dict[tuple[str, int | None], Any] = {("x", k): c for k, c in enumerate(columns)}
+    values: dict[tuple[str, Any], Any] = {("x", k): c for k, c in enumerate(columns)}
     values |= {("x_residual", k): 0 for k in range(len(columns))}
 
-    def value(operand: Operand, j: int, row: list[float]) -> Any:
-        if isinstance(operand, Op):
-            return _OPERATIONS[operand.name](*(value(a, j, row) for a in operand.arguments))
-        if isinstance(operand, Variable):
-            index = operand.index
-            return values[operand.name, None if index is None else index + operand.stride * j]
-        return row[operand.column] if isinstance(operand, Cell) else operand
+    def value(operand: Operand | None) -> Any:
+        match operand:
+            case Op():
+                return _OPERATIONS[operand.name](*map(value, operand.arguments))
+            case Variable(name, _, index):
+                return values[name, value(index)]
+            case Cell(Window(_, table, start), (index,)):
+                return np.array(table.values)[value(start) + value(index)]
+            case Cell(Table(values=numbers), indices):
+                return np.array(numbers)[tuple(map(value, indices))]
+        return operand
 
-    def execute(statements: list[Statement], j: int, row: list[float]) -> None:
+    def execute(statements: Routine, rows: Any) -> None:
         for statement in statements:
             match statement:
-                case Set(target, source):
-                    values[target.name, target.index] = value(source, j, row)
-                case Loop(table=table, body=body):
-                    for place, cells in enumerate(table):
-                        execute(body, place, cells)
-                case Near(body=body):
-                    execute(body, j, row)
-                case Hold(limits):
-                    for k, limit in enumerate(limits):
-                        q = columns[limit.slot]
-                        held = np.where(q < limit.lowest, limit.least, values["f", k])
-                        values["f", k] = np.where(q > limit.highest, limit.most, held)
+                case Set(Variable(name, _, index), source):
+                    key, new = (name, value(index)), value(source)
+                    values[key] = new if rows is True else np.where(rows, new, values.get(key, new))
+                case Loop(rounds, body):
+                    for j in range(rounds):
+                        values["j", None] = j
+                        execute(body, rows)
+                case Apart(body):
+                    execute(body, rows)
+                case If(test, body):
+                    execute(body, rows & value(test))
 
-    execute(routine.statements, 0, [])
+    execute(routine, True)
     y = [np.broadcast_to(answer, len(x)) for (name, _), answer in values.items() if name == "y"]
     return np.column_stack(y)
 
@@ -70,10 +75,21 @@ def to_float(fixed: Integers, point: Integers | int) -> Singles:
     return np.ldexp(fixed * (1 + 2.0**-40), -np.asarray(point, np.int32)).astype(np.float32)
 
 
-def _mul_high(a: Integers, b: Integers, word: Word) -> Integers:
+def _mul_high(a: Integers, b: Integers | int, word: Word) -> Integers:
     if word is NARROW:
         return a * b >> 16
     return (np.uint64(a) * np.uint64(b) >> np.uint64(32)).astype(np.int64)  # type: ignore[return-value]
+
+
+def _from_decimal(q: Integers, factor: int, shift: Integers | int) -> Singles:
+    mantissa, exponent = np.frexp(np.abs(q))
+    top = _mul_high(np.ldexp(mantissa, 32).astype(np.int64), factor, WIDE)
+    return to_float(np.sign(q) * top, shift - exponent)
+
+
+def _times(x: Singles, factor: int, shift: int) -> Singles:
+    mantissa, exponent = np.frexp(x)
+    return _from_decimal(to_fixed(mantissa, 31), factor, shift + 31 - exponent)
 
 
 def _series(fraction: Integers, series: tuple[float, ...], word: Word) -> Integers:
@@ -83,12 +99,17 @@ def _series(fraction: Integers, series: tuple[float, ...], word: Word) -> Intege
     return value
 
 
-def _log2(x: Any, word: Word, point: int, bias: int) -> Integers:
-    """Of a positive x. The answer for any other is not used."""
-    mantissa, exponent = np.frexp(np.where(x > 0, x, 1).astype(float))
-    fraction = np.ldexp(2 * mantissa - 1, word.bits).astype(np.int64)
-    whole = exponent.astype(np.int64) - 1 + bias
-    return (whole << point) + (_series(fraction, word.log, word) >> (word.bits - 1 - point))
+def _straight_log(top: Integers, steps: int) -> Integers:
+    """Of a positive number. The answer for any other is not used."""
+    mantissa, exponent = np.frexp(np.maximum(top, 1).astype(float))
+    return np.ldexp(exponent + 2 * mantissa - 2, 24).astype(np.int64)
+
+
+def _log(straight: Integers, word: Word, point: int) -> Integers:
+    fraction = (straight % 2**24 << word.bits) >> 24
+    return (straight >> 24 << point) + (
+        _series(fraction, word.log, word) >> (word.bits - 1 - point)
+    )
 
 
 def _gaussian(r2: Integers, word: Word, point: int) -> Integers:
@@ -113,46 +134,61 @@ def _wide_compact(r2: Integers) -> Integers:
     return _mul_high(square, square, WIDE)
 
 
+def _signed(value: Integers) -> Integers:
+    return (value + 2**31) % 2**32 - 2**31
+
+
+def _power_float(share: Integers, octaves: Integers) -> Singles:
+    bits = (253 - (octaves >> 23) << 23) + (share + 64 >> 7)
+    return np.asarray(bits).astype(np.uint32).view(np.float32)
+
+
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "+": operator.add,
+    "-": operator.sub,
     "*": operator.mul,
-    "<<": operator.lshift,
-    "down": operator.rshift,
-    "unsigned": lambda value: value,
-    "narrow": operator.rshift,
-    "centred": lambda raw, middle: (raw - middle + 2**31) % 2**32 - 2**31,
+    "&": operator.and_,
+    "<": operator.lt,
+    ">": operator.gt,
+    "!=": operator.ne,
+    "<<": lambda value, shift: (value << shift) % 2**32,
+    **dict.fromkeys((">>", "down", "narrow"), operator.rshift),
+    **dict.fromkeys(("short", "pinned", "RARELY"), lambda value: value),
+    "int": _signed,
+    "unsigned": lambda value: np.asarray(value).astype(np.int64) % 2**32,
+    "float": lambda value: value.astype(np.float32),
+    "OUT_OF_RANGE": lambda: OUT_OF_RANGE,
+    "check": lambda outside, q, low, high: outside | (q < low) | (q > high),
+    "centred": lambda raw, middle: _signed(raw - middle),
+    "bits": lambda x: x.view(np.uint32).astype(np.int64),
     "to_fixed": to_fixed,
     "to_float": to_float,
-    "log2_float": lambda x: _log2(x, NARROW, 15, 127),
-    "log2_integer": lambda q, up, _: _log2(q, NARROW, 15, up),
-    "wide_log2_float": lambda x, point: _log2(x, WIDE, point, 127),
-    "wide_log2_integer": lambda q, up, _, point: _log2(q, WIDE, point, up),
-    "mul": operator.mul,
-    "mac": lambda total, a, b: total + a * b,
-    "wide_mul": lambda a, b: a * b >> 32,
-    "wide_mac": lambda total, a, b: total + (a * b >> 32),
-    "long_mac": lambda total, a, b: total + a * b,
-    "long_shift": operator.rshift,
+    "from_decimal": _from_decimal,
+    "times": _times,
+    "straight_log": _straight_log,
+    "log16": lambda straight: _log(straight, NARROW, 15),
+    "log32": lambda straight, point: _log(straight, WIDE, point),
+    "high32": lambda a, b: _mul_high(a, b, WIDE),
+    "between": lambda a, b, place: a + ((b - a) * (place % 2**16) >> 16),
+    "mul16": operator.mul,
+    "mul32": lambda a, b: a * b >> 32,
+    **dict.fromkeys(("mac16", "mac64"), lambda total, a, b: total + a * b),
+    "mac32": lambda total, a, b: total + (a * b >> 32),
     "gap": lambda feature, drop, centre: (feature >> drop) - centre,
     "distance": lambda feature, gain, centre: ((feature + 1) * gain >> 16) - centre,
-    "add_square": lambda total, d: total + d * d,
-    "less_square": lambda total, d: total - d * d,
-    "coarser": operator.rshift,
+    "add_square16": lambda total, d: total + d * d,
+    "less_square16": lambda total, d: total - d * d,
     "finer": lambda square, shift: np.minimum(square, 1 << (24 - shift)) << shift,
-    "compact": _compact,
-    "gaussian": lambda r2: _gaussian(r2, NARROW, 20),
-    "wide_term": _wide_term,
-    "wide_compact": _wide_compact,
-    "wide_gaussian": lambda r2: _gaussian(r2, WIDE, 26),
+    "term32": _wide_term,
+    "compact16": _compact,
+    "compact32": _wide_compact,
+    "gaussian16": lambda r2: _gaussian(r2, NARROW, 20),
+    "gaussian32": lambda r2: _gaussian(r2, WIDE, 26),
     "saturated": lambda value, up, offset: np.clip(value * up + offset, -(2**31), INT32_MAX),
     "no_less": np.maximum,
     "no_more": np.minimum,
-    "share": lambda octaves: _gaussian(octaves % 2**23 >> 3, NARROW, 20) << 16,
-    "wide_share": lambda octaves: _gaussian(octaves % 2**23 << 3, WIDE, 26),
-    "power_float": lambda share, octaves: to_float(share, (octaves >> 23) - 97),
+    "power_float": _power_float,
     "power_integer": lambda share, octaves: ((share << 1 >> (octaves >> 23)) + 1) >> 1,
-    "at_least": lambda value, low: np.maximum(value, np.float32(low)),
-    "at_most": lambda value, high: np.minimum(value, np.float32(high)),
-    "residual": lambda fixed, value, point: fixed - to_fixed(value, point),
+    "clamped": lambda value, low, high: np.clip(value, np.float32(low), np.float32(high)),
     "if_same": lambda a, b, value: np.where(a == b, value, 0),
 }

@@ -3,18 +3,20 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rbfpso.errors import RbfpsoError
 from rbfpso.exporters.integer import reference
-from rbfpso.exporters.integer.formats import INT32_MAX, nearest_int32
-from rbfpso.exporters.integer.quantise import TAIL, Units, all_parts, integer_routine
+from rbfpso.exporters.integer.formats import INT32_MAX, Units, nearest_int32
+from rbfpso.exporters.integer.quantise import TAIL, all_parts, integer_routine
 from rbfpso.exporters.probes import Probes, probes
 from rbfpso.exporters.program import Program
 from rbfpso.exporters.routine import Routine
 from rbfpso.exporters.tolerance import Tolerance, spare_error
-from rbfpso.model import OK, Floats
+from rbfpso.model import OK, Floats, Model
 
 _PROBES = 1000
 # Shares of the tolerance that 16 bits may use. A sample can miss the worst input. And a budget is
@@ -33,25 +35,77 @@ class IntegerCore:
     excess: Floats  # the most that it takes of any tolerance
     overspent: Floats  # the same, of what a maximum error leaves
 
+    def within(self, margin: float | Floats) -> bool:
+        return bool((np.maximum(self.excess, self.overspent) <= margin).all())
+
+
+class Exam:
+    """Python's answers for some rows, to measure Routines by: with `units`, those of a `_q` call.
+
+    The RMS error is the greatest on any of the `samples`. The `others` count only for the worst.
+    """
+
+    def __init__(
+        self, model: Model, units: Units | None, samples: list[Probes], others: list[Probes]
+    ) -> None:
+        self.model, self.units = model, units
+        self.cuts = np.cumsum([len(rows) for rows in samples])
+        self.x: NDArray[Any] = np.vstack(samples + others)
+        if units:
+            tens = np.array(units.inputs, float)
+            self.x = nearest_int32(self.x * tens)
+        self.y, status = model.forward(self.x / tens if units else self.x)
+        self.in_range = status == OK
+
+    def measured(
+        self,
+        routine: Routine,
+        allowed: Tolerance,
+        spare: Floats,
+        wide: frozenset[int] = frozenset(),
+    ) -> IntegerCore:
+        ours, reachable = answers(self.model, routine, self.x), self.y
+        if self.units:
+            steps = 1 / np.array(self.units.outputs, float)
+            ours, reachable = ours * steps, np.clip(self.y, -(2**31) * steps, INT32_MAX * steps)
+        floor = steps / 2 if self.units else 0.0  # no Routine can save on this
+        errors = np.abs(ours - reachable)
+        beyond = errors - (floor if self.units else np.spacing(np.abs(ours)))
+        shares = np.maximum(beyond, 0) / self.model.spans_at(self.y)
+        samples = np.split(shares, self.cuts)[:-1]
+        rms = np.max([np.sqrt(np.mean(sample**2, axis=0)) for sample in samples], axis=0)
+        worst = shares.max(axis=0)
+        excess = np.maximum(worst / allowed.worst, rms / allowed.rms)
+        spent = errors[self.in_range].max(axis=0, initial=0) - floor
+        overspent = spent / np.maximum(spare - floor, 1e-300)
+        return IntegerCore(routine, wide, worst, rms, excess, overspent)
+
+
+def answers(model: Model, routine: Routine, x: NDArray[Any]) -> NDArray[Any]:
+    """The very bits that the call gives: for finite floats, or for the integers of a `_q` call."""
+    limits = np.array([column.limits for column in model.inputs], np.float32).T
+    return reference.run(routine, x if x.dtype.kind == "i" else np.clip(x, *limits))
+
 
 def narrowest_core(
-    program: Program, units: Units | None = None, least: frozenset[int] | None = None
+    program: Program, units: Units | None = None, least: frozenset[int] = frozenset()
 ) -> IntegerCore:
     """The first that holds the tolerance, as the noisiest parts are widened in turn.
 
     With `units` it is for the `_q` call, and starts from the parts that the float call made wide.
     """
     model, kinds = program.model, probes(program.model, _PROBES)
-    del kinds["non-finite"]
     if units:
         _require_fine_units(program, units)
-    for wide in _ladder(program, least or frozenset()):
-        core = _measured(program, wide, units, kinds)
-        margin = 1.0 if wide == all_parts(program) else _MARGIN if units else _FIRST_MARGIN
-        if max(core.excess.max(), core.overspent.max()) <= margin:
+    # Real data may fill the range, or only the parts of it where the nodes are.
+    samples, others = [kinds["in range"], kinds["near centres"]], [kinds["edge"], kinds["far"]]
+    exam, allowed = Exam(model, units, samples, others), Tolerance.of_integers(model)
+    for wide in _ladder(program, least):
+        routine = integer_routine(program, wide, units)
+        core = exam.measured(routine, allowed, spare_error(model), wide)
+        if core.within(1.0 if wide == all_parts(program) else _MARGIN if units else _FIRST_MARGIN):
             return core
     o = int(np.maximum(core.excess, core.overspent).argmax())
-    allowed = Tolerance.of_integers(model)
     limit = f"{allowed.worst[o]:.0e} and {allowed.rms[o]:.1e} are allowed"
     if core.overspent[o] > core.excess[o]:
         limit = f"--max-error leaves only {spare_error(model)[o]:.2g}"
@@ -103,34 +157,3 @@ def _ladder(program: Program, least: frozenset[int]) -> Iterator[frozenset[int]]
         yield frozenset(order[:count])
         count += 1 + count // 2
     yield frozenset(order)
-
-
-def _measured(
-    program: Program, wide: frozenset[int], units: Units | None, kinds: dict[str, Probes]
-) -> IntegerCore:
-    model, routine = program.model, integer_routine(program, wide, units)
-    x = np.vstack(list(kinds.values()))
-    if units:
-        tens = np.array(units.inputs, float)
-        q = nearest_int32(x * tens)
-        y, status = model.forward(q / tens)
-        steps = 1 / np.array(units.outputs, float)
-        ours, rounding = reference.run(routine, q) * steps, steps / 2
-        reachable = np.clip(y, -(2**31) * steps, INT32_MAX * steps)
-    else:
-        y, status = model.forward(x)
-        limits = np.array([column.limits for column in model.inputs], np.float32).T
-        ours = reference.run(routine, np.clip(x, *limits))
-        rounding, reachable = np.spacing(np.abs(ours)), y
-    errors = np.abs(ours - reachable)
-    shares = np.maximum(errors - rounding, 0) / model.spans_at(y)
-    # Real data may fill the range, or only the parts of it where the nodes are.
-    labels = np.repeat(list(kinds), [len(rows) for rows in kinds.values()])
-    samples = (shares[labels == kind] for kind in ("in range", "near centres"))
-    rms = np.max([np.sqrt(np.mean(sample**2, axis=0)) for sample in samples], axis=0)
-    allowed, worst = Tolerance.of_integers(model), shares.max(axis=0)
-    excess = np.maximum(worst / allowed.worst, rms / allowed.rms)
-    floor = rounding if units else np.zeros(len(worst))  # no width can save on this
-    spent = errors[status == OK].max(axis=0, initial=0) - floor
-    overspent = spent / np.maximum(spare_error(model) - floor, 1e-300)
-    return IntegerCore(routine, wide, worst, rms, excess, overspent)

@@ -14,7 +14,7 @@ import onnx
 from numpy.typing import ArrayLike, NDArray
 from onnx import helper, numpy_helper
 
-from rbfpso.exporters.condition import float32_constants
+from rbfpso.exporters.tolerance import float32_constants
 from rbfpso.model import Floats
 
 # Old enough for any runtime in use; the onnx package's defaults are too new for most.

@@ -8,10 +8,10 @@ import onnx
 from onnx import TensorProto, helper
 
 from rbfpso.errors import RbfpsoError
-from rbfpso.exporters.condition import require_conditioned
 from rbfpso.exporters.onnx.arithmetic import add_outputs
 from rbfpso.exporters.onnx.builder import Graph, Operand
 from rbfpso.exporters.program import Program
+from rbfpso.exporters.tolerance import require_conditioned
 from rbfpso.model import INVALID, Lag, Model, State
 
 _DESCRIPTION = "An RBF network in the user's own units; names and ranges are in the metadata."

@@ -3,19 +3,22 @@
 import heapq
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from rbfpso.errors import RbfpsoError
-from rbfpso.exporters.probes import probes
+from rbfpso.exporters.integer.formats import Units
+from rbfpso.exporters.integer.widths import Exam, IntegerCore
+from rbfpso.exporters.probes import Probes, probes
+from rbfpso.exporters.program import Program
+from rbfpso.exporters.table.lookup import table_routine
 from rbfpso.exporters.table.pieces import (
     MAX_LEVEL,
     MAX_STEP,
     POSITION_BITS,
-    POWER_ERROR,
     SLIP,
     Axis,
     Curve,
@@ -39,22 +42,21 @@ _LINES = 25  # across the other input, on which a piece is judged
 
 
 class Surface:
-    """What is tabulated: each output before its bounds, times its `ten` or else as a log₂.
+    """What is tabulated: each output before its bounds, in the `_q` call's units or as a log₂."""
 
-    `tens` is 10^decimals by column, if there are `_q` calls.
-    """
-
-    def __init__(self, model: Model, tens: Mapping[str, float]) -> None:
+    def __init__(self, model: Model, units: Units | None) -> None:
         self.model, outputs = model, model.outputs
         self.logs = np.array([[column.log] for column in outputs])
-        self.tens = np.array([[tens.get(column.name, 1.0)] for column in outputs])
+        self.tens = np.array(units.outputs if units else [1] * len(outputs), float)[:, None]
+        self.gains = np.where(self.logs, 1 / math.log(2), self.tens)  # of a height, with y or ln y
+        self.spans = self.gains * [[column.warped_span] for column in outputs]
         self.tolerance = Tolerance.of_tables(model)
         rounding = np.spacing(np.abs([c.range for c in outputs], dtype=np.float32).max(axis=1))
-        self.spare = spare_error(model) - np.maximum(rounding, bool(tens) * 0.5 / self.tens[:, 0])
+        self.spare = spare_error(model) - np.maximum(rounding, bool(units) * 0.5 / self.tens[:, 0])
         if self.spare.min() <= 0:
             raise RbfpsoError(
                 f"rounding alone would take {outputs[self.spare.argmin()].name!r} past its "
-                f"--max-error{'; give it more --decimals' if tens else ''}"
+                f"--max-error{'; give it more --decimals' if units else ''}"
             )
 
     def rows(self, axes: list[Axis], positions: list[Floats]) -> Floats:
@@ -69,9 +71,10 @@ class Surface:
         scaling, network, _ = self.model.stages
         blocks = np.array_split(scaling.scaled(x), x.shape[1] // 2000 + 1, axis=1)
         t = np.hstack([network.forward(np.ascontiguousarray(z)) for z in blocks])
-        for row, column, ten in zip(t, self.model.outputs, self.tens[:, 0], strict=True):
-            row *= column.scale / math.log(2) if column.log else column.scale * ten
-            row += math.log2(column.offset) if column.log else column.offset * ten
+        for row, column, gain in zip(t, self.model.outputs, self.gains[:, 0], strict=True):
+            row[:] = gain * (
+                row * column.scale + (math.log(column.offset) if column.log else column.offset)
+            )
         return t
 
     def outputs(self, heights: Floats) -> Floats:
@@ -79,38 +82,34 @@ class Surface:
         y = np.where(self.logs, np.exp2(np.clip(heights, -200, 200)), heights / self.tens)
         return self.model.stages[2].clamped(y)
 
-    def in_range(self, x: Floats) -> Flags:
-        low, high = np.array([column.range for column in self.model.inputs]).T[..., None]
-        return ((x >= low) & (x <= high)).all(axis=0)
-
-    def allowed(self, y: Floats, inside: Flags, most_share: Floats | float = np.inf) -> Floats:
-        """[outputs, points]: the worst error. In range it is at most `most_share` of the span."""
+    def allowed(self, y: Floats, in_range: Flags) -> Floats:
+        """[outputs, points]: about the worst error that will pass."""
         spans, worst = self.model.spans_at(y.T), self.tolerance.worst
-        tight = np.minimum(np.minimum(worst, most_share) * spans, self.spare)
-        return np.where(inside, tight.T, (worst * spans).T)
-
-    def slopes(self, y: Floats) -> Floats:
-        """Of each output with its height."""
-        return np.where(self.logs, y * math.log(2), 1 / self.tens)
+        tight = np.minimum(worst, _WORST_OVER_RMS * self.tolerance.rms)
+        return np.where(in_range, np.minimum(tight * spans, self.spare).T, (worst * spans).T)
 
 
-def fit_table(model: Model, tens: Mapping[str, float]) -> tuple[Lookup, Floats]:
-    """The table and, for each output, its worst error in range in the user's units.
+def fit_table(
+    program: Program, fixed: bool, units: Units | None
+) -> tuple[Lookup, list[IntegerCore]]:
+    """The table, and the Routines that read it: for floats and, with `units`, for the `_q` call.
 
     Each degree, word and scale of the axes offers ever finer grids. The cheapest on offer is tried
     next, so the first to pass is the cheapest of them all.
     """
-    used = np.flatnonzero(model.network.used_inputs).tolist()
+    model = program.model
     if model.dynamics:
         raise RbfpsoError("--table is not for a model with lags; export it without")
-    if len(used) not in (1, 2):
-        raise RbfpsoError(f"--table needs a model that uses one or two inputs, not {len(used)}")
-    surface, scales = Surface(model, tens), []
-    for slot in used:
-        column = model.inputs[slot]
-        ten = tens.get(column.name, 1.0)
+    if model.population:
+        raise RbfpsoError("a table cannot take a unit's record; leave out --table")
+    if (used := len(program.readings)) not in (1, 2):
+        raise RbfpsoError(f"--table needs a model that uses one or two inputs, not {used}")
+    surface, sample, scales = Surface(model, units), probes(model, 4000)["in range"], []
+    for reading in program.readings:
+        ten = float(units.inputs[reading.slot]) if units else 1.0
+        octaves = {False, reading.column.log}
         scales.append(
-            [Axis(slot, column, ten, bool(tens), octaves) for octaves in {False, column.log}]
+            [Axis(reading.slot, reading.column, ten, bool(units), each) for each in octaves]
         )
     offers: list[Iterator[tuple[int, Lookup]]] = []
     for axes, degree in itertools.product(itertools.product(*scales), DEGREES):
@@ -119,8 +118,8 @@ def fit_table(model: Model, tens: Mapping[str, float]) -> tuple[Lookup, Floats]:
         offers += map(partial(_offers, model, degree), (16, 32), copies)
     for _, empty in heapq.merge(*offers, key=lambda offer: offer[0]):
         table = _filled(surface, empty)
-        if (errors := _errors_if_allowed(surface, table)) is not None:
-            return table, errors
+        if cores := _if_allowed(program, surface, table, sample, fixed, units):
+            return table, cores
     raise RbfpsoError(
         f"no table of up to {_most_bytes(model):,} bytes follows this model closely enough; "
         "export it without --table, or train it with a looser --max-error"
@@ -207,13 +206,12 @@ def _excess(
     low, high = axis.position(np.array(axis.column.range))
     x[axis.slot] = axis.column.offset
     touches = (starts <= high) & (starts + width >= low)
-    inside = surface.in_range(x).reshape(shape[1:]) & touches[:, None, None]
-    most_share = _WORST_OVER_RMS * surface.tolerance.rms
-    allowed = surface.allowed(y, inside.ravel(), most_share)
+    lows, highs = np.array([column.range for column in surface.model.inputs]).T[..., None]
+    inside = ((x >= lows) & (x <= highs)).all(axis=0).reshape(shape[1:]) & touches[:, None, None]
     counted = (positions <= axis.limits[1] + width / degree / 6)[..., None]
-    excess = (np.abs(ours - y) / allowed).reshape(shape) * counted
+    excess = (np.abs(ours - y) / surface.allowed(y, inside.ravel())).reshape(shape) * counted
     # The largest step anywhere sets the last bit of every value.
-    finest = surface.allowed(y, np.array(True), most_share) / surface.slopes(y)
+    finest = surface.allowed(y, np.array(True)) / surface.model.spans_at(y.T).T * surface.spans
     last_bits = np.abs(np.diff(values, axis=2)).max(axis=(2, 3)) / MAX_STEP
     rounding = 2 * degree * len(axes) * last_bits / finest.min(axis=1, keepdims=True)
     return np.maximum(excess.max(axis=(2, 3)), rounding).max(axis=0)
@@ -233,14 +231,16 @@ def _filled(surface: Surface, table: Lookup) -> Lookup:
                 np.maximum.accumulate(in_range, axis=k, out=in_range)
             if axis.column.name in column.decreasing:
                 np.minimum.accumulate(in_range, axis=k, out=in_range)
-        curves.append(_rounded(column, float(ten), values, table))
+        curves.append(_rounded(column, float(ten), -values if column.log else values, table))
     return replace(table, curves=tuple(curves))
 
 
 def _in_range(grid: Grid, degree: int) -> slice:
     """The values of the pieces that the training range touches."""
-    first, last = grid.locate(grid.axis.position(np.array(grid.axis.column.range)))[0]
-    return slice(first * degree, (last + 1) * degree + 1)
+    first, last = np.searchsorted(
+        grid.edges, grid.axis.position(np.array(grid.axis.column.range)), "right"
+    )
+    return slice((first - 1) * degree, last * degree + 1)
 
 
 def _rounded(column: Output, ten: float, values: Floats, table: Lookup) -> Curve:
@@ -254,37 +254,41 @@ def _rounded(column: Output, ten: float, values: Floats, table: Lookup) -> Curve
     # Each round of interpolation rounds down, by half a bit on average.
     rounded = np.rint(np.ldexp(values, point) + table.degree * values.ndim / 2).astype(np.int64)
     base = int(rounded.min()) if table.bits == 16 else 0
-    return Curve(column, ten, rounded - base, base, point)
+    return Curve(ten, rounded - base, base, point)
 
 
-def _errors_if_allowed(surface: Surface, table: Lookup) -> Floats | None:
-    """[outputs]: the worst errors in range; None if any error anywhere is too large."""
-    model, axes = surface.model, [grid.axis for grid in table.grids]
-    x = probes(model, 4000)["in range"].T.astype(float)
-    whole = x.copy()  # a `_q` call sees only these, which may all fall where a piece is worst
-    for axis in (axis for axis in axes if axis.whole):
-        whole[axis.slot] = np.clip(np.rint(x[axis.slot] * axis.ten) / axis.ten, *axis.column.limits)
-    for y, errors in (_errors(surface, table, rows) for rows in (x, whole)):
-        shares = errors / model.spans_at(y.T).T
-        if (np.sqrt(np.mean(shares**2, axis=1)) > _MARGIN**2 * surface.tolerance.rms).any():
-            return None
-    fractions = np.linspace(0, 1 - 1e-9, 6 * table.degree * (1 if len(axes) > 1 else 8) + 1)
+def _if_allowed(
+    program: Program,
+    surface: Surface,
+    table: Lookup,
+    sample: Probes,
+    fixed: bool,
+    units: Units | None,
+) -> list[IntegerCore]:
+    """The measured Routines, or none if any errs too much: on the sample, or across each piece."""
+    model, axes = program.model, [grid.axis for grid in table.grids]
+    fractions = np.linspace(0, 1 - 1e-6, 6 * table.degree * (1 if len(axes) > 1 else 8) + 1)
     lines = []
     for grid, axis in zip(table.grids, axes, strict=True):
         ends = axis.position(np.array(axis.column.range)) + np.array([1, -1])
         lines.append(np.r_[np.clip(grid.spread(fractions).ravel(), *axis.limits), ends])
-    x = surface.rows(axes, lines)
-    (y, errors), inside = _errors(surface, table, x), surface.in_range(x)
-    # Between samples the rounding differs.
-    last_bits = np.array([[2.0**-curve.point] for curve in table.curves])
-    errors += last_bits * surface.slopes(y) * table.degree * len(axes) / 4
-    errors += POWER_ERROR * y * surface.logs
-    if (errors > _MARGIN * surface.allowed(y, inside)).any():
-        return None
-    return errors[:, inside].max(axis=1)
-
-
-def _errors(surface: Surface, table: Lookup, x: Floats) -> tuple[Floats, Floats]:
-    """[outputs, points]: the model's outputs, and how far off the table's are."""
-    y = surface.outputs(surface.heights(x))
-    return y, np.abs(surface.outputs(table.read(x)) - y)
+    # Between those rows the rounding differs, by up to this share of the range.
+    last_bits = np.array([2.0**-curve.point for curve in table.curves])
+    unseen = last_bits / surface.spans[:, 0] * table.degree * len(axes) / 4
+    allowed = Tolerance(surface.tolerance.worst - unseen / _MARGIN, _MARGIN * surface.tolerance.rms)
+    spare = surface.spare - unseen / _MARGIN * model.spans_at(
+        np.array([c.range[1] for c in model.outputs])
+    )
+    if min(allowed.worst.min(), spare.min()) <= 0:
+        return []
+    calls = [(None, spare), *([(units, spare_error(model))] if units else [])]
+    for others in ([], [surface.rows(axes, lines).T.astype(np.float32)]):  # the quick test first
+        cores = [
+            Exam(model, own, [sample], others).measured(
+                table_routine(program, table, fixed, own), allowed, left
+            )
+            for own, left in calls
+        ]
+        if not all(core.within(_MARGIN) for core in cores):
+            return []
+    return cores

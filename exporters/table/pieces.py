@@ -1,4 +1,4 @@
-"""A table of polynomial pieces, and the integer arithmetic that reads it.
+"""A table of polynomial pieces.
 
 Each piece is a Bézier curve, or with two inputs a patch, and shares its edges with its neighbours.
 De Casteljau's algorithm evaluates it by linear interpolation alone. Even when rounded, such a step
@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from rbfpso.model import Floats, Input, Output
+from rbfpso.model import Floats, Input
 
 Longs = NDArray[np.int64]
 
@@ -104,12 +104,6 @@ class Grid:
         pieces = np.searchsorted(self.edges, starts, "right") - 1
         return pieces - (starts >> (POSITION_BITS - self.levels))
 
-    def locate(self, position: Longs) -> tuple[Longs, Longs]:
-        """The piece, and the fraction of the way through it."""
-        zone = position >> self.zone_shift
-        piece, fraction = np.divmod(position >> (MAX_LEVEL - self.levels[zone]), 2**FRACTION_BITS)
-        return piece + self.offsets[zone], fraction
-
     def spread(self, fractions: Floats) -> Floats:
         """[pieces, fractions]: positions."""
         return self.edges[:-1, None] + np.diff(self.edges)[:, None] * fractions
@@ -117,9 +111,8 @@ class Grid:
 
 @dataclass(frozen=True, eq=False)
 class Curve:
-    """One output. (`base` + what is interpolated) / 2^point is y · `ten`, or log₂ y."""
+    """One output. (`base` + what is interpolated) / 2^point is y · `ten`, or −log₂ y."""
 
-    column: Output
     ten: float
     values: Longs  # along each axis, `degree` for each piece and one more
     base: int
@@ -136,32 +129,6 @@ class Lookup:
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(grid.pieces * self.degree + 1 for grid in self.grids)
-
-    @property
-    def strides(self) -> list[int]:
-        """Among the flat values, from one piece to the next along each axis."""
-        return [self.degree * math.prod(self.shape[k + 1 :]) for k in range(len(self.shape))]
-
-    @property
-    def patch(self) -> list[list[int]]:
-        """The places of a piece's values after its first, in lines along the first axis."""
-        steps, row = range(self.degree + 1), math.prod(self.shape[1:])
-        return [[i * row + j for i in steps] for j in (steps if len(self.shape) > 1 else [0])]
-
-    def read(self, x: Floats) -> Floats:
-        """[inputs, rows] -> [outputs, rows], with the chip's rounding."""
-        located = [grid.locate(grid.axis.position(x[grid.axis.slot])) for grid in self.grids]
-        steps = np.indices([self.degree + 1] * len(located))[..., None]
-        patch = tuple(i * self.degree + step for (i, _), step in zip(located, steps, strict=True))
-        answers = []
-        for curve in self.curves:
-            values = curve.values[patch]
-            for _, fraction in located:
-                for _ in range(self.degree):
-                    values = values[:-1] + (np.diff(values, axis=0) * fraction >> FRACTION_BITS)
-                values = values[0]
-            answers.append(np.ldexp(values + curve.base, -curve.point))
-        return np.array(answers)
 
 
 def lobatto_points(degree: int) -> Floats:
@@ -180,10 +147,3 @@ def interpolating(heights: Floats, degree: int) -> Floats:
     inverse = np.linalg.inv(bernstein(degree, lobatto_points(degree)))
     values = np.einsum("vk,pk...->pv...", inverse, heights)
     return np.concatenate([*values[:, :-1], values[-1, -1:]])
-
-
-# 2^f · 2^19 in 16 quadratic pieces, for outputs that are tabulated as logs.
-POWERS_OF_TWO = np.rint(
-    interpolating(2 ** (19 + (np.arange(16)[:, None] + lobatto_points(2)) / 16), 2)
-).astype(np.int64)
-POWER_ERROR = 5e-6  # relative, with its rounding

@@ -63,8 +63,8 @@ def command(
 
     Needs no compiler.
     """
-    from rbfpso.exporters.c.header import MARK
     from rbfpso.exporters.c.names import prefix
+    from rbfpso.exporters.c.text import MARK
     from rbfpso.model import load
 
     typed["c"] &= not typed["source"]
