@@ -34,7 +34,6 @@ _STRAY_SPANS = 1.0  # many units cover the range, so a lone input this far past 
 _UNLIKE = 10.0  # times the limit on misfit, which the most extreme sound unit may well pass
 _MOST_SET_ASIDE = 0.2  # of the units
 _CLEANING_ROUNDS = 5
-_CAUTION = 2.0  # on what few levels seem to hide, which is about half of what sensors show there
 _SETTINGS = Settings()
 
 
@@ -71,7 +70,7 @@ def production(
         kept[np.flatnonzero(kept)[bad]] = False
 
     # Units that are left out have the same levels, so they say nothing of what lies between.
-    between = _CAUTION * np.hypot(*joined_levels(run.data, model)[1:])
+    between = np.hypot(*joined_levels(run.data, model)[1:])
     if given is not None:
         errors = _errors(given, [(model, rows_by_unit(given))], run.set_points)
     else:
