@@ -24,7 +24,7 @@ _TIME_WORDS = re.compile(
 )
 _TIME_NAMES = ("t", "ts", "TS")  # T and Ts are temperatures
 # As in c3, or the "load 2" of "load=5 1709287200". A c1 may well be a sweep in GHz.
-_BY_PLACE, _PER_SECOND = re.compile(r"c(?!1$)\d+|.+ \d"), (1, 1e3, 1e6, 1e9)
+_BY_PLACE = re.compile(r"c(?!1$)\d+|.+ \d")
 _SAMPLED_ROWS = 1000  # enough to show whether a time runs on
 _ODD_FRACTION = r"(\d:\d\d:\d\d)[,:]"  # as in 10:00:01,250
 _DAY = 86_400.0
@@ -50,12 +50,16 @@ def is_clock(column: Column) -> bool:
 
 def _is_unix_time(column: Column) -> bool:
     """Whether a column with no name of its own counts s, ms, µs or ns from 1970 to our time."""
-    if not (_BY_PLACE.fullmatch(column.name) and column.count):
+    if not _BY_PLACE.fullmatch(column.name):
         return False
-    values = column.values[~np.isnan(column.values)]
-    low, high = values.min(), values.max()
-    is_recent = any(1.4e9 * per < low < high < 2.2e9 * per for per in _PER_SECOND)
-    return is_recent and runs_on(values[np.diff(values, prepend=0) != 0], restarts=0.15)
+    low, high = np.fmin.reduce(column.values), np.fmax.reduce(column.values)
+    is_recent = any(1.4e9 * unit < low < high < 2.2e9 * unit for unit in (1, 1e3, 1e6, 1e9))
+    return is_recent and runs_on(_changes(column.values), restarts=0.15)
+
+
+def _changes(time: Floats) -> Floats:
+    """Without the rows that repeat the time of the one before."""
+    return time[np.diff(time, prepend=np.nan) != 0]
 
 
 def runs_on(values: Floats, restarts: float = 0.02) -> bool:
@@ -111,7 +115,7 @@ def is_chronological(table: Table, wanted: str | None) -> bool:
         if wanted is not None:
             raise
         return False
-    return time is not None and runs_on(time[np.diff(time, prepend=np.nan) != 0])
+    return time is not None and runs_on(_changes(time))
 
 
 def _is_spreadsheet_date(column: Column) -> bool:

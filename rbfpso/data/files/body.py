@@ -51,35 +51,34 @@ class BlockParser:
         shifted = ~np.isnan(overflow.values)
         if self.layout.separator == SPACES:
             shifted |= frame[len(columns) - 1].isna().to_numpy()
-        if not shifted.any():
-            return Table("", columns, messages)
-        columns = [replace(c, values=np.where(shifted, np.nan, c.values)) for c in columns]
-        return Table(
-            "", columns, messages, ["rows with the wrong number of cells count as missing"]
-        )
+        notes = []
+        if shifted.any():
+            columns = [replace(c, values=np.where(shifted, np.nan, c.values)) for c in columns]
+            notes.append("rows with the wrong number of cells count as missing")
+        return Table("", columns, messages, notes)
 
     def whole(self, path: Path) -> Table | None:
         """A file with nothing but full rows, which pandas reads far faster by itself; else None."""
         layout = self.layout
-        numbers = set(layout.shape.columns(Kind.NUMBER)) - self.labels
-        types = {i: np.float64 if i in numbers else _TEXT for i in range(len(layout.names))}
+        texts = self.labels.union(layout.shape.columns(Kind.STAMP, Kind.TEXT))
+        types = {i: _TEXT if i in texts else np.float64 for i in range(len(layout.names))}
         try:
-            frame = self._read(path, skiprows=layout.first_line, dtype=types, na_filter=False)
+            frame = self._read(
+                path, header=None, skiprows=layout.first_line, dtype=types, na_filter=False
+            )
         except ValueError:
             return None
-        commented = 0 not in numbers and frame[0].str.startswith(_COMMENT_MARKS).any()
-        is_sound = frame.shape[1] == len(types) and not commented
-        return Table("", self._columns(frame)) if is_sound else None
+        # A comment or a header among the rows fails to parse, unless it starts in a text column.
+        marks = (*_COMMENT_MARKS, *layout.heading[:1])
+        if frame.shape[1] != len(types) or (0 in texts and frame[0].str.startswith(marks).any()):
+            return None
+        return Table("", self._columns(frame))
 
-    def _read(
-        self, source: Path | io.BytesIO, header: int | None = None, **how: Any
-    ) -> pd.DataFrame:
-        separator = r"\s+" if self.layout.separator == SPACES else self.layout.separator
+    def _read(self, source: Path | io.BytesIO, **how: Any) -> pd.DataFrame:
         return pd.read_csv(
             source,
-            sep=separator,
+            sep=r"\s+" if self.layout.separator == SPACES else self.layout.separator,
             decimal=self.layout.decimal or ".",
-            header=header,
             compression=None,
             skipinitialspace=self.layout.is_padded,
             **how,
@@ -148,10 +147,7 @@ class BlockParser:
         suspects = np.flatnonzero(numberless | is_named)
         dropped, messages = np.zeros(len(frame), bool), {}
         for row, cells in zip(suspects, frame.iloc[suspects].to_numpy(object), strict=True):
-            texts = (
-                f"{c:g}" if isinstance(c, float) else str(c).strip() for c in cells if pd.notna(c)
-            )
-            filled = tuple(filter(None, texts))
+            filled = tuple(text for cell in cells if pd.notna(cell) and (text := _text(cell)))
             heads_data = not numberless[row + 1 : row + 2].all()
             if filled in layout.above or (numberless[row] and self._is_remark(filled, heads_data)):
                 dropped[row], messages[row] = True, " ".join(filled)
@@ -175,6 +171,10 @@ class BlockParser:
                     "each table as its own file or, if that line is only a message, delete it"
                 )
         return is_prose
+
+
+def _text(cell: object) -> str:
+    return f"{cell:g}" if isinstance(cell, float) else str(cell).strip()
 
 
 def mend_ending(text: str, layout: FileLayout, notes: list[str]) -> str:
