@@ -6,12 +6,19 @@ python benchmarks/reading.py
 import shutil
 import sys
 import tempfile
+from collections.abc import Callable, Iterator
+from datetime import datetime, timedelta
 from pathlib import Path
 
 from processes import measure, write_table
 from tables import print_header
 
 ROWS, INPUTS, REPEATS = 1_000_000, 8, 5
+FIRST_COLUMNS = {
+    "dates": lambda row: str(datetime(2024, 1, 1) + timedelta(seconds=row)),
+    "7 labels": lambda row: f"kind {row % 7}",
+    "100,000 labels": lambda row: f"SN{row // 10}",
+}
 PANDAS = "from pandas import read_csv as read"
 RBFPSO = """
 from rbfpso.data.files.reader import read_table
@@ -42,14 +49,29 @@ def repeat_rows(table: Path, longer: Path, times: int) -> None:
             shutil.copyfileobj(source, target)
 
 
+def with_first_column(table: Path, longer: Path, cell: Callable[[int], str]) -> None:
+    with table.open() as source, longer.open("w") as target:
+        target.write("first," + source.readline())
+        target.writelines(f"{cell(row)},{line}" for row, line in enumerate(source))
+
+
+def least_costs(table: Path) -> Iterator[tuple[float, float]]:
+    """Of pandas, and then of rbfpso."""
+    runs = [[read_cost(script, table) for script in (PANDAS, RBFPSO)] for _ in range(REPEATS)]
+    return map(min, zip(*runs, strict=True))
+
+
 def main(folder: Path) -> None:
     table, small, large = (folder / f"{name}.csv" for name in ("table", "small", "large"))
     write_table(table, ROWS, INPUTS)
-    runs = [[read_cost(script, table) for script in (PANDAS, RBFPSO)] for _ in range(REPEATS)]
-    theirs, ours = (min(costs) for costs in zip(*runs, strict=True))
+    theirs, ours = least_costs(table)
     print_header(f"{ROWS:,} rows x {INPUTS + 1}", "`pandas.read_csv`", "rbfpso", "ratio")
     print(f"| time | {theirs[0]:.2f} s | {ours[0]:.2f} s | {ours[0] / theirs[0]:.2f} |")
     print(f"| peak memory | {theirs[1]:.0f} MB | {ours[1]:.0f} MB | {ours[1] / theirs[1]:.2f} |")
+    for name, cell in FIRST_COLUMNS.items():
+        with_first_column(table, large, cell)
+        (theirs, _), (ours, _) = least_costs(large)
+        print(f"| time, with {name} | {theirs:.2f} s | {ours:.2f} s | {ours / theirs:.2f} |")
 
     write_table(small, 1000, INPUTS)
     repeat_rows(table, large, 10)

@@ -192,7 +192,7 @@ def test_what_shows_only_in_a_later_block_is_still_read(read, monkeypatch):
 @pytest.mark.parametrize("rows", [101, 100_000])
 def test_too_many_rows_are_refused(read, monkeypatch, rows):
     monkeypatch.setattr(reader, "MAX_ROWS", 100)
-    with pytest.raises(RbfpsoError, match="more than 100 rows, which is the limit"):
+    with pytest.raises(RbfpsoError, match="10,000,000 rows, which is the limit"):
         read("x,y\n" + "1,2\n" * rows)
 
 
@@ -257,3 +257,21 @@ def test_a_large_file_reads_alike_whole_and_in_blocks(ending, tmp_path):
     assert (whole.names, whole.notes) == (blocks.names, blocks.notes)
     np.testing.assert_array_equal(whole.numbers("y"), blocks.numbers("y"))
     np.testing.assert_allclose(whole.numbers("y")[: len(rows)], rows[:, 2], atol=1e-6)
+
+
+@pytest.mark.parametrize(("first", "names"), [("2024-03-01 10:00:00", "1,2"), ("kind a", "x,y")])
+@pytest.mark.parametrize(
+    ("middle", "ending"),
+    [("", ""), ("#b,7,7\n", ""), ("{header}", ""), ("", "Mean,5,5\n")],
+    ids=["plain", "comment", "header", "summary"],
+)
+def test_a_large_file_with_text_takes_in_no_row_that_is_not_data(
+    read, monkeypatch, first, names, middle, ending
+):
+    monkeypatch.setattr(reader, "_LARGE", 200_000)
+    values = np.random.default_rng(0).random((20_000, 2)).round(3)
+    lines = [f"{first},{x:.3f},{y:.3f}\n" for x, y in values]
+    lines.insert(9000, middle.format(header=(header := f"at,{names}\n")))
+    table = read("".join([header, *lines, ending]))
+    assert_holds(table, dict(zip(names.split(","), values.T, strict=True)))
+    assert set(table.column("at").cells) == {first}

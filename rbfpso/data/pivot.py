@@ -83,9 +83,8 @@ def _cells(column: Column) -> pd.Series:
 
 def _is_measured(column: Column, tags: Ints) -> bool:
     """Not a counter, nor a number that only stands for the tag."""
-    if not column.count or axis_reason(column):
-        return False
-    return bool((pd.Series(column.values).groupby(tags).nunique() > 1).any())
+    by_tag = pd.Series(column.values).groupby(tags)
+    return not axis_reason(column) and bool((by_tag.max() > by_tag.min()).any())
 
 
 def _scan_times(time: Floats, tags: Ints) -> Floats:

@@ -168,8 +168,8 @@ def label_column(name: str, cells: pd.Series) -> Column:
         str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell).strip()
         for cell in distinct.tolist()
     ]
-    labels = np.array([*texts, ""], object)[index]
-    return Column(name, np.where(labels == "", np.nan, index), pd.Series(labels, dtype=object))
+    labels = pd.Series(np.array([*texts, ""], object)[index], dtype=object)
+    return Column(name, np.broadcast_to(np.nan, len(cells)), labels)
 
 
 def to_column(name: str, cells: pd.Series, reading: Reading, mark: str | None = None) -> Column:

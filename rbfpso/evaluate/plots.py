@@ -7,7 +7,6 @@ from typing import Any
 
 import matplotlib as mpl
 import numpy as np
-from matplotlib.artist import setp
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure, SubFigure
@@ -179,8 +178,10 @@ def _responses(part: SubFigure, model: Model, fit: Comparison, inputs: Ints, k: 
             _plain_numbers(axes.xaxis)
         else:
             axes.xaxis.set_major_locator(MaxNLocator(5))
-    setp(grid.flat[len(inputs) :], visible=False)
-    setp(grid[:, 0], ylabel=model.output_names[k])
+    for axes in grid.flat[len(inputs) :]:
+        axes.set_visible(False)
+    for axes in grid[:, 0]:
+        axes.set_ylabel(model.output_names[k])
     part.suptitle(
         "Response along each input, over the data: a line holds the others at one row's values"
         + ", and the band is one line's ±2σ" * bool(model.error_bars)

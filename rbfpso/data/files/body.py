@@ -140,8 +140,7 @@ class BlockParser:
     def _rows_to_drop(self, frame: pd.DataFrame, columns: list[Column]) -> tuple[Flags, Messages]:
         """The rows that are no data rows at all, and the text of those that are not empty."""
         layout = self.layout
-        gaps = [np.isnan(c.values) for i, c in enumerate(columns) if i not in self.labels]
-        numberless = np.logical_and.reduce(gaps)
+        numberless = np.all([np.isnan(column.values) for column in columns], axis=0)
         # A header that holds numbers is known by its first name.
         is_named = frame[0].dtype.kind == "O" and frame[0].isin(layout.heading[:1]).to_numpy()
         suspects = np.flatnonzero(numberless | is_named)

@@ -8,7 +8,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
-from itertools import islice
+from functools import partial
+from itertools import accumulate, islice
 from pathlib import Path
 from statistics import mode
 from typing import IO
@@ -37,6 +38,7 @@ _MONITOR_CLOCK = re.compile(  # as the Arduino IDE, PlatformIO, Tera Term and mi
     r"^(?:\d\d:\d\d:\d\d\.\d{3} -?> |\[(?:[\d-]{10} )?\d\d:\d\d:\d\d(?:\.\d+)?\] (?![,;|]))",
     re.MULTILINE,
 )
+_TOO_MANY_ROWS = f"more than {MAX_ROWS:,} rows, which is the limit"
 
 
 def read_table(
@@ -87,7 +89,7 @@ def _blocks(
                 )
             for block in filter(len, blocks):
                 if (rows := rows + len(block)) > MAX_ROWS:
-                    raise RbfpsoError(f"more than {MAX_ROWS:,} rows, which is the limit")
+                    raise RbfpsoError(_TOO_MANY_ROWS)
                 notes += [note for note in block.notes if note not in notes]
                 yield replace(block, source=source, notes=notes)
             if not rows:
@@ -136,6 +138,7 @@ def _sample(stream: IO[str], skip: int) -> list[str]:
         lines.pop()
         if not lines:
             raise RbfpsoError(f"no line ends in the first {_SAMPLE_CHARACTERS:,} characters")
+        _refuse_too_many_rows(stream, len(sample) / len(lines))
     elif not sample.strip("\ufeff \t\n"):
         raise RbfpsoError("the file is empty" + f" after line {skip}" * bool(skip))
     # Enough of those that are punctuated like the last, and so lie beyond any preamble.
@@ -154,6 +157,15 @@ def _from_line(stream: IO[str], line: int) -> IO[str]:
     stream.seek(0)
     deque(islice(iter(stream.readline, ""), line), maxlen=0)
     return stream
+
+
+def _refuse_too_many_rows(stream: IO[str], line_length: float) -> None:
+    """Counting lines is far quicker than parsing them, and worth it for a file this long."""
+    if stream.seek(0, os.SEEK_END) / line_length > 0.9 * MAX_ROWS:
+        texts = iter(partial(_from_line(stream, 0).read, _BLOCK_CHARACTERS), "")
+        counts = accumulate(text.count("\n") - text.count("\n\n") for text in texts)
+        if any(lines > MAX_ROWS + _SAMPLE_LINES for lines in counts):
+            raise RbfpsoError(_TOO_MANY_ROWS)
 
 
 def _clean(text: str) -> str:
