@@ -82,7 +82,7 @@ class _Choice:
     """The `targets` and `inputs`, and the `reasons` why other columns are no measurements."""
 
     def __init__(self, tables: Sequence[Table], options: Options, keep_constant: bool) -> None:
-        if options.inputs is not None and options.ignore:
+        if options.inputs is not None and as_texts(options.ignore):
             raise RbfpsoError("give --inputs or --ignore, not both")
         self.table, self.options, self.lagged = tables[0], options, options.lags is not None
         self.ignored, self.roles = self._named(options.ignore), self._roles()
