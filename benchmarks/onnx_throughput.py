@@ -5,6 +5,7 @@ python benchmarks/onnx_throughput.py
 
 import os
 import time
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -13,6 +14,8 @@ from onnx import TensorProto, helper
 from tables import print_header, print_row
 
 from rbfpso.exporters.onnx.graph import to_onnx
+from rbfpso.model import Input, Model
+from rbfpso.model.tail import by_degree
 
 BATCHES = (100_000, 1_000, 1)
 
@@ -38,6 +41,17 @@ def svm_regressor(inputs: int, nodes: int) -> onnx.ModelProto:
     return helper.make_model(graph, opset_imports=opsets, ir_version=7)
 
 
+def with_tail(model: Model) -> Model:
+    """As `auto` leaves a measured set: compact bells, and about 20 monomials of up to degree 4."""
+    rng, inputs = np.random.default_rng(0), len(model.inputs)
+    drawn = (sorted(rng.integers(inputs, size=degree).tolist()) for degree in [1, 2, 3, 4] * 5)
+    monomials = by_degree(map(tuple, drawn))
+    coefficients = rng.normal(0, 0.1, (len(monomials), 1))
+    network = replace(model.network, bell="compact", monomials=monomials, coefficients=coefficients)
+    columns = tuple(map(Input.for_degree, model.inputs, network.degrees))
+    return replace(model, inputs=columns, network=network)
+
+
 def nanoseconds_a_row(graph: onnx.ModelProto, x: np.ndarray) -> float:
     """The best of 30 timings on one thread."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -58,13 +72,15 @@ def nanoseconds_a_row(graph: onnx.ModelProto, x: np.ndarray) -> float:
 
 def main() -> None:
     print_header("inputs x nodes", "batch", "rbfpso", "`--bare`", "`SVMRegressor`")
-    for inputs, nodes in SHAPES:
-        model = dense_model(inputs, nodes)
+    models = {f"{inputs}x{nodes}": dense_model(inputs, nodes) for inputs, nodes in SHAPES}
+    models["8x12 with a tail"] = with_tail(models["8x12"])
+    for label, model in models.items():
+        inputs, nodes = len(model.inputs), model.nodes
         graphs = to_onnx(model), to_onnx(model, bare=True), svm_regressor(inputs, nodes)
         for batch in BATCHES:
             counts, scaled = sample_rows(model, batch)
             times = map(nanoseconds_a_row, graphs, (counts, counts, scaled))
-            print_row(f"{inputs}x{nodes}", f"{batch:,}", *(f"{each:,.0f}" for each in times))
+            print_row(label, f"{batch:,}", *(f"{each:,.0f}" for each in times))
 
 
 if __name__ == "__main__":

@@ -35,7 +35,6 @@ FORMATS = {
 
 def __getattr__(name: str) -> Any:
     # Loaded on first use, so that writing a header does not wait for the onnx package.
-    homes = {f"to_{kind}": form.module for kind, form in FORMATS.items()}
-    if module := homes.get(name):
-        return getattr(import_module(f"{__name__}.{module}"), name)
+    if name.startswith("to_") and (form := FORMATS.get(name.removeprefix("to_"))):
+        return getattr(import_module(f"{__name__}.{form.module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

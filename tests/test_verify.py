@@ -114,6 +114,7 @@ def test_a_stale_header_fails(verify, fixed):
     [
         (r"(define MODEL_IN_X1 +)0", r"\g<1>1", "names and order"),
         (r"(define MODEL_MAX_IN_X2 +\()", r"\g<1>2 * ", "fingerprint and ranges"),
+        (r"(define MODEL_MAX_IN_X2 +\(.*\))", r"\g<1> * 2", "fingerprint and ranges"),
         (r"= MODEL_OUT_OF_RANGE", "= MODEL_OK", "far"),
         (r"#include <stdint.h>", r"\g<0>\nnot C", "build and run"),
     ],
@@ -122,6 +123,13 @@ def test_an_edited_header_fails(verify, old, new, test):
     header, edits = re.subn(old, new, to_c(MODEL))
     assert edits
     assert test in {test for _, test in failures(verify(MODEL, "--json", header=header))}
+
+
+def test_a_header_that_has_lost_its_decimals_fails(verify):
+    header = to_c(MODEL, fixed=True, decimals=decimals(MODEL))
+    header, edits = re.subn(r"#define MODEL_IN_X1_DECIMALS.*", "", header)
+    assert edits
+    assert failures(verify(MODEL, "--json", header=header)) == {("C header", "names and order")}
 
 
 @pytest.mark.parametrize("period", [0.25, None])
