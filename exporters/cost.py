@@ -157,7 +157,7 @@ def parts(
                 part = item.name
             case Op(name=name) if name not in _FREE:
                 part, count = _ALIKE.get(name, name), 1
-            case Cell(table):
+            case Cell(table=table):
                 part, count = "cell", 1
                 tables.add(table)
             case Variable(name="c" | "inputs" as array):

@@ -32,9 +32,8 @@ def clamp_routine(program: Program) -> Routine:
         x = Variable("x", "float", reading.slot)
         with builder.when(Op("!", Op("is_finite", x))):
             builder.set("status", "short", Op("INVALID"))
-        builder.set(
-            "held", "float", Op("clamped", x, *map(float, reading.column.limits)), reading.slot
-        )
+        held = Op("clamped", x, *map(float, reading.column.limits))
+        builder.set("held", "float", held, reading.slot)
     return builder.body
 
 
@@ -102,9 +101,8 @@ class FloatBuilder(Builder):
                 Op("minus", Variable(x, "float", first.slot), Variable(x, "float", second.slot))
                 for x in ("x", "x_residual")
             )
-            change = Op("+", change, residual)
             coefficient = step.coefficient * self.folds[output][0]
-            value = self._let(f"sum{output}", Op("fma", coefficient, change, value))
+            value = self._let(f"sum{output}", Op("fma", coefficient, change + residual, value))
         return self._let(f"sum{output}", value)
 
     def _bracket(self, bracket: Bracket, output: int, depth: int, path: Operand | None) -> Operand:
@@ -120,9 +118,8 @@ class FloatBuilder(Builder):
             factor = self._bracket(inner, output, depth + 1, inner_path)
             if self.slopes:
                 self._pull(output, k, factor, path)
-            value = self._let(
-                f"p{depth}" if depth else f"sum{output}", _fma(feature, factor, value)
-            )
+            name = f"p{depth}" if depth else f"sum{output}"
+            value = self._let(name, _fma(feature, factor, value))
         assert value is not None
         return value
 
@@ -177,8 +174,8 @@ class FloatBuilder(Builder):
                 self._add_weighted(node, bell, bell, -2 * math.log(2) / _STEPS)
         elif self.slopes:
             base = self._let("base", Op("twice_positive", distance))
-            cube = self._let("cube", Op("*", Op("square", base), base))
-            self._add_weighted(node, self._let("node", Op("*", cube, base)), cube, -16.0)
+            cube = self._let("cube", Op("square", base) * base)
+            self._add_weighted(node, self._let("node", cube * base), cube, -16.0)
         else:
             bell = self._let("node", Op("square", Op("square", Op("twice_positive", distance))))
             self._add_weighted(node, bell, bell, 0.0)
@@ -192,7 +189,7 @@ class FloatBuilder(Builder):
                 pull = self._let("pull", Op("*", slope, own.value * scale * factor))
                 for i, term in enumerate(node.terms):
                     d, gain = Variable(f"d{i}", "float"), math.sqrt(self.unit) * term.gain
-                    self._pull(o, term.feature, Op("*", d, gain), pull)
+                    self._pull(o, term.feature, d * gain, pull)
 
     def _output(self, output: int, total: Sum) -> None:
         column, value, (scale, _) = total.column, self.sums[output], self.folds[output]
@@ -222,17 +219,14 @@ class FloatBuilder(Builder):
             result = self._let("held", _held(value, low, high))
         self.set("y", "float", result, output)
         if output in self.program.carried:
-            lost = Op(
-                "-", Variable("change", "float"), Op("minus", value, Variable("start", "float"))
-            )
+            lost = Variable("change", "float") - Op("minus", value, Variable("start", "float"))
             lost = Op("if_same", value, result, lost) if saturates else lost
             self.set("y_residual", "float", lost, output)
         if self.slopes:
             if saturates:
                 rate = Op("if_same", value, result, 1.0 if rate is None else rate)
-            self._slopes(
-                output, self._let("rate", rate) if rate is not None and self.features else None
-            )
+            rate = self._let("rate", rate) if rate is not None and self.features else None
+            self._slopes(output, rate)
 
     def _carried(self, total: Sum, value: Operand) -> Operand:
         """The output as a start and a change, so that what their sum rounds away can be found."""

@@ -7,7 +7,7 @@ three cannot disagree about what is computed. An operation is one of C's own ope
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
 
 from rbfpso.exporters.program import Program, Term, Weight
@@ -23,8 +23,35 @@ class Bits(int):
     """An unsigned constant."""
 
 
+class Expression:
+    """Python's operators build C's own. An integer that changes nothing is left out."""
+
+    def __add__(self, other: "Operand") -> "Expression":
+        return self if isinstance(other, int) and not other else Op("+", self, other)
+
+    def __sub__(self, other: "Operand") -> "Expression":
+        return Op("-", self, other)
+
+    def __mul__(self, other: "Operand") -> "Expression":
+        return self if isinstance(other, int) and other == 1 else Op("*", self, other)
+
+    def __lshift__(self, shift: int) -> "Expression":
+        return Op("<<", self, shift) if shift else self
+
+    def __rshift__(self, shift: "Operand") -> "Expression":
+        return Op(">>", self, shift) if shift else self
+
+    def cast(self, kind: Kind) -> "Expression":
+        return Op(kind, self)
+
+
+class Op(Expression):
+    def __init__(self, name: str, *arguments: "Operand") -> None:
+        self.name, self.arguments = name, arguments
+
+
 @dataclass(frozen=True)
-class Variable:
+class Variable(Expression):
     """With an `index`, an element of an array."""
 
     name: str
@@ -34,34 +61,23 @@ class Variable:
 
 @dataclass(eq=False)
 class Table:
-    """Constants in flash: a list of numbers, or of rows."""
+    """Constants in flash: a list of numbers, or of rows.
+
+    With a `start`, it is a pointer to that cell of another, and as a statement is declared.
+    """
 
     name: str
     stored: str  # "float", or a type such as "int16"
     values: list[Any]
+    start: "Cell | None" = None
 
 
-@dataclass(frozen=True)
-class Cell:
-    table: "Table | Window"
-    indices: tuple["Operand", ...]
+class Cell(Expression):
+    def __init__(self, table: Table, *indices: "Operand") -> None:
+        self.table, self.indices = table, indices
 
 
-@dataclass(frozen=True)
-class Window:
-    """A pointer into a table of one dimension. As a statement, its declaration."""
-
-    name: str
-    table: Table
-    start: "Operand"
-
-
-class Op:
-    def __init__(self, name: str, *arguments: "Operand") -> None:
-        self.name, self.arguments = name, arguments
-
-
-Operand = Op | Variable | Cell | int | float
+Operand = Expression | int | float
 ROUND = Variable("j", "short")  # of a loop, from 0
 
 
@@ -80,7 +96,7 @@ class Loop:
 @dataclass
 class If:
     test: Op
-    body: "Routine" = field(default_factory=list)
+    body: "Routine"
 
 
 @dataclass
@@ -98,7 +114,7 @@ class Fetch:
     values: list[Operand]
 
 
-Statement = Set | Loop | If | Apart | Window | Fetch | str  # a str is a comment
+Statement = Set | Loop | If | Apart | Table | Fetch | str  # a str is a comment
 Routine = list[Statement]  # it reads the array `x` and writes `y`
 
 
@@ -111,12 +127,10 @@ def walk(items: Iterable[Statement | Operand], runs: int = 1) -> Iterator[tuple[
                 yield from walk((target, value), runs)
             case Op():
                 yield from walk(item.arguments, runs)
-            case Cell(_, indices):
-                yield from walk(indices, runs)
-            case Window(_, table, start):
-                yield from walk([Cell(table, (start,))], runs)
-            case Variable(index=Cell() as index):
-                yield from walk([index], runs)
+            case Cell():
+                yield from walk(item.indices, runs)
+            case Variable(index=Cell() as cell) | Table(start=Cell() as cell):
+                yield from walk([cell], runs)
             case Loop(rounds, body):
                 yield from walk(body, runs * rounds)
             case If(test, body):
@@ -149,9 +163,8 @@ class Builder:
     @contextmanager
     def when(self, test: Op) -> Iterator[None]:
         """What is written within this runs only if the test holds."""
-        outer, block = self.body, If(test)
-        outer.append(block)
-        self.body = block.body
+        outer, self.body = self.body, []
+        outer.append(If(test, self.body))
         yield
         self.body = outer
 
@@ -207,40 +220,35 @@ class Builder:
                 add(node, node.steps[-1].target)
         if gather:
             self.body.append("Nodes that read a few features each.")
-            distances = []
             for i, node in enumerate(lone):
                 *steps, last = node.steps
-                self.body += steps
-                distances.append(
-                    (node, self.set(f"{name}distances", last.target.kind, last.value, i))
-                )
-            for node, distance in self.rolled(f"{name}weights", distances):
-                add(node, distance)
+                distance = Variable(f"{name}distances", last.target.kind, i)
+                self.body += [*steps, Set(distance, last.value)]
+            for i, node in self.rolled(f"{name}weights", enumerate(lone)):
+                add(node, replace(distance, index=i))
 
 
 def _loop(name: str, rounds: list[Routine]) -> Loop:
     """The statements that the rounds share. Each number that differs is a column of a table."""
     tables: dict[str, Table] = {}
-    cells: dict[tuple[float, ...], Cell] = {}
+    cells: dict[object, Cell] = {}
 
     def cell(column: tuple[float, ...]) -> Cell:
-        if column not in cells:
-            bits = 16 if max(map(abs, column)) < 2**15 else 32
-            stored, suffix = ("float", "") if isinstance(column[0], float) else (f"int{bits}", bits)
-            table = tables.setdefault(
-                stored, Table(f"{name}{suffix}", stored, [[] for _ in rounds])
-            )
-            cells[column] = Cell(table, (ROUND, len(table.values[0])))
+        bits = 16 if max(map(abs, column)) < 2**15 else 32
+        stored = "float" if isinstance(column[0], float) else f"int{bits}"
+        label = name if stored == "float" else f"{name}{bits}"
+        table = tables.setdefault(stored, Table(label, stored, [[] for _ in rounds]))
+        if (stored, column) not in cells:
+            cells[stored, column] = Cell(table, ROUND, len(table.values[0]))
             for row, number in zip(table.values, column, strict=True):
                 row.append(number)
-        return cells[column]
+        return cells[stored, column]
 
     def index(places: tuple[int, ...]) -> Operand:
         first, stride = places[0], places[1] - places[0]
         if places != tuple(first + stride * j for j in range(len(places))):
             return cell(places)
-        step = ROUND if stride == 1 else Op("*", stride, ROUND)
-        return Op("+", step, first) if first else step
+        return ROUND * stride + first
 
     def shared(*items: Any) -> Any:
         match first := items[0]:

@@ -1,6 +1,5 @@
 """From a Model to the text of one self-contained C header, or of a .h and a .c."""
 
-import math
 import re
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -11,7 +10,7 @@ from typing import Any
 from rbfpso.errors import RbfpsoError
 from rbfpso.exporters.c.decimals import units_of
 from rbfpso.exporters.c.names import index_macros, prefix
-from rbfpso.exporters.c.printer import statements
+from rbfpso.exporters.c.printer import Printer
 from rbfpso.exporters.c.self_test import cases
 from rbfpso.exporters.c.text import render, without_unused
 from rbfpso.exporters.cost import FLOAT_CHIP, parts
@@ -70,54 +69,33 @@ def _renderer(
     require_conditioned(model)
     program, macros = Program.of(model), index_macros(model)
     units = None if decimals is None else units_of(program, decimals)
+    cores: list[IntegerCore] = []  # for the float call, and for the `_q` call
+    lookup, tolerance = None, Tolerance.of_floats(model)
     if table:
         (lookup, cores), tolerance = fit_table(program, fixed, units), Tolerance.of_tables(model)
-        pieces = " x ".join(str(grid.pieces) for grid in lookup.grids)
-        arithmetic = f"a table of {pieces} polynomial pieces of degree {lookup.degree}, in "
-        arithmetic += f"{lookup.bits}-bit integers"
     elif fixed:
         cores, tolerance = _integer_cores(program, units), Tolerance.of_integers(model)
-        wide = cores[0].wide
-        arithmetic = (
-            f"{'32' if wide == all_parts(program) else '16- and 32' if wide else '16'}-bit integers"
-        )
-    else:
-        cores, tolerance, arithmetic = [], Tolerance.of_floats(model), "float"
     bars = Program.of(model.error_bars) if model.error_bars and not fixed else None
-    sections = ["bits", "float_arithmetic"]
-    sections += ["fixed_arithmetic", "fixed_floats", "fixed_functions"] * bool(cores)
-    sections += ["calls", *["step"] * bool(model.dynamics), *["unit"] * bool(model.population)]
-    tens = units.inputs + units.outputs + units.drivers if units else []
+    apart = [item for core in cores for item, _ in walk(core.routine) if isinstance(item, Apart)]
     context = {
-        "sections": [*sections, "self_test"],
         "version": version("rbfpso"),
         "fingerprint": fingerprint(model),
         "model": model,
         "program": program,
         "macros": macros,
         "fixed": fixed,
-        "table": table,
-        "arithmetic": arithmetic,
-        "residual": "int32_t" if fixed else "float",  # the type of a rounding residual
-        "zero": "0" if fixed else "0.0f",
+        "table": lookup,
         "units": units,
-        "decimals": {
-            macro: round(math.log10(ten))
-            for macro, ten in zip(
-                macros.inputs + macros.outputs + macros.drivers, tens, strict=False
-            )
-        },
-        "cores": cores,  # in integers: for the float call, and for the `_q` call
+        "cores": cores,
         "network": cores[0].routine if cores else float_routine(program),
-        "hold": next(
-            (s.body for core in cores for s, _ in walk(core.routine) if isinstance(s, Apart)), None
-        ),
+        "all_wide": cores and cores[0].wide == all_parts(program),
+        "hold": apart and apart[0].body,
         "slopes": None if fixed else slopes_routine(program),
         "bars": bars,
         "bars_network": bars and float_routine(bars),
         "unit": model.population and unit_context(model, fixed, units),
         "cases": list(cases(model, tolerance.worst, units, cores if fixed else [])),
-        "statements": partial(statements, name=name, macros=macros),
+        "statements": Printer(name, macros).statements,
         "clamp_routine": clamp_routine,
         "ratio": ratio,
         "FLOAT_TOLERANCE": FLOAT_TOLERANCE,

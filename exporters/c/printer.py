@@ -18,7 +18,6 @@ from rbfpso.exporters.routine import (
     Set,
     Table,
     Variable,
-    Window,
     walk,
 )
 
@@ -35,35 +34,32 @@ _PREFIX = {"negative": "-", "!": "!"} | {kind: f"({name})" for kind, name in _TY
 _GIVEN = ("x", "y", "dy", "w", "basis", "held", "status", "x_residual", "y_residual")
 
 
-def statements(routine: Routine, name: str, macros: IndexMacros, given: str = "") -> str:
-    """Indented by four. An operation that is not C's own is a function, or in capitals a macro."""
-    return "\n".join(_Printer(routine, name, macros, (*_GIVEN, given)).lines).strip("\n")
+class Printer:
+    """An operation that is not C's own is a function with the `prefix`, or in capitals a macro."""
 
+    def __init__(self, prefix: str, macros: IndexMacros) -> None:
+        self.m, self.M, self.macros = prefix, prefix.upper(), macros
 
-class _Printer:
-    def __init__(
-        self, routine: Routine, name: str, macros: IndexMacros, given: Sequence[str]
-    ) -> None:
-        self.m, self.M, self.macros = name, name.upper(), macros
+    def statements(self, routine: Routine, given: str = "") -> str:
+        """Indented by four. `given` is an array that the function has besides the usual ones."""
         items = [item for item, _ in walk(routine)]
-        targets = [item.target for item in items if isinstance(item, Set)]
-        self.assignments = Counter(target.name for target in targets)
-        self.lines: list[str] = []
-        for table in dict.fromkeys(
-            item.table for item in items if isinstance(item, Cell) and isinstance(item.table, Table)
-        ):
-            self.lines.append(f"    {initialiser(table.values, table.name, table.stored, name)}")
+        tables = dict.fromkeys(item.table for item in items if isinstance(item, Cell))
+        lines = [initialiser(t.values, t.name, t.stored, self.m) for t in tables if not t.start]
         fetches = [item for item in items if isinstance(item, Fetch)]
         if constants := [value for each in fetches if each.array == "c" for value in each.values]:
-            self.lines.append(f"    {initialiser(constants, 'constants', 'float')}")
-            self.lines.append("    const float *next = constants;")
+            lines += [
+                initialiser(constants, "constants", "float"),
+                "const float *next = constants;",
+            ]
+        targets = [item.target for item in items if isinstance(item, Set)]
         targets += [Variable(each.array, "float", len(each.values) - 1) for each in fetches]
-        arrays = {(t.name, t.kind, t.index) for t in targets if isinstance(t.index, int)}
-        for (array, kind), last in {(a, kind): k for a, kind, k in sorted(arrays)}.items():
-            self.lines += [] if array in given else [f"    {_TYPES[kind]} {array}[{last + 1}];"]
-        named = {item.name for item in items if isinstance(item, Variable)}
-        self.lines += [] if "x" in named else ["    (void)x;"]
+        cells = sorted((t.name, t.index, t.kind) for t in targets if isinstance(t.index, int))
+        arrays = {name: f"{_TYPES[kind]} {name}[{last + 1}];" for name, last, kind in cells}
+        lines += [text for name, text in arrays.items() if name not in (*_GIVEN, given)]
+        self.assignments = Counter(target.name for target in targets)
+        self.lines = [f"    {line}" for line in lines]
         self._block(routine, 1, {"status"})
+        return "\n".join(self.lines).strip("\n")
 
     def _block(self, block: Routine, depth: int, declared: set[str]) -> None:
         def line(text: str) -> None:
@@ -85,8 +81,9 @@ class _Printer:
                         constant = "const " * (self.assignments[target.name] == 1)
                         declaration = f"{constant}{_TYPES[target.kind]} "
                     line(f"{declaration}{self._text(target)} = {self._text(value)};")
-                case Window(name, table, start):
-                    line(f"const {table.stored}_t *{name} = &{table.name}[{self._text(start)}];")
+                case Table(name, stored, _, Cell() as start):
+                    first = self._element(start.table.name, start.indices)
+                    line(f"const {stored}_t *{name} = &{first};")
                     line(f"{self.M}_KEEP({name});")
                 case Apart():
                     line(f"{self.m}_hold(x, f);")
@@ -115,17 +112,16 @@ class _Printer:
             case Op(name=name, arguments=arguments):
                 listed = f"({', '.join(map(self._text, arguments))})" if arguments else ""
                 return f"{self.M if name.isupper() else self.m}_{name}{listed}"
-            case Cell(table, indices):
-                stored = table.stored if isinstance(table, Table) else table.table.stored
-                return f"{self.M}_READ_{stored.upper()}({table.name}{self._indexed(indices)})"
+            case Cell(table=table, indices=indices):
+                return f"{self.M}_READ_{table.stored.upper()}({self._element(table.name, indices)})"
             case Variable(name, _, None):
                 return name
             case Variable(name, _, int(index)) if name.removesuffix("_residual") in ("x", "y"):
                 macros = self.macros.inputs if name[0] == "x" else self.macros.outputs
                 return f"{name}[{self.M}_{macros[index]}]"
             case Variable(name, _, index) if index is not None:
-                return name + self._indexed([index])
+                return self._element(name, [index])
         return literal(operand)
 
-    def _indexed(self, indices: Sequence[Operand]) -> str:
-        return "".join(f"[{self._text(index)}]" for index in indices)
+    def _element(self, array: str, indices: Sequence[Operand]) -> str:
+        return array + "".join(f"[{self._text(index)}]" for index in indices)

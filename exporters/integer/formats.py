@@ -7,7 +7,7 @@ from fractions import Fraction
 import numpy as np
 from numpy.typing import NDArray
 
-from rbfpso.exporters.routine import Bits, Kind, Op, Operand
+from rbfpso.exporters.routine import Bits, Expression, Kind, Op, Operand
 from rbfpso.model import Floats
 
 INT32_MAX = 2**31 - 1
@@ -50,7 +50,7 @@ class Word:
         """total + a · b / drop."""
         return self.op("mul", a, b) if total is None else self.op("mac", total, a, b)
 
-    def factor(self, total: Operand, shift: int) -> Operand:
+    def factor(self, total: Operand, shift: int) -> Expression:
         """A sum, shifted to be a factor."""
         if self.drop > 1:
             return shifted(total, shift)
@@ -84,6 +84,10 @@ class Units:
     outputs: list[Fraction]
     drivers: list[Fraction]
 
+    @property
+    def decimals(self) -> list[int]:
+        return [round(math.log10(ten)) for ten in self.inputs + self.outputs + self.drivers]
+
 
 @dataclass(frozen=True)
 class Fixed:
@@ -105,11 +109,11 @@ def point_within(magnitude: float, room: float) -> int:
     return exponent - 1 if mantissa > 0.5 else exponent - 2
 
 
-def shifted(value: Operand, shift: int) -> Operand:
+def shifted(value: Operand, shift: int) -> Expression:
     """value / 2^shift, rounded down."""
     if shift < 0:
         return Op("*", value, 1 << -shift)
-    return Op("down", value, shift) if shift else value
+    return Op("down", value, shift) if shift or not isinstance(value, Expression) else value
 
 
 def rounding(shift: int) -> float:

@@ -11,8 +11,8 @@ from fractions import Fraction
 import numpy as np
 
 from rbfpso.exporters.integer.formats import INT32_MAX, NARROW, Fixed, Word, point_within
-from rbfpso.exporters.program import InputFeature, Program
-from rbfpso.exporters.routine import Apart, Bits, Builder, Op, Operand, Routine, Set, Variable
+from rbfpso.exporters.program import InputFeature
+from rbfpso.exporters.routine import Apart, Bits, Builder, Expression, Op, Set, Variable
 
 FLOAT_BIAS = 127  # of a float32's exponent
 _FILL = 0.998  # leaves room for rounding to 16 bits, and for a log's series to overshoot
@@ -26,17 +26,17 @@ def read_floats(builder: Builder, word: Word, carried: dict[int, float]) -> list
     for k, reading in enumerate(builder.program.readings):
         x, column = Variable("x", "float", reading.slot), reading.column
         if column.log:
-            straight = Op("<<", Op("bits", x), 1)
+            straight = Op("bits", x) << 1
             fixed = _logarithm(reading, word, straight, math.log2(column.offset) + FLOAT_BIAS)
         else:
             # The cap keeps every shift in the conversion under 32.
             cap = min(point_within(max(map(abs, column.limits)), 2.0**56), 126)
             point = min(point_within(reading.reach / reading.gain, _FILL * INT32_MAX), cap)
             point = round(math.log2(carried[k])) if k in carried else point
-            raw: Operand = Op("to_fixed", x, point)
+            raw: Expression = Op("to_fixed", x, point)
             if k in carried:
-                sample = Op("+", Op("int", raw), Variable("x_residual", "int", reading.slot))
-                raw = Op("unsigned", builder.set(f"past{k}", "int", sample))
+                sample = raw.cast("int") + Variable("x_residual", "int", reading.slot)
+                raw = builder.set(f"past{k}", "int", sample).cast("unsigned")
             scale = Fraction(2) ** point
             fixed = _centred(reading, word, raw, scale, Fraction(column.offset) * scale)
         features.append(replace(fixed, value=builder.set(f"f{k}", word.kind, fixed.value)))
@@ -59,8 +59,7 @@ def read_integers(builder: Builder, word: Word, units: list[Fraction]) -> list[F
         # A limit may lie between two integers, or beyond them all.
         ends = np.clip(column.limits, -(2**31) / float(unit), INT32_MAX / float(unit))
         held.append((feature, [round(reading.feature(float(end)) * fixed.scale) for end in ends]))
-    if held:
-        when_outside(builder, [Apart(holding(builder.program, units, held))])
+    hold(builder, units, held, apart=True)
     return features
 
 
@@ -78,36 +77,30 @@ def checked(builder: Builder, k: int, unit: Fraction) -> Variable:
     return x
 
 
-def when_outside(builder: Builder, statements: Routine) -> None:
-    """If any input that was `checked` is out of range, sets the status and runs these."""
-    with builder.when(Op("RARELY", Op("!=", _OUTSIDE, Bits(0)))):
-        builder.set("status", "short", Op("OUT_OF_RANGE"))
-        builder.body += statements
-
-
-def holding(
-    program: Program, units: list[Fraction], held: list[tuple[Variable, list[int]]]
-) -> Routine:
-    """Past either limit, each reading's feature in `held` takes the value that is given for it."""
-    builder = Builder(program)
-    for reading, (feature, values) in builder.rolled(
-        "limits", zip(program.readings, held, strict=True)
-    ):
+def hold(
+    builder: Builder, units: list[Fraction], held: list[tuple[Variable, list[int]]], apart: bool
+) -> None:
+    """Sets the status. `held` has each reading's feature, and its values at the two limits."""
+    inner, readings = Builder(builder.program), builder.program.readings
+    for reading, (feature, values) in inner.rolled("limits", zip(readings, held, strict=True)):
         limits = integers_within(reading.column.limits, units[reading.slot])
         for beyond, limit, value in zip("<>", limits, values, strict=True):
-            with builder.when(Op(beyond, Variable("x", "int", reading.slot), limit)):
-                builder.body.append(Set(feature, value))
-    return builder.body
+            with inner.when(Op(beyond, Variable("x", "int", reading.slot), limit)):
+                inner.body.append(Set(feature, value))
+    if held:
+        with builder.when(Op("RARELY", Op("!=", _OUTSIDE, Bits(0)))):
+            builder.set("status", "short", Op("OUT_OF_RANGE"))
+            builder.body += [Apart(inner.body)] if apart else inner.body
 
 
 def straight_log(q: Variable, lowest: int, highest: int) -> tuple[Op, int]:
     """(log₂ q + bias) · 2²⁴, but straight between powers of two, like a float's bits; and bias."""
     up = 32 - max(highest + 1, 1).bit_length()
     steps = max(32 - up - lowest.bit_length(), 1).bit_length()  # to find the top bit
-    return Op("straight_log", Op("<<", Op("unsigned", q), up), steps), up
+    return Op("straight_log", q.cast("unsigned") << up, steps), up
 
 
-def _logarithm(reading: InputFeature, word: Word, straight: Operand, middle: float) -> Fixed:
+def _logarithm(reading: InputFeature, word: Word, straight: Expression, middle: float) -> Fixed:
     if word is NARROW:
         raw, point = word.op("log", straight), _NARROW_LOG_POINT
     else:
@@ -120,7 +113,7 @@ def _logarithm(reading: InputFeature, word: Word, straight: Operand, middle: flo
 
 
 def _centred(
-    reading: InputFeature, word: Word, raw: Operand, unit: Fraction, middle: Fraction
+    reading: InputFeature, word: Word, raw: Expression, unit: Fraction, middle: Fraction
 ) -> Fixed:
     """From `raw`, which counts in `unit` and need only be right modulo 2³², to fill a word."""
     reach = reading.reach / reading.gain
@@ -131,10 +124,10 @@ def _centred(
     if isinstance(raw, Variable):  # a signed integer, whose distance may need a 33rd bit
         if reach * float(unit) > _FILL * INT32_MAX:
             raw, middle, shift = Op("down", raw, 1), (middle - Fraction(1, 2)) / 2, shift + 1
-        raw = Op("unsigned", raw)
+        raw = raw.cast("unsigned")
     up, down = max(shift, 0), max(-shift, 0)
     centre = middle * 2**up - Fraction(2**down - 1, 2)  # so that the shift rounds to nearest
-    value = Op("centred", Op("<<", raw, up) if up else raw, Bits(round(centre) % 2**32))
+    value = Op("centred", raw << up, Bits(round(centre) % 2**32))
     excess = float(centre - round(centre)) / 2**down / scale
     bound = word.holding(reach * reading.gain * scale + 2 + cut)
     return Fixed(word.factor(value, down), scale, bound, excess)

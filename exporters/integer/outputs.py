@@ -7,8 +7,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from rbfpso.exporters.integer.formats import INT32_MAX, shifted
-from rbfpso.exporters.routine import Bits, Builder, Op, Operand
+from rbfpso.exporters.integer.formats import INT32_MAX, Units, shifted
+from rbfpso.exporters.routine import Bits, Builder, Expression, Op
 
 OCTAVE_POINT = 23  # of the octaves that a log output is found from
 _FLOAT_MAX = float(np.finfo(np.float32).max)
@@ -18,19 +18,16 @@ _FLOAT_MAX = float(np.finfo(np.float32).max)
 class Result:
     """An int32, and the least and the most that it can be. Those spare needless comparisons."""
 
-    value: Operand
+    value: Expression
     least: float
     most: float
 
     def rescaled(self, shift: int, addend: int) -> "Result":
         """value / 2^shift + addend, held within an int32."""
         least, most = self.least / 2.0**shift - 1, self.most / 2.0**shift
+        value = shifted(self.value, shift) + addend
         if max(-least, most) + abs(addend) > INT32_MAX:
-            down, up = max(shift, 0), max(-shift, 0)
-            value: Operand = Op("saturated", shifted(self.value, down), 1 << up, addend)
-        else:
-            value = shifted(self.value, shift)
-            value = Op("+", value, addend) if addend else value
+            value = Op("saturated", shifted(self.value, max(shift, 0)), 1 << max(-shift, 0), addend)
         return Result(value, max(least + addend, -INT32_MAX), min(most + addend, INT32_MAX))
 
     def held(self, low: int, high: int) -> "Result":
@@ -42,16 +39,19 @@ class Result:
 class Writer:
     """Of one output: an integer, `ten` of which make 1, or with no `ten` a float."""
 
-    def __init__(self, builder: Builder, output: int, ten: Fraction | None) -> None:
-        self.builder, self.output, self.ten = builder, output, ten
+    def __init__(self, builder: Builder, output: int, units: Units | None) -> None:
+        self.builder, self.output = builder, output
+        self.ten = ten = units.outputs[output] if units else None
         self.column = builder.program.sums[output].column
+        low, high = self.column.bounds
+        self.bounds = -_FLOAT_MAX if low is None else low, _FLOAT_MAX if high is None else high
         self.top = 128 if ten is None else 31 - math.log2(ten)  # log₂ of the most that it can hold
 
-    def power(self, result: Result, share_of: Callable[[Operand], Operand]) -> None:
+    def power(self, result: Result, share_of: Callable[[Expression], Expression]) -> None:
         """A log output, from its octaves below `top`. `share_of` gives 2^−fraction · 2³¹."""
         result = result.held(2, (252 if self.ten is None else 32) << OCTAVE_POINT)
         octaves = self.builder.set("octaves", "int", result.value)
-        share = share_of(Op("&", Op("unsigned", octaves), Bits(2**OCTAVE_POINT - 1)))
+        share = share_of(Op("&", octaves.cast("unsigned"), Bits(2**OCTAVE_POINT - 1)))
         if self.ten is None:
             self.real(Op("power_float", share, octaves))
             return
@@ -61,32 +61,25 @@ class Writer:
 
     def integer(self, result: Result) -> None:
         assert self.ten is not None
-        low, high = (
-            side * INT32_MAX
-            if end is None
-            else min(max(round(Fraction(end) * self.ten), -INT32_MAX), INT32_MAX)
-            for end, side in zip(self.column.bounds, (-1, 1), strict=True)
-        )
+        ends = (round(Fraction(end) * self.ten) for end in self.bounds)
+        low, high = (min(max(end, -INT32_MAX), INT32_MAX) for end in ends)
         self.builder.set("y", "int", result.held(low, high).value, self.output)
 
-    def fixed(self, value: Operand, point: int) -> None:
+    def fixed(self, value: Expression, point: int) -> None:
         """The float nearest to value / 2^point and, if it is fed back, what that rounding loses."""
         fixed = self.builder.set("fixed", "int", value)
         nearest = self.builder.set("value", "float", Op("to_float", fixed, point))
         held = self.real(nearest)
         if self.output in self.builder.program.carried:
-            lost = Op("-", fixed, Op("int", Op("to_fixed", nearest, point)))
+            lost = fixed - Op("to_fixed", nearest, point).cast("int")
             lost = lost if held == nearest else Op("if_same", nearest, held, lost)
             self.builder.set("y_residual", "int", lost, self.output)
 
-    def real(self, value: Operand) -> Operand:
+    def real(self, value: Expression) -> Expression:
         """Returns the float that it has written."""
-        low, high = self.column.bounds
-        if (low, high) != (None, None):
-            ends = (
-                -_FLOAT_MAX if low is None else float(low),
-                _FLOAT_MAX if high is None else float(high),
+        if self.column.bounds != (None, None):
+            value = self.builder.set(
+                "held", "float", Op("clamped", value, *map(float, self.bounds))
             )
-            value = self.builder.set("held", "float", Op("clamped", value, *ends))
         self.builder.set("y", "float", value, self.output)
         return value

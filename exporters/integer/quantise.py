@@ -27,7 +27,7 @@ from rbfpso.exporters.integer.inputs import read_floats, read_integers
 from rbfpso.exporters.integer.nodes import narrow_nodes, wide_nodes
 from rbfpso.exporters.integer.outputs import OCTAVE_POINT, Result, Writer
 from rbfpso.exporters.program import Bracket, Program, Sum, Weight
-from rbfpso.exporters.routine import Bits, Builder, Node, Op, Operand, Routine, Variable
+from rbfpso.exporters.routine import Bits, Builder, Expression, Node, Op, Operand, Routine, Variable
 
 TAIL = -1  # among the parts that may be wide; the others are the nodes, by number
 
@@ -74,9 +74,7 @@ class IntegerBuilder(Builder):
         self.wide, self.units, self.fill = wide, units, fill
         self.word = WIDE if wide else NARROW  # of the inputs, and of a log output
         self.features: dict[tuple[int, Word], Fixed] = {}
-        self.writers = [
-            Writer(self, o, units and units.outputs[o]) for o in range(len(program.sums))
-        ]
+        self.writers = [Writer(self, o, units) for o in range(len(program.sums))]
         self.totals = [self._total(o, total) for o, total in enumerate(self.program.sums)]
         sources = {k: reading.carried for k, reading in enumerate(self.program.readings)}
         self.carried = {k: self.totals[o].unit for k, o in sources.items() if o is not None}
@@ -113,10 +111,8 @@ class IntegerBuilder(Builder):
         if self.units:
             return Total(column.scale, column.offset, float(self.units.outputs[output]))
         # Its past samples count in the same unit, and so must the difference of any two.
-        ends = [
-            end for r in self.program.readings if r.carried == output for end in r.column.limits
-        ]
-        past = max(map(abs, ends), default=0.0)
+        lags = [reading.column for reading in self.program.readings if reading.carried == output]
+        past = max((abs(end) for lag in lags for end in lag.limits), default=0.0)
         offset = column.offset if total.anchor is None else 0.0
         largest = max(abs(offset), past) + column.scale * self.program.sum_swing(total)
         point = point_within(max(largest, 2 * past), 0.9 * INT32_MAX)
@@ -124,29 +120,24 @@ class IntegerBuilder(Builder):
             raise RbfpsoError(f"{column.name!r} comes too near the largest float32 for --fixed")
         return Total(column.scale, offset, 2.0 ** min(point, _POINTS[-1]))
 
-    def _fed_back(self, output: int, value: Operand) -> Operand:
+    def _fed_back(self, output: int, value: Expression) -> Expression:
         """With the anchor and the differences. An integrator magnifies the least error in these."""
         own, total = self.program.sums[output], self.totals[output]
         past = {k: Variable(f"past{k}", "int") for k in self.carried}
-        slopes = {
-            d: d.coefficient * total.gain * total.unit / self.carried[d.less]
-            for d in own.differences
-        }
+        gain = total.gain * total.unit
+        slopes = {d: d.coefficient * gain / self.carried[d.less] for d in own.differences}
         shift = min(point_within(sum(map(abs, slopes.values())), 0.99 * INT32_MAX), 32)
         precise: Operand = 2**shift // 2
         for d, slope in slopes.items():
-            change = Op("-", past[d.feature], past[d.less])
-            precise = self.set(
-                "precise", "long", Op("mac64", precise, change, round(slope * 2**shift))
-            )
-        value = Op("+", value, Op("int", Op(">>", precise, shift))) if slopes else value
-        return value if own.anchor is None else Op("+", value, past[own.anchor])
+            product = Op("mac64", precise, past[d.feature] - past[d.less], round(slope * 2**shift))
+            precise = self.set("precise", "long", product)
+        value += (precise >> shift).cast("int") if isinstance(precise, Variable) else 0
+        return value if own.anchor is None else value + past[own.anchor]
 
-    def _share(self, fraction: Operand) -> Operand:
+    def _share(self, fraction: Expression) -> Expression:
         """2^−fraction · 2³¹, from the Gaussian."""
-        if self.word is WIDE:
-            return Op("unsigned", WIDE.op("gaussian", Op("<<", fraction, 3)))
-        return Op("<<", Op("unsigned", NARROW.op("gaussian", Op(">>", fraction, 3))), 16)
+        r2 = fraction << 3 if self.word is WIDE else fraction >> 3
+        return self.word.op("gaussian", r2).cast("unsigned") << (32 - self.word.bits)
 
     def _feature(self, k: int, word: Word) -> Fixed:
         """An input or a mix at one width, computed when it is first needed."""
@@ -286,8 +277,7 @@ class IntegerBuilder(Builder):
         for o, total in enumerate(self.totals):
             total.bound = WIDE.holding(total.bound + WIDE.holding(bounds[o]) / 2 ** finer[o] + 1)
             if finer[o]:
-                coarse = Op("+", Variable(f"sum{o}", "int"), shifted(sums[o], finer[o]))
-                self.set(f"sum{o}", "int", coarse)
+                self.set(f"sum{o}", "int", Variable(f"sum{o}", "int") + shifted(sums[o], finer[o]))
 
     def _result(self, output: int, total: Total) -> Result:
         """The sum at the scale `total.unit`, with its offset."""

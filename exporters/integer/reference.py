@@ -8,19 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rbfpso.exporters.integer.formats import INT32_MAX, NARROW, WIDE, Word
-from rbfpso.exporters.routine import (
-    Apart,
-    Cell,
-    If,
-    Loop,
-    Op,
-    Operand,
-    Routine,
-    Set,
-    Table,
-    Variable,
-    Window,
-)
+from rbfpso.exporters.routine import Apart, Cell, If, Loop, Op, Operand, Routine, Set, Variable
 from rbfpso.model import OUT_OF_RANGE
 
 Integers = NDArray[np.int64]
@@ -40,10 +28,9 @@ def run(routine: Routine, x: NDArray[Any]) -> NDArray[Any]:
                 return _OPERATIONS[operand.name](*map(value, operand.arguments))
             case Variable(name, _, index):
                 return values[name, value(index)]
-            case Cell(Window(_, table, start), (index,)):
-                return np.array(table.values)[value(start) + value(index)]
-            case Cell(Table(values=numbers), indices):
-                return np.array(numbers)[tuple(map(value, indices))]
+            case Cell(table=table, indices=(*row, last)):
+                start = value(table.start.indices[0]) if table.start else 0
+                return np.array(table.values)[*map(value, row), start + value(last)]
         return operand
 
     def execute(statements: Routine, rows: Any) -> None:

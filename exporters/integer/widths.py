@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -29,13 +29,13 @@ class IntegerCore:
     """A Routine with its measured errors, [outputs], as shares of the range."""
 
     routine: Routine
-    wide: frozenset[int]
     worst: Floats
     rms: Floats
     excess: Floats  # the most that it takes of any tolerance
     overspent: Floats  # the same, of what a maximum error leaves
+    wide: frozenset[int] = frozenset()  # the parts of a network that have 32-bit factors
 
-    def within(self, margin: float | Floats) -> bool:
+    def within(self, margin: float) -> bool:
         return bool((np.maximum(self.excess, self.overspent) <= margin).all())
 
 
@@ -51,19 +51,12 @@ class Exam:
         self.model, self.units = model, units
         self.cuts = np.cumsum([len(rows) for rows in samples])
         self.x: NDArray[Any] = np.vstack(samples + others)
-        if units:
-            tens = np.array(units.inputs, float)
-            self.x = nearest_int32(self.x * tens)
-        self.y, status = model.forward(self.x / tens if units else self.x)
+        tens = np.array(units.inputs if units else 1, float)
+        self.x = nearest_int32(self.x * tens) if units else self.x
+        self.y, status = model.forward(self.x / tens)
         self.in_range = status == OK
 
-    def measured(
-        self,
-        routine: Routine,
-        allowed: Tolerance,
-        spare: Floats,
-        wide: frozenset[int] = frozenset(),
-    ) -> IntegerCore:
+    def measured(self, routine: Routine, allowed: Tolerance, spare: Floats) -> IntegerCore:
         ours, reachable = answers(self.model, routine, self.x), self.y
         if self.units:
             steps = 1 / np.array(self.units.outputs, float)
@@ -78,7 +71,7 @@ class Exam:
         excess = np.maximum(worst / allowed.worst, rms / allowed.rms)
         spent = errors[self.in_range].max(axis=0, initial=0) - floor
         overspent = spent / np.maximum(spare - floor, 1e-300)
-        return IntegerCore(routine, wide, worst, rms, excess, overspent)
+        return IntegerCore(routine, worst, rms, excess, overspent)
 
 
 def answers(model: Model, routine: Routine, x: NDArray[Any]) -> NDArray[Any]:
@@ -101,10 +94,9 @@ def narrowest_core(
     samples, others = [kinds["in range"], kinds["near centres"]], [kinds["edge"], kinds["far"]]
     exam, allowed = Exam(model, units, samples, others), Tolerance.of_integers(model)
     for wide in _ladder(program, least):
-        routine = integer_routine(program, wide, units)
-        core = exam.measured(routine, allowed, spare_error(model), wide)
+        core = exam.measured(integer_routine(program, wide, units), allowed, spare_error(model))
         if core.within(1.0 if wide == all_parts(program) else _MARGIN if units else _FIRST_MARGIN):
-            return core
+            return replace(core, wide=wide)
     o = int(np.maximum(core.excess, core.overspent).argmax())
     limit = f"{allowed.worst[o]:.0e} and {allowed.rms[o]:.1e} are allowed"
     if core.overspent[o] > core.excess[o]:

@@ -11,11 +11,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
-from rbfpso.model import Floats, Input
-
-Longs = NDArray[np.int64]
+from rbfpso.model import Floats, Input, Ints
 
 POSITION_BITS = 32
 FRACTION_BITS = 16  # of the way through a piece
@@ -55,14 +52,18 @@ class Axis:
         return POSITION_BITS - math.frexp(span * (1 + 4 * SLIP / 2**POSITION_BITS))[1]
 
     @cached_property
-    def limits(self) -> Longs:
+    def limits(self) -> Ints:
         return self.position(np.array(self.column.limits))
 
-    def position(self, x: Floats) -> Longs:
+    @cached_property
+    def range(self) -> Ints:
+        return self.position(np.array(self.column.range))
+
+    def position(self, x: Floats) -> Ints:
         warped = self.warped(np.clip(x, *self.column.limits))
         return np.ldexp(warped - self.origin, self.point).astype(np.int64)
 
-    def at(self, position: Floats | Longs) -> Floats:
+    def at(self, position: Floats | Ints) -> Floats:
         warped = self.origin + np.ldexp(position, -self.point)
         if self.octaves:
             warped = np.ldexp(1 + warped % 1, np.floor(warped).astype(int))
@@ -78,10 +79,10 @@ class Grid:
 
     axis: Axis
     zone_bits: int
-    levels: Longs  # of the pieces in each zone
+    levels: Ints  # of the pieces in each zone
 
     @cached_property
-    def edges(self) -> Longs:
+    def edges(self) -> Ints:
         """[pieces + 1]"""
         zone, ends = 2**self.zone_shift, []
         for k, width in enumerate(2 ** (POSITION_BITS - self.levels)):
@@ -98,11 +99,16 @@ class Grid:
         return POSITION_BITS - self.zone_bits
 
     @cached_property
-    def offsets(self) -> Longs:
+    def offsets(self) -> Ints:
         """For each zone: a piece's index, less the top `level` bits of its position."""
         starts = np.arange(len(self.levels)) << self.zone_shift
         pieces = np.searchsorted(self.edges, starts, "right") - 1
         return pieces - (starts >> (POSITION_BITS - self.levels))
+
+    def in_range(self, degree: int) -> slice:
+        """The values of the pieces that the training range touches."""
+        first, last = np.searchsorted(self.edges, self.axis.range, "right")
+        return slice((first - 1) * degree, last * degree + 1)
 
     def spread(self, fractions: Floats) -> Floats:
         """[pieces, fractions]: positions."""
@@ -114,9 +120,21 @@ class Curve:
     """One output. (`base` + what is interpolated) / 2^point is y · `ten`, or −log₂ y."""
 
     ten: float
-    values: Longs  # along each axis, `degree` for each piece and one more
+    values: Ints  # along each axis, `degree` for each piece and one more
     base: int
     point: int
+
+    @classmethod
+    def rounding(cls, values: Floats, ten: float, table: "Lookup", log: bool) -> "Curve":
+        """With the finest last bit at which values fit their word and steps fit `MAX_STEP`."""
+        step = max(np.abs(np.diff(values, axis=k)).max() for k in range(values.ndim))
+        least = step / MAX_STEP, np.ptp(values) / (2**table.bits - 2), np.abs(values).max() / 2**29
+        point = -math.frexp(max(least))[1]
+        point = min(point, 23) if log else point
+        # Each round of interpolation rounds down, by half a bit on average.
+        rounded = np.rint(np.ldexp(values, point) + table.degree * values.ndim / 2).astype(np.int64)
+        base = int(rounded.min()) if table.bits == 16 else 0
+        return cls(ten, rounded - base, base, point)
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,6 +147,18 @@ class Lookup:
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(grid.pieces * self.degree + 1 for grid in self.grids)
+
+    def cost(self, outputs: int) -> tuple[int, int]:
+        """About the instructions and bytes of a `_q` call on a Cortex-M0."""
+        points, inputs = self.degree + 1, len(self.grids)
+        interpolations = (1 + points * (inputs - 1)) * self.degree * points // 2
+        instructions = 8 + outputs * (
+            4 * interpolations + points**inputs + 2 * (self.bits == 16) + 3
+        )
+        instructions += sum(14 + 6 * (g.zone_bits > 0) + 30 * g.axis.octaves for g in self.grids)
+        zones = sum(2 * len(grid.levels) for grid in self.grids)
+        values = outputs * math.prod(self.shape) * self.bits // 8
+        return instructions, 3 * instructions + zones + values
 
 
 def lobatto_points(degree: int) -> Floats:
