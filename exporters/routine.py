@@ -108,9 +108,9 @@ class Apart:
 
 @dataclass
 class Fetch:
-    """Constants, or neighbouring inputs, become an array. An Arm FPU does it in one instruction."""
+    """Constants, or neighbouring floats, become an array. An Arm FPU does it in one instruction."""
 
-    array: Literal["c", "inputs"]
+    array: Literal["c", "inputs", "weights"]
     values: list[Operand]
 
 

@@ -199,6 +199,15 @@ def test_an_unused_input_keeps_its_slot_and_is_never_read():
     assert error(model, run.y, y).max() <= FLOAT_TOLERANCE
 
 
+def test_limits_that_equal_their_inputs_places_are_not_taken_for_them():
+    model = random_model(6, 4, 4)
+    model = with_network(model, widths=model.network.widths * [1, 1, np.inf, 1])
+    inputs = (
+        Input(f"x{k}", (k + 1.0, k + 3.0), (k + 0.0, k + 4.0), k + 2.0, 1.0) for k in range(4)
+    )
+    assert_agrees(replace(model, inputs=tuple(inputs)))
+
+
 def test_pruning_saves_instructions():
     require_target("cortex-m4f")
     dense = random_model(7, 8, 12)

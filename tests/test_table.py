@@ -10,6 +10,9 @@ from networks import random_model, random_plant
 import rbfpso
 from rbfpso.errors import RbfpsoError
 from rbfpso.exporters import to_c
+from rbfpso.exporters.c.decimals import units_of
+from rbfpso.exporters.integer.formats import nearest_int32
+from rbfpso.exporters.integer.widths import answers
 from rbfpso.exporters.program import Program
 from rbfpso.exporters.table.fitting import fit_table
 from rbfpso.exporters.verify import CHIPS, Runner, Verdict
@@ -71,6 +74,18 @@ def test_follows_the_model_with_no_undefined_behaviour(seed):
     assert runner.predict(integers).status.any()
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_the_reference_gives_the_very_bits_of_both_calls(seed):
+    model = varied_model(seed)
+    program, decimals = Program.of(model), fine_decimals(model)
+    units = units_of(program, decimals)
+    runner = Runner(to_c(model, table=True, fixed=True, decimals=decimals))
+    x = np.nan_to_num(probe_rows(model))
+    q = nearest_int32(x * np.array(units.inputs, float)).astype(np.int32)
+    for core, rows in zip(fit_table(program, True, units)[1], (x, q), strict=True):
+        np.testing.assert_array_equal(runner.predict(rows).y, answers(model, core.routine, rows))
+
+
 @pytest.mark.parametrize("seed", range(8, 12))
 def test_a_float_header_keeps_all_its_calls(seed):
     model = varied_model(seed)
@@ -101,6 +116,25 @@ def test_spends_what_max_error_leaves_and_no_more(thermistor, spare):
     x = np.linspace(COUNTS[0], COUNTS[-1], 50_000).astype(np.float32)
     y = Runner(to_c(model, table=True)).predict(x).y
     assert spare / 3 < np.abs(y - model.forward(x)[0]).max() <= spare
+
+
+@pytest.mark.parametrize("fixed", [False, True])
+def test_units_too_extreme_to_scale_in_floats(fixed):
+    model = with_own_error(random_model(0, 1, 3, linear=True))
+    model = replace(model, inputs=(Input.spanning("x", 1e-22, 3e-22),))
+    assert not faults(model, to_c(model, table=True, fixed=fixed))
+
+
+def test_a_monotone_log_output_never_turns_back():
+    column, none = Input.spanning("x", -900.0, 1300.0).for_degree(3), np.zeros((0, 1))
+    output = Output.standardising("y", np.geomspace(0.1, 50, 9), log=True)
+    output = replace(output, rmse=0.01, increasing=("x",))
+    cube = Network(none, none, none, np.zeros(1), ((0, 0, 0),), np.ones((1, 1)))
+    header = to_c(
+        Model((column,), (output,), cube), table=True, fixed=True, decimals={"x": 1, "y": 7}
+    )
+    y = Runner(header).predict(np.arange(-9000, 13001)[:, None]).y
+    assert np.diff(y[:, 0]).min() >= 0
 
 
 @pytest.mark.parametrize("inputs", [1, 2])

@@ -89,8 +89,8 @@ class Printer:
                     line(f"{self.m}_hold(x, f);")
                 case Fetch("c", values):
                     line(f"{self.m}_fetch{len(values)}(&next, c);")
-                case Fetch(_, values):
-                    line(f"{self.m}_fetch_inputs{len(values)}(&{self._text(values[0])}, inputs);")
+                case Fetch(array, values):
+                    line(f"{self.m}_fetch_inputs{len(values)}(&{self._text(values[0])}, {array});")
                 case Loop(rounds, body):
                     line(f"for (int j = 0; j < {rounds}; j++) {{")
                     self._block(body, depth + 1, set(declared))
