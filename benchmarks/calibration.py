@@ -1,53 +1,124 @@
 """Between the points of simulated calibration benches: the default method against a hand fit.
 
-python benchmarks/calibration.py [seen|unseen]
+python benchmarks/calibration.py [seen|unseen|awkward]
+python benchmarks/calibration.py ablation       what each of the teacher's settings is worth
 """
 
 import sys
 import time
+from functools import cache
 
 import benches
 import numpy as np
 from hand_fit import worst_error
+from numpy import inf
+from scipy.stats import gmean, sem
 from tables import print_header, print_row
+from threadpoolctl import threadpool_limits
 
 import rbfpso
+from rbfpso.fit.training_set import Rows, TrainingSet
+from rbfpso.methods.auto.gaussian_process import Prior
+from rbfpso.methods.auto.student import distilled, needs_teacher
+from rbfpso.methods.auto.teacher import Teaching
+from rbfpso.options import Options
 
-SEEDS = range(5)
+SEEDS, ABLATION_SEEDS = range(5), range(2)
+WITHOUT = {
+    "solving a reading for the target": Teaching(inverses=False),
+    "warps": Teaching(Prior(unwarped=inf)),
+    "a plain log among the warps": Teaching(Prior(at_zero=-inf)),
+    "hypotheses with no warp at all": Teaching(Prior(plain=inf)),
+    "the toll on a warp between few levels": Teaching(Prior(toll=(0, 0))),
+    "exact polynomials": Teaching(Prior(exact=inf)),
+    "the rough kernel": Teaching(Prior(rough=inf)),
+    "ripples": Teaching(Prior(rippled=-inf)),
+    "wiggles that favour one end": Teaching(Prior(tilt=0)),
+    "robust pooling": Teaching(pooling=1),
+    "a least tolerance": Teaching(evenness=0),
+    "more tolerance off the data": Teaching(off_the_data=1),
+    "logs in the student": Teaching(log_price=1e6),
+}
 
 
-def run(bench: benches.Bench, seed: int) -> tuple[float, ...]:
-    (x, y), (between, truth) = bench.table(seed), bench.between()
+def rms(errors):
+    return np.sqrt(np.mean(errors**2))
+
+
+@cache
+def trial(bench, seed):
+    """The truth and new readings within the table's ranges, and the hand fit's worst error."""
+    (x, y), truth, readings = bench.table(seed), bench.between(), bench.between(noisy=True)
+    inside = bench.corners | ((truth[0] >= x.min(axis=0)) & (truth[0] <= x.max(axis=0))).all(axis=1)
+    truth, readings = ([part[inside] for part in pair] for pair in (truth, readings))
+    return truth, readings, worst_error(x, y, *truth)
+
+
+def scores(model, printed, bench, seed):
+    """The worst error over the hand fit's; the printed RMSE over the true one and a reading's."""
+    truth, readings, hand_fit = trial(bench, seed)
+    misses, new_misses = (model.predict(x) - y for x, y in (truth, readings))
+    return np.abs(misses).max() / hand_fit, printed / rms(misses), printed / rms(new_misses)
+
+
+def run(bench, seed):
     start = time.process_time()
-    model = rbfpso.train(x, y, seed=seed, jobs=1)
-    seconds = time.process_time() - start
-    misses = model.predict(between) - truth
-    ratio = np.abs(misses).max() / worst_error(x, y, between, truth)
-    printed = model.report.errors["validation"][0] / np.sqrt(np.mean(misses**2))
-    return ratio, printed, model.nodes, model.parameters, seconds
+    model = rbfpso.train(*bench.table(seed), seed=seed, jobs=1)
+    seconds, printed = time.process_time() - start, model.report.errors["validation"][0]
+    return *scores(model, printed, bench, seed), model.nodes, model.parameters, seconds
 
 
-def part(name: str) -> None:
+def part(name):
     print_header(
         f"{name} bench", "worst / hand fit's", "its worst seed", "printed / real RMSE",
-        "nodes", "parameters", "CPU s",
+        "the same on new readings", "nodes", "parameters", "CPU s",
     )  # fmt: skip
     results = []
     for bench in getattr(benches, name.upper()):
         results.append(runs := np.array([run(bench, seed) for seed in SEEDS]))
         ratio, *others = np.median(runs, axis=0)
         print_row(bench.name, *(f"{v:.2g}" for v in (ratio, runs[:, 0].max(), *others)))
-    ratios, printed, *_, seconds = np.transpose(results, (2, 0, 1))
+    ratios, printed, on_readings, *_, seconds = np.transpose(results, (2, 0, 1))
     print(
-        f"\nWorst error over the hand fit's: geometric mean {np.exp(np.log(ratios).mean()):.2f}, "
+        f"\nWorst error over the hand fit's: geometric mean {gmean(ratios, axis=None):.2f}, "
         f"worst bench {np.median(ratios, axis=1).max():.2f}, "
         f"{(ratios > 2).sum()} of {ratios.size} runs above 2.\n"
-        f"Real RMSE over 3 times the printed: {np.mean(printed < 1 / 3):.1%} of runs. "
-        f"Median printed over real: {np.median(printed):.1f}. "
+        f"Real RMSE over 3 times the printed: {(printed < 1 / 3).sum()} runs. "
+        f"Median printed over real: {np.median(printed):.1f}, "
+        f"and {np.median(on_readings):.1f} on new readings. "
         f"Median CPU time: {np.median(seconds):.2f} s.\n"
     )
 
 
+def taught(teaching, stream=0):
+    """[runs, 3]: logs of the worst error, of the printed one's factor off, and of the size."""
+    results = []
+    for bench in benches.SEEN + benches.AWKWARD:
+        for seed in ABLATION_SEEDS:
+            x, y = bench.table(seed)
+            names = [f"x{i}" for i in range(len(x.T))]
+            data = TrainingSet.of(names, ["y"], Rows(x, y[:, None], np.arange(len(y))))
+            if needs_teacher(data):
+                rng = np.random.default_rng([seed, stream])
+                design = distilled(data, Options(), None, rng, teaching)
+                worst, _, printed = scores(design.model, design.validation_rmse[0], bench, seed)
+                results.append([worst, max(printed, 1 / printed), design.model.parameters])
+    return np.log(results)
+
+
+def ablation():
+    def compare(title, results):
+        pairs = zip(np.exp((results - usual).mean(axis=0)), sem(results - usual), strict=True)
+        print_row(title, *(f"{ratio:.2f} ± {ratio * error:.2f}" for ratio, error in pairs))
+
+    print_header("without", "worst error", "printed error's factor off", "parameters")
+    usual = taught(Teaching())
+    compare("nothing, on other random streams", taught(Teaching(), stream=1))
+    for title, teaching in WITHOUT.items():
+        compare(title, taught(teaching))
+
+
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["seen", "unseen"]:
-        part(name)
+    with threadpool_limits(1):
+        for name in sys.argv[1:] or ["seen", "unseen", "awkward"]:
+            ablation() if name == "ablation" else part(name)

@@ -114,8 +114,10 @@ class Processes:
     def _warp(self, column: int) -> Warp:
         has_below, below, has_above, above = self._variables[column, :4]
         zero, none = self.points.zeros[column], np.full_like(below, _NO_POLE)
-        if len(self.points.levels.get(column, ())) == 2:  # no row could tell one warp from another
-            return Warp(none, none)
+        if (levels := self.points.levels.get(column)) is not None:
+            # Some pole would put any three levels in line, so only a plain log is on offer.
+            logged = (zero < 0 and len(levels) > 2) & (has_below < -self.prior.unwarped)
+            return Warp(np.where(logged, -zero, none), none)
         below, above = _sized(self.prior.pole, below), _sized(self.prior.pole, above)
         if zero < 0:
             below, has_below = (
