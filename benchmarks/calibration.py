@@ -7,12 +7,13 @@ python benchmarks/calibration.py ablation       what each of the teacher's setti
 import sys
 import time
 from functools import cache
+from itertools import product
 
 import benches
 import numpy as np
 from hand_fit import worst_error
 from numpy import inf
-from scipy.stats import gmean, sem
+from scipy.stats import gmean
 from tables import print_header, print_row
 from threadpoolctl import threadpool_limits
 
@@ -32,10 +33,8 @@ WITHOUT = {
     "the toll on a warp between few levels": Teaching(Prior(toll=(0, 0))),
     "exact polynomials": Teaching(Prior(exact=inf)),
     "the rough kernel": Teaching(Prior(rough=inf)),
-    "ripples": Teaching(Prior(rippled=-inf)),
     "wiggles that favour one end": Teaching(Prior(tilt=0)),
     "robust pooling": Teaching(pooling=1),
-    "a least tolerance": Teaching(evenness=0),
     "more tolerance off the data": Teaching(off_the_data=1),
     "logs in the student": Teaching(log_price=1e6),
 }
@@ -91,27 +90,30 @@ def part(name):
 
 
 def taught(teaching, stream=0):
-    """[runs, 3]: logs of the worst error, of the printed one's factor off, and of the size."""
+    """[benches, seeds, 3]: the logs of the worst error, the printed one's factor off, the size."""
     results = []
-    for bench in benches.SEEN + benches.AWKWARD:
-        for seed in ABLATION_SEEDS:
-            x, y = bench.table(seed)
-            names = [f"x{i}" for i in range(len(x.T))]
-            data = TrainingSet.of(names, ["y"], Rows(x, y[:, None], np.arange(len(y))))
-            if needs_teacher(data):
-                rng = np.random.default_rng([seed, stream])
-                design = distilled(data, Options(), None, rng, teaching)
-                worst, _, printed = scores(design.model, design.validation_rmse[0], bench, seed)
-                results.append([worst, max(printed, 1 / printed), design.model.parameters])
-    return np.log(results)
+    for bench, seed in product(benches.SEEN + benches.AWKWARD, ABLATION_SEEDS):
+        x, y = bench.table(seed)
+        names = [f"x{i}" for i in range(len(x.T))]
+        data = TrainingSet.of(names, ["y"], Rows(x, y[:, None], np.arange(len(y))))
+        if needs_teacher(data):
+            design = distilled(
+                data, Options(), None, np.random.default_rng([seed, stream]), teaching
+            )
+            worst, _, printed = scores(design.model, design.validation_rmse[0], bench, seed)
+            results.append([worst, max(printed, 1 / printed), design.model.parameters])
+    return np.log(results).reshape(-1, len(ABLATION_SEEDS), 3)
 
 
 def ablation():
-    def compare(title, results):
-        pairs = zip(np.exp((results - usual).mean(axis=0)), sem(results - usual), strict=True)
-        print_row(title, *(f"{ratio:.2f} ± {ratio * error:.2f}" for ratio, error in pairs))
+    """Ratios to the defaults. A bench is harmed if its worst error doubles on every seed."""
 
-    print_header("without", "worst error", "printed error's factor off", "parameters")
+    def compare(title, results):
+        changes = results - usual
+        harmed = (changes[..., 0].min(axis=1) > np.log(2)).sum()
+        print_row(title, *(f"{ratio:.2f}" for ratio in np.exp(changes.mean(axis=(0, 1)))), harmed)
+
+    print_header("without", "worst error", "printed error's factor off", "parameters", "harmed")
     usual = taught(Teaching())
     compare("nothing, on other random streams", taught(Teaching(), stream=1))
     for title, teaching in WITHOUT.items():

@@ -116,8 +116,7 @@ class Labels:
         # The tolerance is the doubt, but less where that is great, as it is often overstated.
         doubt = np.where(likely[:, None], np.sqrt(doubt * np.minimum(doubt, noise)), doubt)
         size = np.where(self.decades, np.abs(mean), mean[likely].std(axis=0)) + 1e-300
-        floor = _FINEST + teacher.settings.evenness * np.mean((doubt / size)[likely], axis=0)
-        self.tolerance = np.hypot(doubt, size * floor)  # [labels, targets]
+        self.tolerance = np.hypot(doubt, size * _FINEST)  # [labels, targets]
         self.tolerance[~likely] *= teacher.settings.off_the_data
 
     def gap(self, model: Model) -> float:

@@ -35,7 +35,6 @@ class Teaching:
     inverses: bool = True  # whether a reading may be fitted, and then solved for the target
     pooling: int = 5  # rounds of taking weight from the particles that are far from the rest
     # The others are the student's.
-    evenness: float = 0.3  # its least tolerance, against the mean: no label outweighs the others
     off_the_data: float = 4.0  # times as much tolerance, where no measurement would fall
     log_price: float = 1.0  # of a log, which is slow on a chip, in the units of `_difficulty`
 
