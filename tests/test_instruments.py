@@ -168,6 +168,28 @@ def test_an_unnamed_unix_time_is_neither_the_default_target_nor_an_input(path, r
     np.testing.assert_array_equal(dataset.values.T, table(40))
 
 
+@pytest.mark.parametrize("period", [1, 600, 3600])
+def test_a_long_log_in_unnamed_unix_time_is_a_log(path, period):
+    np.savetxt(path, np.c_[table(5000)[0], 1.7e9 + period * np.arange(5000), table(5000)[1]])
+    dataset = select([reader.read_table(path, Reading())], [], Options()).dataset
+    assert (dataset.columns, dataset.chronological) == (("c1", "c3"), True)
+
+
+@pytest.mark.parametrize("band", [(1.5e9, 2.1e9), (1574.397e6, 1576.443e6)])
+@pytest.mark.parametrize("order", ["ij", "xy"])
+def test_an_unnamed_sweep_in_hertz_is_an_input_and_never_the_default_target(path, band, order):
+    temp, hertz = map(np.ravel, np.meshgrid([0, 25, 50], np.linspace(*band, 801), indexing=order))
+    gain = 1 / (1 + (20 * (hertz - hertz.mean()) / np.ptp(hertz)) ** 2) + temp / 100
+    np.savetxt(path, np.c_[temp, hertz, gain])
+    dataset = select([reader.read_table(path, Reading())], [], Options()).dataset
+    assert (dataset.inputs, dataset.chronological) == (("c1", "c2"), False)
+    np.savetxt(path, np.c_[temp, gain, hertz])
+    tables = [reader.read_table(path, Reading())]
+    with pytest.raises(RbfpsoError, match="--target"):
+        select(tables, [], Options())
+    assert select(tables, [], Options(target="c2")).dataset.inputs == ("c1", "c3")
+
+
 def test_settings_beside_the_first_rows_cost_none(path):
     lines = written(300, "", ",,,{x},{y},").splitlines()
     for i in range(15):

@@ -51,9 +51,9 @@ def axis_reason(column: Column) -> str | None:
         return INDEX
     if column.is_text:
         return None
-    if is_clock(column) or (_AXIS_WORDS.fullmatch(words(column)) and runs_on(column.values)):
-        return TIME
     name = words(column)
+    if is_clock(column) or (_AXIS_WORDS.fullmatch(name) and runs_on(column.values)):
+        return TIME
     if _COUNTER_WORDS.fullmatch(name) or column.name in ("n", "i", "k"):
         steps = np.diff(column.values[~np.isnan(column.values)])
         stepper = name == "step" and steps.all()  # a cycler's step lasts for many rows

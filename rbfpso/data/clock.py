@@ -23,8 +23,8 @@ _TIME_WORDS = re.compile(
     rf"|(?:t|temps|test|total|run|in) (?:{_UNITS})|[mu]s|secs?|seconds|ticks?|sample"
 )
 _TIME_NAMES = ("t", "ts", "TS")  # T and Ts are temperatures
-# As in c3, or the "load 2" of "load=5 1709287200". A c1 may well be a sweep in GHz.
-_BY_PLACE = re.compile(r"c(?!1$)\d+|.+ \d")
+_BY_PLACE = re.compile(r"c(?!1$)\d+|.+ \d")  # as in c3, or the "load 2" of "load=5 1709287200"
+_FINEST_SWEEP, _SLOW_PERIODS = 1000, (1800, 3600, 86_400)  # steps, in hertz and in seconds
 _SAMPLED_ROWS = 1000  # enough to show whether a time runs on
 _ODD_FRACTION = r"(\d:\d\d:\d\d)[,:]"  # as in 10:00:01,250
 _DAY = 86_400.0
@@ -48,13 +48,21 @@ def is_clock(column: Column) -> bool:
     return bool(named) and runs_on(column.values, restarts=0.15)
 
 
+def unix_step(column: Column) -> float | None:
+    """The usual step in seconds, if an unnamed column may count s, ms, µs or ns since 1970."""
+    if _BY_PLACE.fullmatch(column.name):
+        low, high = np.fmin.reduce(column.values), np.fmax.reduce(column.values)
+        for unit in 1, 1e3, 1e6, 1e9:
+            if 1.4e9 * unit < low < high < 2.2e9 * unit:
+                time = _changes(column.values[~np.isnan(column.values)]) / unit
+                return float(np.median(np.abs(np.diff(time)))) if runs_on(time, 0.15) else None
+    return None
+
+
 def _is_unix_time(column: Column) -> bool:
-    """Whether a column with no name of its own counts s, ms, µs or ns from 1970 to our time."""
-    if not _BY_PLACE.fullmatch(column.name):
-        return False
-    low, high = np.fmin.reduce(column.values), np.fmax.reduce(column.values)
-    is_recent = any(1.4e9 * unit < low < high < 2.2e9 * unit for unit in (1, 1e3, 1e6, 1e9))
-    return is_recent and runs_on(_changes(column.values), restarts=0.15)
+    """A sweep near 2 GHz has the same values, but not the steps of a log."""
+    step = unix_step(column)
+    return step is not None and (step < _FINEST_SWEEP or round(step) in _SLOW_PERIODS)
 
 
 def _changes(time: Floats) -> Floats:
@@ -109,8 +117,10 @@ def read_time(table: Table, wanted: str | None) -> Floats | None:
 
 def is_chronological(table: Table, wanted: str | None) -> bool:
     """Whether the rows are a log: a time column runs on, though it may be too coarse to tick."""
+    # A Unix time is known by its steps, which a sample of the rows does not keep.
+    name = wanted or next((c.name for c in table.columns if _is_unix_time(c)), None)
     try:
-        time = read_time(table.rows(0, len(table), len(table) // _SAMPLED_ROWS + 1), wanted)
+        time = read_time(table.rows(0, len(table), len(table) // _SAMPLED_ROWS + 1), name)
     except RbfpsoError:
         if wanted is not None:
             raise

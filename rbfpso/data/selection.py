@@ -8,7 +8,7 @@ import numpy as np
 
 from rbfpso.data import axes
 from rbfpso.data.axes import COUNTER, TIME
-from rbfpso.data.clock import NO_TIME, time_columns
+from rbfpso.data.clock import NO_TIME, time_columns, unix_step
 from rbfpso.data.codes import refuse_codes
 from rbfpso.data.dataset import Dataset, Roles, as_texts
 from rbfpso.data.grid import bind, run_column
@@ -121,7 +121,8 @@ class _Choice:
                 continue
             self._refuse_dressed_numbers(column)
             is_axis = column.count and not column.is_text and axes.axis_reason(column)
-            if is_axis or axes.is_named_like_an_id(column) or _is_class(column):
+            is_id = axes.is_named_like_an_id(column)
+            if is_axis or is_id or unix_step(column) or _is_class(column):
                 why = "holds labels" if column.is_text else "looks like a time or an id"
                 raise self.table.refusal(
                     f"the last column, {column.name!r}, {why}; say which column of numbers to "
