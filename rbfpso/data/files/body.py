@@ -14,7 +14,7 @@ from rbfpso.data.cells import Kind, kind_of
 from rbfpso.data.dataset import Flags
 from rbfpso.data.files.labelled import SETTING
 from rbfpso.data.files.layout import FileLayout
-from rbfpso.data.files.rows import COMMENT, SPACES, could_be_names, split_rows, table_blocks
+from rbfpso.data.files.rows import COMMENT, SPACES, Row, could_be_names, split_rows, table_blocks
 from rbfpso.data.reading import Reading
 from rbfpso.data.table import Column, Messages, Table, label_column, stamp_column, to_column
 from rbfpso.errors import RbfpsoError
@@ -179,7 +179,7 @@ def _text(cell: object) -> str:
 def mend_ending(text: str, layout: FileLayout, notes: list[str]) -> str:
     """The last block without its footer or totals, and without a last cell that was cut short."""
     lines, separator = text.rsplit("\n", _LINES_COMPARED), layout.separator
-    if lines[-1].strip() and _is_cut(lines[-1], lines[1:-1], separator):
+    if lines[-1].strip() and _is_cut(lines[-1], lines[1:-1], layout):
         gaps = "\t " if separator == SPACES else separator
         last_cell = '"[^"]*$' if lines[-1].count('"') % 2 else f"[^{gaps}]*$"
         lines[-1] = re.sub(last_cell, "nan", lines[-1], count=1)
@@ -197,11 +197,15 @@ def mend_ending(text: str, layout: FileLayout, notes: list[str]) -> str:
     return "\n".join(lines[:end])
 
 
+def _rows(lines: list[str], layout: FileLayout) -> list[Row]:
+    rows = split_rows(lines, layout.separator)
+    return [row for row in rows if not (layout.has_comments and row.comment)]
+
+
 def _end_of_table(lines: list[str], layout: FileLayout) -> int:
     """Where a footer with numbers in it begins, such as a small table of results."""
-    shape, separator = layout.shape, layout.separator
-    rows = [r for r in split_rows(lines, separator) if not (layout.has_comments and r.comment)]
-    blocks = table_blocks(rows, shape, separator)
+    shape, rows = layout.shape, _rows(lines, layout)
+    blocks = table_blocks(rows, shape)
     below = [row for row in rows if blocks and row.line > blocks[-1].rows[-1].line]
     if any(row.filled == layout.heading for row in below):
         return len(lines)
@@ -213,18 +217,19 @@ def _end_of_table(lines: list[str], layout: FileLayout) -> int:
     return len(lines)
 
 
-def _is_cut(last: str, earlier: list[str], separator: str) -> bool:
-    """Whether a line with no line end has fewer cells, or digits, than every one before it."""
+def _is_cut(last: str, earlier: list[str], layout: FileLayout) -> bool:
+    """Whether a line with no line end has fewer cells, or digits, than every row before it."""
     if last.count('"') % 2:
         return True
-    split = None if separator == SPACES else separator
-    cells = last.split(split)
-    rows = [line.split(split) for line in earlier if re.search(r"\d", line)]
+    cells = last.split(None if layout.separator == SPACES else layout.separator)
+    rows = [row.cells for row in _rows(earlier, layout) if layout.shape.is_like(row)]
     if len(rows) < _FEWEST_COMPARED or not re.search(r"\d", cells[-1]):
         return False
     if len(cells) < min(map(len, rows)):
         return True
-    column = [row[-1].strip() for row in [*rows, cells]]
+    column = [row[-1].strip() for row in [*rows, cells] if re.search(r"\d", row[-1])]
+    if len(column) <= _FEWEST_COMPARED or cells[-1].endswith('"'):
+        return False
     if all(map(str.isdecimal, column)):
         *above, end = map(float, column)
         return 0 < 5 * end < min(above) and above != sorted(above, reverse=True)  # or a sweep down

@@ -4,12 +4,13 @@ import re
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from rbfpso.data.cells import Kind, ambiguity, plain, shown_mark
-from rbfpso.data.files.labelled import SETTING
 from rbfpso.data.files.rows import (
     PROSE,
     SPACES,
+    STATEMENT,
     Block,
     Row,
     Shape,
@@ -61,7 +62,7 @@ def find_layout(lines: list[str], decimal: str | None) -> FileLayout:
     comments = [row for row in rows if has_comments and row.comment]
     body = [row for row in rows if not (has_comments and row.comment)]
     shape = Shape.of(body)
-    blocks = table_blocks(body, shape, separator)
+    blocks = table_blocks(body, shape)
     header, units, first_line = _HeaderSearch(lines, separator, shape, blocks[0]).find(comments)
 
     data = [row for block in blocks for row in block.rows if row.line >= first_line]
@@ -137,12 +138,14 @@ class _HeaderSearch:
         if not self.block.above and _is_header_of_numbers(first, Block([], self.block.rows[1:])):
             return first.cells, (), first.end
         # A capture may begin in the middle of a line.
-        start = next((r for r in self.block.rows if len(r.cells) >= self.shape.width), first).line
+        last = self.shape.measured[-1]
+        start = next((row for row in self.block.rows if len(row.cells) > last), first).line
         for row in reversed(self.block.above):
             if not self._is_bad_data(row):
                 break
             start = row.line
-        for above in (self.block.above, comments):  # numpy.savetxt writes its names as a comment
+        # numpy.savetxt writes its names as a comment.
+        for above in (_without_settings(self.block.above, start), comments):
             run = self._nearest_run([self._aligned(row) for row in above if row.line < start])
             if fitting := [row for row in run if self._fits(row)]:
                 names = max(fitting, key=self._likeness)
@@ -169,7 +172,7 @@ class _HeaderSearch:
         """The last run of adjacent rows of words, which may hold numbers, as in nm,400,500."""
         # Without a separator to give them away, titles look like names, so they end the search.
         if self.separator == SPACES:
-            wide = [row for row in rows if not SETTING.search(self.lines[row.line])]
+            wide = [row for row in rows if not STATEMENT.match(self.lines[row.line])]
         else:
             wide = [row for row in rows if row.width >= min(2, self.shape.width)]
         headings = [row for row in wide if self._is_heading(row)]
@@ -218,7 +221,10 @@ class _HeaderSearch:
         if width < 3 or self.separator == SPACES:
             return (2, distinct, could_be_names(row.filled), row.line)
         wordy = sum(" " in cell for cell in row.cells) + row.kinds.count(Kind.NUMBER)
-        return (2, distinct, row.width == width, -wordy, -row.line)
+        line, data = self.lines[row.line], self.lines[self.block.rows[0].line]
+        gap = f"{self.separator} "  # between all the parts of a title like "Bench 3, run 2, Ann"
+        is_title = line.count(gap) >= row.width - 1 and gap not in data
+        return (2, distinct, not is_title, row.width == width, -wordy, -row.line)
 
     def _fits(self, row: Row) -> bool:
         if all(map(PROSE.search, row.filled)):
@@ -235,6 +241,17 @@ class _HeaderSearch:
                 f"{self.shape.width} cells; {commas}name every column, or pass over a title with "
                 f"--skip {row.end}"
             )
+
+
+def _without_settings(rows: list[Row], start: int) -> list[Row]:
+    """Operator,Ann is no line of names in a paragraph that ends like Gain,2 or Width,10,mm."""
+    taken = {row.line for row in rows} | {start}
+    for before, last in pairwise(rows):
+        values = [i for i, kind in enumerate(last.kinds) if kind in (Kind.NUMBER, Kind.STAMP)]
+        is_setting = values == [1] and last.width <= 3 and last.line < start
+        if is_setting and before.end == last.line and last.end not in taken:
+            rows = [row for row in rows if row.line > last.line or row.width > last.width]
+    return rows
 
 
 def _is_units(row: Row) -> bool:

@@ -104,7 +104,7 @@ def _text_blocks(
     """With a `path`, the file may be read from there in one piece."""
     lines, skip = _sample(stream, reading.skip), reading.skip
     if is_labelled(lines):
-        stream = io.StringIO(as_table(map(_without_codes, _from_line(stream, skip))))
+        stream = io.StringIO(as_table(map(_without_terminal_codes, _from_line(stream, skip))))
         lines, skip = _sample(stream, 0), 0
     lines = [""] * skip + lines
     layout = find_layout(lines, reading.decimal)
@@ -170,11 +170,11 @@ def _refuse_too_many_rows(stream: IO[str], line_length: float) -> None:
 
 def _clean(text: str) -> str:
     """Without what terminals, serial monitors and joined files add to the text."""
-    text = _without_codes(text)
+    text = _without_terminal_codes(text)
     return _MONITOR_CLOCK.sub("", text) if ">" in text or "]" in text else text
 
 
-def _without_codes(text: str) -> str:
+def _without_terminal_codes(text: str) -> str:
     if any(character in text for character in "\x1b\0\x1a\x02\x03"):
         text = _TERMINAL_CODES.sub("", text)
     return text.replace("\ufeff", "")

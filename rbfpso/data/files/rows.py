@@ -10,7 +10,6 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from typing import Self
 
 from rbfpso.data.cells import Kind, kinds_of, number, plain
@@ -18,6 +17,7 @@ from rbfpso.data.cells import Kind, kinds_of, number, plain
 SPACES = " "  # as a separator: any run of spaces and tabs
 COMMENT = re.compile(r"[ \t]*(?:#(?!N/A|[\w/]+[!?]|#{2,}[,;\t])|//|% )")  # but not #DIV/0!
 PROSE = re.compile(r"[:=] ?[-+]?\d|(?:\.\.\.|!)$")  # a setting or a message
+STATEMENT = re.compile(r"\W*[^\W\d][^,;|\t]*(?:= *|: +)[-+]?\d")  # a line like "Range : 400,-1"
 
 _SEPARATORS = ("\t", ";", "|", ",", SPACES)  # the cells between one may contain any later one
 _GLUED_NUMBERS = re.compile(r"(?=.*\d)(?=.*[,;|\s])[-+\d.eE,;|\s]+")
@@ -80,7 +80,8 @@ def split_rows(lines: list[str], separator: str) -> list[Row]:
 
 def choose_separator(lines: list[str], decimal: str | None) -> str:
     """The first separator that cuts lines into numbers and leaves none glued to another."""
-    tried = [line for line in lines if re.search(r"\d", line)][-_LINES_TRIED:]
+    tried = [line for line in lines if re.search(r"\d", line)]
+    tried = ([line for line in tried if not STATEMENT.match(line)] or tried)[-_LINES_TRIED:]
     scores = {
         separator: sum(_score(row, separator) for row in split_rows(tried, separator))
         for separator in _SEPARATORS
@@ -134,11 +135,12 @@ class Shape:
     def of(cls, rows: list[Row]) -> Self:
         """Rows vote: later ones for more, and those with few words and a like neighbour."""
         votes: dict[tuple[Kind, ...], float] = defaultdict(float)
-        for place, (row, below) in enumerate(pairwise([*rows, rows[-1]]), 1):
+        neighbours = rows[1:] + rows[-2:]  # the row below, or for the last, the one above
+        for place, (row, neighbour) in enumerate(zip(rows, neighbours, strict=False), 1):
             if Kind.NUMBER in row.kinds:
                 wordless = 1 - row.kinds.count(Kind.TEXT) / len(row.filled)
-                is_alone = len(row.cells) != len(below.cells) or Kind.NUMBER not in below.kinds
-                votes[row.kinds] += place * wordless**2 * (_ALONE if is_alone else 1)
+                is_alike = len(row.cells) == len(neighbour.cells) and Kind.NUMBER in neighbour.kinds
+                votes[row.kinds] += place * wordless**2 * (1 if is_alike else _ALONE)
         kinds, *others = sorted(votes, key=votes.__getitem__, reverse=True)
         for other in others:  # a column that is blank there may be logged more slowly
             pairs = list(zip(kinds, other, strict=False))
@@ -210,7 +212,7 @@ class Block:
         return bool(enough) and 2 * same > len(other.rows)
 
 
-def table_blocks(rows: list[Row], shape: Shape, separator: str) -> list[Block]:
+def table_blocks(rows: list[Row], shape: Shape) -> list[Block]:
     """The largest, with its neighbours of the same table: a restart repeats the names."""
     blocks: list[Block] = []
     between: list[Row] = []
@@ -218,7 +220,8 @@ def table_blocks(rows: list[Row], shape: Shape, separator: str) -> list[Block]:
         if not shape.is_like(row):
             between.append(row)
             continue
-        if not blocks or any(could_be_names(other.filled) for other in between):
+        wide = (other for other in between if len(other.cells) >= row.width)  # unlike "Heater on"
+        if not blocks or any(could_be_names(other.filled) for other in wide):
             blocks.append(Block(between, []))
         blocks[-1].rows.append(row)
         between = []
@@ -226,8 +229,6 @@ def table_blocks(rows: list[Row], shape: Shape, separator: str) -> list[Block]:
         return []
     largest = max(reversed(blocks), key=lambda block: len(block.rows))
     large = max(_FEWEST_OF_A_TABLE, len(largest.rows) / _DOMINANCE)
-    if separator == SPACES:  # any message then looks like names, and so proves less
-        large = _FEWEST_UNNAMED
     kept = [
         i
         for i, block in enumerate(blocks)
