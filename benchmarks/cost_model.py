@@ -28,7 +28,7 @@ SAFETY = {"straight": 1.3, "looped": 1.8}  # on the margin that just covers ever
 LEAST_MARGIN = {"straight": 0.025, "looped": 0.06}  # the compiler may or may not inline or unroll
 # Arm FPU instructions, by the manual. Fitted, they would trade places with parts that go with them.
 KNOWN = {"simple": 1, "term": 1, "twice_positive": 2, "bound": 5}
-NEGATIVE = ("input from zero", "fetched input")  # the parts that are savings
+NEGATIVE = ("input from zero", "fetched")  # the parts that are savings
 
 
 def fitted(counts, costs, known):

@@ -8,7 +8,7 @@ range, at -O2. Flash is for that call alone or, with lags, with `_init` and `_ob
 import math
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from fractions import Fraction
 from functools import cache
 from pathlib import Path
@@ -78,12 +78,10 @@ class Parts(NamedTuple):
         return Cost(*map(round, (*_price(chip, self.run)[:2], _price(chip, self.held)[2])))
 
     def ceiling(self, chip: str) -> Cost:
-        likely = np.array([*vars(self.likely(chip)).values()])
-        room = {
-            f"{self.kind} margin a call": 1,
-            f"{self.kind} margin a column": self.run["input"] + 1,
-        }
-        most = likely * (1 + _table(chip)[f"{self.kind} margin"]) + _price(chip, room)
+        likely = np.array(astuple(self.likely(chip)))
+        table, margin = _table(chip), f"{self.kind} margin"
+        most = likely * (1 + table[margin]) + table[f"{margin} a call"]
+        most += table[f"{margin} a column"] * (self.run["input"] + 1)
         return Cost(*map(math.ceil, most))
 
 
@@ -106,24 +104,27 @@ def ceiling(model: Model, chip: str, narrow: bool = False) -> Cost:
 @cache
 def prices(chip: str) -> Prices:
     """For a search to weigh its moves by."""
-    counts: list[dict[str, float]] = [
-        {"input": 1, "shift": 1},
-        {"log16": 1, "straight_log": 3, "shift": 1},
-        {"mac16": 0.75, "mul16": 0.25, "shift": 0.25},
-        {"compact16": 1, "mac16": 1},
-        {"term": 1},
-        {"mac16": 1, "mul16": 0.35, "shift": 0.7},
-    ]
+
+    def price(**counts: float) -> Cost:
+        return Cost(*_price(chip, counts).tolist())
+
     if chip == FLOAT_CHIP:
-        counts = [
-            {"input": 1, "fetched input": 0.7, "simple": 1, "constant": 1},
-            {"log2_series": 1, "simple": -1, "constant": 3},
-            {"simple": 1, "constant": 1},
-            {"twice_positive": 1, "simple": 1, "term": 1, "constant": 1},
-            {"simple": 1, "term": 1, "constant": 2},
-            {"simple": 1.35, "constant": 1},
-        ]
-    return Prices(*(Cost(*_price(chip, each).tolist()) for each in counts))
+        return Prices(
+            input=price(input=1, fetched=0.7, simple=1, constant=1),
+            log=price(log2_series=1, simple=-1, constant=3),
+            mix=price(simple=1, constant=1),
+            node=price(twice_positive=1, simple=1, term=1, constant=1),
+            term=price(simple=1, term=1, constant=2),
+            monomial=price(simple=1.35, constant=1),
+        )
+    return Prices(
+        input=price(input=1, shift=1),
+        log=price(log16=1, straight_log=3, shift=1),
+        mix=price(mac16=0.75, mul16=0.25, shift=0.25),
+        node=price(compact16=1, mac16=1),
+        term=price(term=1),
+        monomial=price(mac16=1, mul16=0.35, shift=0.7),
+    )
 
 
 def parts(
@@ -161,7 +162,7 @@ def parts(
                 part, count = "cell", 1
                 tables.add(table)
             case Variable(name="c" | "inputs" as array):
-                part, count = "constant" if array == "c" else "fetched input", 1
+                part, count = "constant" if array == "c" else "fetched", 1
             case Loop():
                 part, count = "loop", 1
             case _:
@@ -187,9 +188,8 @@ def _likely_units(model: Model) -> Units:
 
 def _price(chip: str, counts: Mapping[str, float]) -> Floats:
     table = _table(chip)
-    return sum(
-        (table[part] * count for part, count in counts.items() if part in table), np.zeros(3)
-    )
+    costs = (table[part] * count for part, count in counts.items() if part in table)
+    return sum(costs, np.zeros(3))
 
 
 @cache

@@ -271,9 +271,8 @@ class IntegerBuilder(Builder):
                 add(node, self.set("node", word.kind, word.op("gaussian", r2)))
 
         gaussian = self.program.bell == "gaussian"
-        self.add_nodes(
-            "wide_" * (word is WIDE), groups, add_gaussian if gaussian else add, gaussian
-        )
+        name = "wide_" if word is WIDE else ""
+        self.add_nodes(name, groups, add_gaussian if gaussian else add, gather=gaussian)
         for o, total in enumerate(self.totals):
             total.bound = WIDE.holding(total.bound + WIDE.holding(bounds[o]) / 2 ** finer[o] + 1)
             if finer[o]:
