@@ -15,13 +15,12 @@ from rbfpso.exporters.integer.formats import WIDE, NoRoomError, Units, Word, shi
 from rbfpso.exporters.integer.outputs import Result
 from rbfpso.exporters.integer.quantise import IntegerBuilder, Total, all_parts
 from rbfpso.exporters.program import Bracket, InputFeature, Program, Sum, Weight
-from rbfpso.exporters.routine import Builder, Kind, Node, Op, Operand, Variable
-from rbfpso.model import Model
+from rbfpso.exporters.routine import Builder, Fetch, Kind, Node, Op, Operand, Routine, Variable
+from rbfpso.model import Model, Output
 from rbfpso.model.calibration import MISFIT_BASE, MISFIT_SLOPE
 from rbfpso.model.record import RecordFormat
 
-_REGISTERS = 16  # of an Arm FPU, that a call need not save
-_FETCHED = 12  # weights that are loaded into the last of those at once
+_FETCHED = 12  # weights that an Arm FPU loads at once, into registers that a call need not save
 
 
 def unit_context(model: Model, fixed: bool, units: Units | None) -> dict[str, object]:
@@ -29,12 +28,11 @@ def unit_context(model: Model, fixed: bool, units: Units | None) -> dict[str, ob
     form, calibrator = RecordFormat(model), model.calibrator
     # Whatever holds the largest weights that a record may have holds any unit's.
     largest = replace(model, network=model.network.with_output_weights(calibrator.reach))
-    scaled, program = Program.of(largest, scaled=True), Program.of(largest)
-    tail = (1 + len(model.network.monomials)) * len(model.outputs)
-    fetched = range(max(tail - _FETCHED, 0), tail)  # the highest powers are needed first
+    bare = model.network.with_output_weights(calibrator.reach[:, :1])
+    unscaled = Model(model.inputs, (Output("t", (-1.0, 1.0), 0.0, 1.0),), bare)
     try:
-        builder = _Integers(program, None, form.step) if fixed else _Floats(scaled, fetched)
-        network, network_q = builder.build(), units and _Integers(program, units, form.step).build()
+        network = (_Integers(largest, None, form.step) if fixed else _Floats(largest)).build()
+        network_q = units and _Integers(largest, units, form.step).build()
     except NoRoomError:
         raise RbfpsoError("the units are too unlike for integers; leave out --fixed") from None
     typical, modes = form.encode(calibrator.typical), calibrator.modes.shape[1]
@@ -43,10 +41,8 @@ def unit_context(model: Model, fixed: bool, units: Units | None) -> dict[str, ob
         "format": form,
         "network": network,
         "network_q": network_q,
-        "basis": _Basis(scaled, fetched).build(),
+        "sum": _Floats(unscaled).build(),
         "log_series": LOG_SERIES,
-        "fetched": fetched,
-        "registers": range(_REGISTERS - len(fetched), _REGISTERS),
         "modes": modes,  # in the table below, the typical unit comes straight after them
         "last_mode": modes - 1,
         "noise_row": modes + 1,
@@ -71,15 +67,21 @@ def _place(builder: Builder, weight: Weight, output: int) -> int:
 
 
 class _Floats(FloatBuilder):
-    def __init__(self, program: Program, fetched: range) -> None:
-        super().__init__(program, slopes=False)
-        self.fetched = fetched
+    def __init__(self, model: Model) -> None:
+        super().__init__(Program.of(model, scaled=True), slopes=False)
+        tail = (1 + len(model.network.monomials)) * len(model.outputs)
+        self.fetched = range(tail)[-_FETCHED:]  # the highest powers are needed first
+
+    def build(self) -> Routine:
+        fetch = Fetch("weights", [Variable("w", "float", index) for index in self.fetched])
+        return [fetch, *super().build()]
 
     def weight(
         self, weight: Weight, output: int, kind: Kind, factor: float, addend: float = 0.0
     ) -> Operand:
-        index = _place(self, weight, output)
-        return Variable(f"w{index}", kind) if index in self.fetched else Variable("w", kind, index)
+        if (index := _place(self, weight, output)) in self.fetched:
+            return Variable("weights", kind, self.fetched.index(index))
+        return Variable("w", kind, index)
 
     def _centred(self, reading: InputFeature) -> Operand:
         column = reading.column
@@ -97,33 +99,11 @@ class _Floats(FloatBuilder):
         super()._output(output, total)
 
 
-class _Basis(_Floats):
-    """`Network.basis`, in place of the sums."""
-
-    def _tail(self, output: int, total: Sum) -> Operand:
-        for monomial, weight in total.monomials.items() if output == 0 else ():
-            value: Operand = self.features[monomial[-1]] if monomial else 1.0
-            if len(monomial) > 1 and (parent := total.monomials.get(monomial[:-1])):
-                value, monomial = Op("*", Variable("basis", "float", parent.row), value), ()
-            for k in monomial[:-1]:
-                value = Op("*", value, self.features[k])
-            self.set("basis", "float", value, weight.row)
-        return 0.0
-
-    def _add_node(self, node: Node, distance: Variable) -> None:
-        row = self.program.sums[0].weights[node.number].row
-        self.set("basis", "float", 0.0, row)
-        with self.when(Op("near", distance)):
-            self.set("basis", "float", Op("gaussian", distance), row)
-
-    def _output(self, output: int, total: Sum) -> None:
-        pass
-
-
 class _Integers(IntegerBuilder):
     """Every part has 32 bits, and every partial sum is in the record's steps."""
 
-    def __init__(self, program: Program, units: Units | None, step: float) -> None:
+    def __init__(self, model: Model, units: Units | None, step: float) -> None:
+        program = Program.of(model)
         super().__init__(program, all_parts(program), units, 1.0)
         self.step = step
         self.share: dict[int, float] = {}  # by output
@@ -139,13 +119,9 @@ class _Integers(IntegerBuilder):
         # What is not a power of two in the output's scale is left to `_result`.
         share, exponent = math.frexp(total.gain * total.unit * self.step)
         total.gain, total.shift = total.gain / (share / 2), -exponent - 1
-        total.bound = (
-            WIDE.holding(
-                self.program.swing(self.program.sums[output].horner) / self.step * 2 + 2**18
-            )
-            / 2
-        )
-        self.set(f"sum{output}", "int", self._horner(self.program.sums[output].horner, output, 0))
+        tail = self.program.sums[output].horner
+        total.bound = WIDE.holding(self.program.swing(tail) / self.step * 2 + 2**18) / 2
+        self.set(f"sum{output}", "int", self._horner(tail, output, 0))
         self.share[output] = share / 2
 
     def _horner(self, bracket: Bracket, output: int, depth: int) -> Operand:
