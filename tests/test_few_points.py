@@ -155,6 +155,80 @@ def test_a_large_grid_hides_nothing_between_its_lines(levels, method, seed):
     assert method != "auto" or error < 0.02
 
 
+@pytest.mark.parametrize("seed", SEEDS)
+def test_an_edge_between_the_lines_of_a_large_grid_is_not_flattered(seed):
+    def edge(x, t):
+        return np.tanh(25 * (x - 0.47)) * (1 + t / 200)
+
+    x, rng = grid(np.linspace(0, 1, 8), np.linspace(0, 60, 40)), np.random.default_rng(seed)
+    model = train(x.T, edge(*x) + rng.normal(0, 0.002, 320), seed=seed)
+    between = rng.uniform(0, [1, 60], (2000, 2))
+    assert 1 / 3 < validation(model) / rms(model.predict(between) - edge(*between.T)) < 3
+
+
+def test_the_bars_of_a_curved_factorial_cover_its_inside():
+    def rate(x):
+        return x[:, 0] * np.sqrt(x[:, 1]) / x[:, 2] + x[:, 3] * x[:, 4]
+
+    x, rng = grid(*[[1, 3]] * 5).T, np.random.default_rng(0)
+    model, inside = train(x, rate(x) + rng.normal(0, 0.01, 32)), rng.uniform(1, 3, (500, 5))
+    y, bars = model.predict(inside, return_std=True)
+    assert rms(y - rate(inside)) < 3 * validation(model)
+    assert np.mean(np.abs(y - rate(inside)) < 2 * bars) > 0.85
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_three_levels_are_joined_in_their_logs_if_that_is_simpler(seed):
+    def flow(opening, drop):
+        return 12 * 30 ** (opening - 1) * np.sqrt(drop)
+
+    x, rng = grid(np.linspace(0.1, 1, 7), [0.5, 2, 6]), np.random.default_rng(seed)
+    model = train(x.T, flow(*x) * rng.normal(1, 0.003, 21), seed=seed)
+    between = rng.uniform([0.1, 0.5], [1, 6], (500, 2))
+    assert np.abs(model.predict(between) / flow(*between.T) - 1).max() < 0.02
+
+
+def test_the_note_says_what_three_levels_of_a_bent_reading_could_cost():
+    def inputs(p, t):
+        return np.column_stack([counts(p, t), 4095 / (1 + np.exp(13.25 - 3950 / (t + 273)))])
+
+    rng, (p, t) = np.random.default_rng(0), grid(np.linspace(0, 300, 7), [-20, 25, 85])
+    model = train(inputs(p, t) + rng.normal(0, 0.5, (21, 2)), p)
+    p, t = rng.uniform([0, -20], [300, 85], (500, 2)).T
+    risk = float(model.report.notes[0].split("about ")[1].split(". ")[0])
+    assert 1 / 3 < risk / rms(model.predict(inputs(p, t)) - p) < 3
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_corner_that_scattered_rows_missed_counts_in_the_error(seed):
+    def ratio(x):
+        return x[:, 0] / (x[:, 1] + x[:, 2])
+
+    rng = np.random.default_rng(seed)
+    x = rng.uniform([1, 0.1, 0.1], [10, 5, 2], (60, 3))
+    model = train(x, ratio(x) + rng.normal(0, 0.003, 60), seed=seed)
+    new = rng.uniform(x.min(axis=0), x.max(axis=0), (4000, 3))
+    assert rms(model.predict(new) - ratio(new)) < 3 * validation(model)
+
+
+def test_a_note_points_to_the_gap_that_the_error_comes_from():
+    x = np.linspace(0, 1, 24)
+    x = x[(x < 0.4) | (x > 0.7)]
+    [note] = train(x, np.tanh(9 * (x - 0.5)) + np.sin(7 * x)).report.notes
+    assert 0.4 < float(note.split("x1 = ")[1].split()[0]) < 0.7
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_two_levels_are_not_bent_by_a_warp_that_happens_to_fit(seed):
+    def torque(a, t):
+        return 40 * np.sin(a / 50) * (1 + t / 150) + t / 6
+
+    x, rng = grid(np.linspace(0, 110, 24), [0, 60]), np.random.default_rng(seed)
+    model = train(x.T, torque(*x) + rng.normal(0, 0.05, 48), seed=seed)
+    between = rng.uniform(0, [110, 60], (500, 2))
+    assert np.abs(model.predict(between) - torque(*between.T)).max() < 0.15
+
+
 def test_a_switch_has_nothing_between_its_levels():
     rng = np.random.default_rng(0)
     x = np.column_stack([rng.random((400, 2)), rng.integers(2, size=400)])

@@ -65,13 +65,21 @@ def uncopied(rows: Floats) -> Flags:
     return kept
 
 
-def twins(x: Floats) -> list[tuple[int, int]]:
-    """The pairs of columns that rise and fall together, in their values or in their ranks."""
+def correlations(x: Floats) -> Floats:
+    """[columns, columns]: how closely they rise and fall together, in values or else in ranks."""
     columns = sampled(x, _TWIN_ROWS).T
-    ranks = np.array([np.searchsorted(np.sort(values), values) for values in columns], float)
-    with np.errstate(all="ignore"):  # a constant column is no twin
-        ties = np.abs([np.atleast_2d(np.corrcoef(kind)) for kind in (columns, ranks)]).max(axis=0)
-    return [(i, j) for i, j in np.argwhere(np.triu(ties > _TWINS, 1)).tolist()]
+    with np.errstate(all="ignore"):  # a constant column gives NaN, which passes no threshold
+        return np.abs([np.atleast_2d(np.corrcoef(v)) for v in (columns, ranks(columns))]).max(0)
+
+
+def twins(x: Floats) -> list[tuple[int, int]]:
+    """The pairs of columns that say nearly the same."""
+    return [(i, j) for i, j in np.argwhere(np.triu(correlations(x) > _TWINS, 1)).tolist()]
+
+
+def ranks(columns: Floats) -> Floats:
+    """[columns, rows]. Equal values share one."""
+    return np.array([np.searchsorted(np.sort(values), values) for values in columns], float)
 
 
 def averaged(values: Floats, labels: Ints, weight: Floats) -> Floats:

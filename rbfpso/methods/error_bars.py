@@ -11,6 +11,7 @@ from itertools import product
 
 import numpy as np
 
+from rbfpso.fit.repeats import correlations
 from rbfpso.fit.selection import ForwardSelection
 from rbfpso.fit.splits import is_log
 from rbfpso.fit.training_set import TrainingSet
@@ -18,13 +19,13 @@ from rbfpso.methods.auto.between_levels import variance_between_levels
 from rbfpso.methods.contract import Design, rms
 from rbfpso.model import Flags, Floats, InputStage, Model, Network, Output
 
-_ROWS, _NEIGHBOURS, _PROBES = 1500, 400, 500  # enough for so small a network, and quick
+_ROWS, _NEIGHBOURS, _PROBES = 1200, 300, 400  # enough for so small a network, and quick
 _TAUGHT_ROWS = 150  # a teacher is slower to ask
 _TYPICAL = 0.9  # the quantile of the rows' own ignorance that the held-out error already covers
 _TWINS = 0.9  # a correlation
 _DRIFT = 0.4  # of a slope's swing over the rows: how wrong it may be away from them
 _THIN = 0.35  # of the widest spread: along such a direction, the rows leave the box empty
-_NOISE_TERMS, _IGNORANCE_TERMS = 6, 8  # at most, since the bars run on the chip too
+_NOISE_TERMS, _TERMS = 6, 12  # at most, since the bars run on the chip too
 _SIGNIFICANT = 9.0  # the z² that a term of the noise needs, being the best of many
 _WORTHWHILE = 0.003  # the mean square of ln σ that each number stored must explain
 _WALL, _WALL_HEIGHT = 6, 0.15  # z to this power in ln σ is flat among the rows and steep beyond
@@ -42,7 +43,8 @@ def with_error_bars(design: Design, data: TrainingSet) -> Model:
     inputs = tuple(column.for_degree(1) for column in model.inputs)
     scaling, rows = InputStage(inputs), len(sample.x)
     z = scaling.forward(sample.x.T)
-    twins = np.eye(len(z), dtype=bool) if model.dynamics else _twins(z)
+    # A fit may have read either of two inputs that move together. Lags always do.
+    twins = np.eye(len(z), dtype=bool) if model.dynamics else correlations(sample.x) > _TWINS
     read = twins @ model.network.used_inputs
     read[0] |= not read.any()
     points = np.hstack([z, probes(z, read, _PROBES, rng)])  # the rows come first
@@ -53,12 +55,11 @@ def with_error_bars(design: Design, data: TrainingSet) -> Model:
 
     if design.belief:
         mean, std = design.belief(x)
-        chosen, errors = list[int](), None
         noise = sigma = np.hypot(std, y - mean) + finest
     else:
         errors = (np.abs(sample.y - y[:rows]) + finest[:rows]) * _optimism(design, data)
         units = target_units(model, y)
-        chosen, noise = _noise(columns, errors / units[:rows])
+        noise = _noise(columns, errors / units[:rows])
         # A fit shows how far its slopes swing, but not which of two twins they belong to.
         swings = (model.network.jacobian(z).std(axis=2)[:, None] * twins).max(axis=2)
         ignorance = map(partial(_ignorance, points[read], rows), swings[:, read], noise.T)
@@ -66,19 +67,12 @@ def with_error_bars(design: Design, data: TrainingSet) -> Model:
         variance[rows:] += variance_between_levels(data, model, x[rows:])
         noise, sigma = units * noise, np.sqrt(variance)
     least = noise.min(axis=0)
-    weights = _distilled(pool, columns, np.log(sigma / least), chosen)
+    weights = _distilled(pool, columns, np.log(sigma / least))
     fitted = least * np.exp(np.maximum(columns[:, :rows].T @ weights, 0))
-    factor = 1.0 if errors is None else _calibration(errors / fitted)
+    factor = 1.0 if design.belief else _calibration(errors / fitted)
     most = np.maximum(model.spans, 20 * factor * fitted.max(axis=0))
     outputs = tuple(map(_output, model.output_names, factor * least, most))
     return replace(model, error_bars=Model(inputs, outputs, _pruned(pool, weights.round(3))))
-
-
-def _twins(z: Floats) -> Flags:
-    """[inputs, inputs]: those that move together, so that a fit could read either for the other."""
-    centred = z - z.mean(axis=1, keepdims=True)
-    centred /= np.linalg.norm(centred, axis=1, keepdims=True) + 1e-12
-    return np.abs(centred @ centred.T) > _TWINS
 
 
 def _optimism(design: Design, data: TrainingSet) -> Floats:
@@ -129,8 +123,8 @@ def _pool(z: Floats, places: Floats, read: Flags, rng: np.random.Generator) -> N
     return Network(centres, widths, np.zeros((len(nodes), 1)), *tail, features, "compact")
 
 
-def _noise(columns: Floats, errors: Floats) -> tuple[list[int], Floats]:
-    """The columns that ln σ needs, and σ, [points, outputs]. The first points have `errors`."""
+def _noise(columns: Floats, errors: Floats) -> Floats:
+    """[points, outputs]: σ, from the columns that its log needs. The first points have `errors`."""
     rows, sigma = len(errors), errors.mean(axis=0, keepdims=True)
     for _ in range(2):  # the first round shows which errors are small for where they are
         logs = np.log(errors + _SMALL_ERROR * sigma[:rows])
@@ -140,7 +134,7 @@ def _noise(columns: Floats, errors: Floats) -> tuple[list[int], Floats]:
         selection.extend(_significance, 0, _NOISE_TERMS)
         sigma = np.exp(columns[[0, *selection.chosen]].T @ selection.weights())
     sigma = np.clip(sigma, sigma[:rows].min(axis=0), sigma[:rows].max(axis=0))
-    return selection.chosen, sigma * _calibration(errors / sigma[:rows])
+    return sigma * _calibration(errors / sigma[:rows])
 
 
 def _significance(selection: ForwardSelection) -> Floats:
@@ -160,24 +154,22 @@ def _ignorance(points: Floats, rows: int, swings: Floats, noise: Floats) -> Floa
     np.fill_diagonal(squares, np.inf)  # a row is not its own neighbour
     centred = points - points[:, :rows].mean(axis=1, keepdims=True)
     scatter = centred[:, :rows] @ centred[:, :rows].T + noise.min() ** 2 * np.eye(len(points))
-    leverage = (centred * np.linalg.lstsq(scatter, centred)[0]).sum(axis=0)
+    leverage = (centred * (np.linalg.pinv(scatter, hermitian=True) @ centred)).sum(axis=0)
     variance = squares.min(axis=1) + np.vecdot(scaled.T, scaled.T) + noise**2 * leverage
     return np.maximum(variance - np.quantile(variance[:rows], _TYPICAL), 0)
 
 
-def _distilled(pool: Network, columns: Floats, labels: Floats, chosen: list[int]) -> Floats:
-    """[columns, outputs]: weights for the walls, the chosen, and others that are worth storing."""
+def _distilled(pool: Network, columns: Floats, labels: Floats) -> Floats:
+    """[columns, outputs]: weights for the walls, and for others that are worth storing."""
     weights = np.zeros((len(columns), labels.shape[1]))
     walls = [1 + k for k, monomial in enumerate(pool.monomials) if len(monomial) == _WALL]
     weights[walls] = _WALL_HEIGHT
     terms = pool.terms @ np.count_nonzero(pool.feature_map, axis=1)
     prices = np.append(np.ones(1 + len(pool.monomials)), 1 + terms) * _WORTHWHILE * labels.size
     prices[walls] = np.inf
-    most, left = len(chosen) + _IGNORANCE_TERMS, labels - columns.T @ weights
-    selection = ForwardSelection(columns.astype(np.float32), left, _RIDGE * len(labels), most)
-    for index in sorted(set(chosen) - set(walls)):
-        selection.add(index)
-    selection.extend(lambda so_far: so_far.gains() / prices - 1, 0, most)
+    left = labels - columns.T @ weights
+    selection = ForwardSelection(columns.astype(np.float32), left, _RIDGE * len(labels), _TERMS)
+    selection.extend(lambda so_far: so_far.gains() / prices - 1, 0, _TERMS)
     weights[[0, *selection.chosen]] = selection.weights()
     return weights
 

@@ -109,9 +109,8 @@ class Labels:
         scattered = all(2 * len(rows.levels[i]) > len(points) for i in teacher.varying)
         missed = (1 - likely.sum() / within.sum()) * len(points)
         self._counted = within if scattered and missed < _MISSED else likely
-        self._worst = np.where(
-            likely[:, None], np.inf, BEND * excess
-        )  # the doubt there is overstated
+        # There the teacher overstates its doubt, so an error is at most a sharp bend's.
+        self._worst = np.where(likely[:, None], np.inf, BEND * excess)
 
         # The tolerance is the doubt, but less where that is great, as it is often overstated.
         doubt = np.where(likely[:, None], np.sqrt(doubt * np.minimum(doubt, noise)), doubt)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from rbfpso.fit.repeats import FEW_LEVELS, averaged, farthest_first, levels
+from rbfpso.fit.repeats import FEW_LEVELS, averaged, farthest_first, levels, ranks
 from rbfpso.fit.training_set import Rows
 from rbfpso.methods.auto.gaussian_process import Points, Prior, Processes, Warp
 from rbfpso.methods.auto.sampler import posterior
@@ -22,6 +22,7 @@ _SEARCHED_POINTS = 128  # these settle the hyperparameters
 _RUNS = 3  # of the sampler, each of which settles on one mode
 _HEAT = 3.0  # divides their log evidences, which are themselves uncertain by about so much
 _NOISIEST = 0.1  # of half a reading's range: so loose a law cannot be solved for the target
+_UNFOLLOWED = 0.15  # of a target's ranks' variance: a plane leaves less if it has an inverse
 _LEAST_SHARE = 0.02  # of the evidence, for a run to be kept
 _GRID, _STEP = np.linspace(-2, 2, 129, retstep=True)  # the warped targets that an inverse tries
 _BLOCK_ROWS = 64
@@ -223,11 +224,11 @@ def _spread_out(x: Floats) -> Ints:
 
 def _reading(columns: Floats) -> tuple[int, Side]:
     """The input that the last column follows best, and whether it was read or set."""
-    ranks = np.array([np.searchsorted(np.sort(values), values) for values in columns], float)
-    ranks -= ranks.mean(axis=1, keepdims=True)
-    slopes = np.linalg.lstsq(ranks[:-1].T, ranks[-1])[0]
+    places = ranks(columns)
+    places -= places.mean(axis=1, keepdims=True)
+    slopes = np.linalg.lstsq(places[:-1].T, places[-1])[0]
     reading = int(np.abs(slopes).argmax())
-    if np.var(ranks[-1] - slopes @ ranks[:-1]) >= 0.15 * np.var(ranks[-1]):
+    if np.var(places[-1] - slopes @ places[:-1]) >= _UNFOLLOWED * np.var(places[-1]):
         return reading, _SET  # no input can be solved for the target
     # What a bench sets takes fewer values than what it reads, or else more evenly spaced ones.
     pair = columns[[reading, -1]]
