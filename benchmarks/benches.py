@@ -270,6 +270,7 @@ AWKWARD = (
           (geomspace(2, 200, 9), [1, 3, 10, 30]), (0.03, 0, 0)),
     Bench("valve", valve, (linspace(0.1, 1, 7), [0.5, 2, 6]), (0, 0, 0.003), relative=True),
     Bench("resonance", resonance, (linspace(0.2, 2, 13), [0, 0.5, 1]), (0, 0, 0.003)),
+    Bench("cogging", lambda a: (a, sin(6 * a) + 0.1 * a), (linspace(0, 2 * pi, 55),), (0, 0.002)),
     Bench("square root", lambda p: (p, 20 * sqrt(p)), (linspace(0, 25, 11),), (0, 0.03)),
 )
 # fmt: on

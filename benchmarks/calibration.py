@@ -33,6 +33,7 @@ WITHOUT = {
     "the toll on a warp between few levels": Teaching(Prior(toll=(0, 0))),
     "exact polynomials": Teaching(Prior(exact=inf)),
     "the rough kernel": Teaching(Prior(rough=inf)),
+    "ripples": Teaching(Prior(rippled=-inf)),
     "wiggles that favour one end": Teaching(Prior(tilt=0)),
     "robust pooling": Teaching(pooling=1),
     "more tolerance off the data": Teaching(off_the_data=1),

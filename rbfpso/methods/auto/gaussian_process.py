@@ -26,6 +26,7 @@ class Prior:
     decay: tuple[float, float] = (-2.5, 1.2)  # of each power's effect, against the one before
     wiggle: tuple[float, float] = (-3.0, 3.0)  # of what no power explains, against the slope
     length: tuple[float, float] = (0.3, 0.7)  # over which a wiggle changes
+    rippled: float = -1.3  # below this, the length is far shorter still: 1 time in 10
     tilt: float = 1.5  # the deviation of the slope of a wiggle's log size: one end is often special
     interaction: tuple[float, float] = (-0.3, 1.3)  # against the product of the inputs' effects
     noise: tuple[float, float] = (-9.0, 2.5)
@@ -45,6 +46,7 @@ class Prior:
 VARIABLES = 10  # four for a column's warp; six for an input's effect, or for the whole kernel
 _DEGREE_STEPS = np.array([-np.inf, -0.8, 0.1, 0.8, 1.3])  # which a variable passes to keep a power
 _DEGREE = len(_DEGREE_STEPS)
+_RIPPLE = 4.0  # times shorter: without it, waves of ten points each are taken for noise
 _NO_POLE = 1e3  # spans away
 _ROUNDING = 1e-14  # of a covariance's trace: this much more on its diagonal keeps it definite
 
@@ -152,7 +154,9 @@ class Processes:
         polynomial = left @ (left if b is a else self._powers(column, b)).mT.copy()
         if column in self.points.levels:
             return polynomial
-        length = _sized(self.prior.length, self._variables[column, 7])
+        variable = self._variables[column, 7]
+        length = _sized(self.prior.length, variable)
+        length /= np.where(variable < self.prior.rippled, _RIPPLE, 1)
         rough = self._variables[-1, 7, :, 0] > self.prior.rough
         values = (a / length)[:, :, None] - (b / length)[:, None, :]
         distance = np.abs(values[rough])

@@ -44,8 +44,8 @@ _STIFFNESSES = (1e-2, 1e-1, 1, 10, 100, 100)  # the first while growing, since i
 _MARGIN = 0.1  # of the noise: the slope to aim for, which a penalty never quite reaches
 _MINIMAX_ROWS, _MONOTONE_ROWS, _LABELS, _POINTS = 1000, 8000, 300, 500  # these bound the time
 _ASTRAY = 1.1  # the most that leaving the teacher counts against a model: the rows come first
-_BOW_FOLLOWED = 0.8  # a sweep's curve errs by about this share of its bow
-_NOISE_IN_BOWS = 4.0  # pure noise is 2.3 times the bow that it causes, give or take a half
+_SAG_FOLLOWED = 0.1  # a sweep's curve errs by about this share of its sag
+_NOISE_IN_SAGS = 2.0  # pure noise is 1.2 times the sag that it causes, give or take a half
 _PROGRESS = 0.95  # growth ends once several nodes leave this share of the gap
 _NOISE_FOLLOWED = 0.25  # of its variance, which is uneven: labels are followed closer than that
 _EXACT = 1e-14  # a mean square error that float32 would blur
@@ -227,14 +227,13 @@ class Refit:
     def _monotone(self, free: Model) -> Model:
         """The free fit if it will do. Else the best of it reshaped, and of models grown afresh."""
         search, sweeps = self._search(free), sweeps_of(self.kept, free, self.directions)
-        bow = (sweeps.bow / self.kept.target_scales).max() if sweeps else np.inf
-        follows_rows = search.noise <= _NOISE_IN_BOWS * bow
+        follows_rows = sweeps is None or search.noise <= _NOISE_IN_SAGS * sweeps.sag
         if follows_rows and worst_slopes(free, self.directions, self.rng)[0].min() >= 0:
             return free
         rows = search.rows.sample(_MONOTONE_ROWS, self.rng)
         if sweeps:
             along = self.space.rows(replace(self.kept, rows=sweeps.labels))
-            search.noise = min(search.noise, _BOW_FOLLOWED * bow + 1e-5)
+            search.noise = min(search.noise, max(sweeps.noise, _SAG_FOLLOWED * sweeps.sag) + 1e-5)
             variance = _NOISE_FOLLOWED * search.noise**2 * len(along) / len(rows)
             rows = replace(rows.joined(along), noise=variance)
             search.points = np.hstack([search.points, along.u])

@@ -20,33 +20,39 @@ _POINTS = range(4, 101)  # in a sweep: fewer show no shape, and more need no hel
 _MOST_LABELS, _MOST_PARTS = 1200, 12  # parts of an interval
 _FINE = (np.arange(32) + 0.5) / 32  # where in each interval the slope is summed
 _FLATTEST = 0.003  # of the mean slope
-_LEAST_BOW = 0.5  # the curve errs by this share of its bow or more, and by all of it at a corner
+_LEAST_BOW = 0.5  # the curve errs by about this share of its bow, up to all of it at a corner
 
 
 class Sweeps(NamedTuple):
     labels: Rows
+    sag: float  # in t: how far a typical row is from the chord of its neighbours
+    noise: float  # the part of that which alternates from row to row, as a curve's would not
     bow: Floats  # [targets], in the user's units: the labels' RMS distance from straight lines
 
 
 def sweeps_of(data: TrainingSet, free: Model, directions: Ints) -> Sweeps | None:
     """None if the table has none. The free fit labels any target that has no direction."""
     parts = min(_MOST_LABELS // (len(data) * directions.any(axis=0).sum()), _MOST_PARTS)
-    tables, unscaled = [], free.stages[2].unscaled
+    tables, sags, unscaled = [], [], free.stages[2].unscaled
     for i in np.flatnonzero(directions.any(axis=0) * (parts > 1)).tolist():
         for z, measured, weights in _sweeps(data, i):
-            at = z[i]
-            z = z.mean(axis=1, keepdims=True).repeat(parts * (len(at) - 1) + 1, axis=1)
+            at, runs = z[i], np.diff(z[i])
+            z = z.mean(axis=1, keepdims=True).repeat(parts * len(runs) + 1, axis=1)
             z[i] = np.interp(np.arange(z.shape[1]) / parts, range(len(at)), at)
             t, straight = np.array([free.network.forward(z)] * 2)
             for k in np.flatnonzero(sign := directions[:, i]):
-                t[k] = sign[k] * np.interp(z[i], *_rising_curve(at, sign[k] * measured[k], weights))
+                rising = sign[k] * measured[k]
+                t[k] = sign[k] * np.interp(z[i], *_rising_curve(at, rising, weights))
                 straight[k] = np.interp(z[i], at, measured[k])
+                sags.append(np.diff(np.diff(rising) / runs) / (1 / runs[1:] + 1 / runs[:-1]))
             x, y = free.stages[0].unscaled(z).T, unscaled(t).T
             tables.append((x, y, np.interp(z[i], at, weights), y - unscaled(straight).T))
     if not tables:
         return None
     x, y, weight, bows = map(np.concatenate, zip(*tables, strict=True))
-    return Sweeps(Rows(x, y, np.arange(len(x)), weight), rms(bows))
+    sag = np.concatenate(sags)
+    noise = max(-np.median(sag[1:] * sag[:-1]), 0) ** 0.5
+    return Sweeps(Rows(x, y, np.arange(len(x)), weight), np.median(np.abs(sag)), noise, rms(bows))
 
 
 def _sweeps(data: TrainingSet, i: int) -> Iterator[list[Floats]]:
