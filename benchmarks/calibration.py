@@ -25,19 +25,18 @@ from rbfpso.methods.auto.teacher import Teaching
 from rbfpso.options import Options
 
 SEEDS, ABLATION_SEEDS = range(5), range(2)
-WITHOUT = {
-    "solving a reading for the target": Teaching(inverses=False),
-    "warps": Teaching(Prior(unwarped=inf)),
-    "a plain log among the warps": Teaching(Prior(at_zero=-inf)),
-    "hypotheses with no warp at all": Teaching(Prior(plain=inf)),
-    "the toll on a warp between few levels": Teaching(Prior(toll=(0, 0))),
-    "exact polynomials": Teaching(Prior(exact=inf)),
-    "the rough kernel": Teaching(Prior(rough=inf)),
-    "ripples": Teaching(Prior(rippled=-inf)),
-    "wiggles that favour one end": Teaching(Prior(tilt=0)),
-    "robust pooling": Teaching(pooling=1),
-    "more tolerance off the data": Teaching(off_the_data=1),
-    "logs in the student": Teaching(log_price=1e6),
+WITHOUT = {  # each with the bench that it is there for
+    "solving a reading for the target": (Teaching(inverses=False), "orifice"),
+    "warps": (Teaching(Prior(unwarped=inf)), "NTC divider"),
+    "a plain log among the warps": (Teaching(Prior(at_zero=-inf)), "ratio of photodiodes"),
+    "hypotheses with no warp at all": (Teaching(Prior(plain=inf)), "Pt100"),
+    "the toll on a warp": (Teaching(Prior(toll=(0, 0))), "gain and offset, 2 temperatures"),
+    "exact polynomials": (Teaching(Prior(exact=inf)), "LVDT"),
+    "the rough kernel": (Teaching(Prior(rough=inf)), "thermocouple"),
+    "ripples": (Teaching(Prior(rippled=-inf)), "cogging"),
+    "wiggles that favour one end": (Teaching(Prior(tilt=0)), "Pt100"),
+    "robust pooling": (Teaching(pooling=1), "cell voltage"),
+    "logs in the student": (Teaching(log_price=1e6), "gas sensor"),
 }
 
 
@@ -90,35 +89,35 @@ def part(name):
     )
 
 
-def taught(teaching, stream=0):
-    """[benches, seeds, 3]: the logs of the worst error, the printed one's factor off, the size."""
+def taught(teaching, chosen, seeds, stream=0):
+    """The geometric means of the worst error, of the printed one's factor off, and of the size."""
     results = []
-    for bench, seed in product(benches.SEEN + benches.AWKWARD, ABLATION_SEEDS):
+    for bench, seed in product(chosen, seeds):
         x, y = bench.table(seed)
         names = [f"x{i}" for i in range(len(x.T))]
         data = TrainingSet.of(names, ["y"], Rows(x, y[:, None], np.arange(len(y))))
         if needs_teacher(data):
-            design = distilled(
-                data, Options(), None, np.random.default_rng([seed, stream]), teaching
-            )
+            rng = np.random.default_rng([seed, stream])
+            design = distilled(data, Options(), None, rng, teaching)
             worst, _, printed = scores(design.model, design.validation_rmse[0], bench, seed)
             results.append([worst, max(printed, 1 / printed), design.model.parameters])
-    return np.log(results).reshape(-1, len(ABLATION_SEEDS), 3)
+    return gmean(results)
 
 
 def ablation():
-    """Ratios to the defaults. A bench is harmed if its worst error doubles on every seed."""
+    """Every figure is a ratio to that of the defaults."""
+    every = benches.SEEN + benches.AWKWARD
+    usual = taught(Teaching(), every, ABLATION_SEEDS)
 
-    def compare(title, results):
-        changes = results - usual
-        harmed = (changes[..., 0].min(axis=1) > np.log(2)).sum()
-        print_row(title, *(f"{ratio:.2f}" for ratio in np.exp(changes.mean(axis=(0, 1)))), harmed)
+    def overall(teaching, stream=0):
+        return [f"{v:.2f}" for v in taught(teaching, every, ABLATION_SEEDS, stream) / usual]
 
-    print_header("without", "worst error", "printed error's factor off", "parameters", "harmed")
-    usual = taught(Teaching())
-    compare("nothing, on other random streams", taught(Teaching(), stream=1))
-    for title, teaching in WITHOUT.items():
-        compare(title, taught(teaching))
+    print_header("without", "worst error", "printed one off", "parameters", "on its own bench")
+    print_row("nothing, on other random streams", *overall(Teaching(), stream=1), "")
+    for title, (teaching, name) in WITHOUT.items():
+        own = [bench for bench in every if bench.name == name]
+        worst = taught(teaching, own, SEEDS)[0] / taught(Teaching(), own, SEEDS)[0]
+        print_row(title, *overall(teaching), f"{name}: {worst:.2g}")
 
 
 if __name__ == "__main__":

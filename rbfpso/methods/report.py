@@ -117,8 +117,8 @@ def advice(data: TrainingSet, model: Model) -> tuple[str, ...]:
             risks = ", ".join(f"{risk:.2g}" for risk in BEND * rms(above - below) / 2)
             notes.append(
                 f"{data.inputs[i].name} needs more levels: with only {len(steps)}, no row checks "
-                f"the model between them, where a sharp bend would add an error of about {risks}. "
-                f"Measure near {(low + high) / 2:.4g} too"
+                "the model between them, so its error there is a guess. A sharp bend would add "
+                f"about {risks}. Measure near {(low + high) / 2:.4g} too"
             )
     return tuple(notes)
 

@@ -7,7 +7,8 @@ from rbfpso.fit.search import STEPS, Search, stalled
 from rbfpso.fit.tuner import Fit
 
 FULL_STEPS = 2 * STEPS
-_TAIL_DEGREE = 3  # a plane or the highest degree, tried as well, found no smaller models
+_TAIL_DEGREE = 3  # trying other degrees as well found no smaller models
+_CUBIC_INPUTS = 4  # in more, a cubic has so many terms that a plane is the better start
 _PATIENCE = 4  # nodes
 
 
@@ -24,7 +25,8 @@ class Ladder(Search):
 
     def with_nodes(self) -> Iterator[Fit]:
         """Ever more nodes, on a modest polynomial."""
-        *_, tail = self.polynomials(min(_TAIL_DEGREE, self.plan.settings.degree))
+        degree = _TAIL_DEGREE if len(self.rows.u) <= _CUBIC_INPUTS else 1
+        *_, tail = self.polynomials(min(degree, self.plan.settings.degree))
         yield from replace(self).networks(tail)
 
     def climbed(

@@ -159,22 +159,17 @@ class SpecSearch(Ladder):
                 cut //= 2
 
 
-@dataclass(eq=False)
 class Refit:
     """`data` is what the free fit was made from, with any rows that it set aside."""
 
-    free: Design
-    data: TrainingSet
-    specs: Specs
-    options: Options
-
-    def __post_init__(self) -> None:
-        model, self.rng = self.free.model, np.random.default_rng(self.options.seed)
-        outputs, rows = bounded(model.outputs, self.options), self.free.kept(self.data.rows)
-        self.kept = replace(self.data, inputs=model.inputs, outputs=outputs, rows=rows)
+    def __init__(self, free: Design, data: TrainingSet, specs: Specs, options: Options) -> None:
+        self.free, self.data, self.specs, self.options = free, data, specs, options
+        model, self.rng = free.model, np.random.default_rng(options.seed)
+        outputs, rows = bounded(model.outputs, options), free.kept(data.rows)
+        self.kept = replace(data, inputs=model.inputs, outputs=outputs, rows=rows)
         self.space = replace(Space.standardising(self.kept), levels=None)
-        self.plan = Plan.of(self.options, len(self.kept) + _LABELS, len(outputs), _SETTINGS)
-        self.directions = self.specs.directions * self.kept.varying
+        self.plan = Plan.of(options, len(self.kept) + _LABELS, len(outputs), _SETTINGS)
+        self.directions = specs.directions * self.kept.varying
 
     def design(self) -> Design:
         model, notes = replace(self.free.model, outputs=self.kept.outputs), self.free.notes

@@ -116,7 +116,6 @@ class Labels:
         doubt = np.where(likely[:, None], np.sqrt(doubt * np.minimum(doubt, noise)), doubt)
         size = np.where(self.decades, np.abs(mean), mean[likely].std(axis=0)) + 1e-300
         self.tolerance = np.hypot(doubt, size * _FINEST)  # [labels, targets]
-        self.tolerance[~likely] *= teacher.settings.off_the_data
 
     def gap(self, model: Model) -> float:
         """How far the model is from them, where 1 is close: by the RMS, or a third of the worst."""
