@@ -26,12 +26,12 @@ from rbfpso.options import Options
 
 SEEDS, ABLATION_SEEDS = range(5), range(2)
 WITHOUT = {  # each with the bench that it is there for
-    "solving a reading for the target": (Teaching(inverses=False), "orifice"),
+    "solving a reading for the target": (Teaching(inverses=False), "pressure, 3 temperatures"),
     "warps": (Teaching(Prior(unwarped=inf)), "NTC divider"),
     "a plain log among the warps": (Teaching(Prior(at_zero=-inf)), "ratio of photodiodes"),
     "hypotheses with no warp at all": (Teaching(Prior(plain=inf)), "Pt100"),
     "the toll on a warp": (Teaching(Prior(toll=(0, 0))), "gain and offset, 2 temperatures"),
-    "exact polynomials": (Teaching(Prior(exact=inf)), "LVDT"),
+    "exact polynomials": (Teaching(Prior(exact=inf)), "pH"),
     "the rough kernel": (Teaching(Prior(rough=inf)), "thermocouple"),
     "ripples": (Teaching(Prior(rippled=-inf)), "cogging"),
     "wiggles that favour one end": (Teaching(Prior(tilt=0)), "Pt100"),
