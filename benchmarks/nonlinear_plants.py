@@ -1,4 +1,4 @@
-"""Simulated nonlinear plants. Each gives its inputs and its noise-free outputs, as lists of columns."""
+"""Simulated nonlinear plants. Each gives its input columns and its noise-free output columns."""
 
 from collections.abc import Callable
 
@@ -73,7 +73,9 @@ def reactor(rng: np.random.Generator, rows: int) -> tuple[list, list]:
     """Van de Vusse's product, which first moves the wrong way and peaks at a middling feed."""
 
     def rates(a: float, b: float, feed: float) -> tuple[float, float]:
-        return 0.04 * (feed * (10 - a) - 0.83 * a - 0.17 * a * a), 0.04 * (0.83 * a - (1.67 + feed) * b)
+        return 0.04 * (feed * (10 - a) - 0.83 * a - 0.17 * a * a), 0.04 * (
+            0.83 * a - (1.67 + feed) * b
+        )
 
     u = 1.1 + 0.9 * steps(rng, rows, 15, 80)
     return [u], [integrated(rates, [4.0, 1.0], u)[1]]

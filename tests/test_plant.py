@@ -40,7 +40,7 @@ def test_the_gradient_of_a_free_run_matches_finite_differences(horizon, free, mo
     lags = named_lags(dataset, {"u": [0, 2], "y": [1, 3], "w": [2]})
     data = Timeline.of(dataset).training_set(lags, True, None, None)
     data = replace(data, outputs=(data.outputs[0], replace(data.outputs[1], bounds=(None, 0.25))))
-    runs = RunErrors(LagSpace.over(data, data.varying), data.rows, horizon)
+    runs = RunErrors(LagSpace.standardising(data), data.rows, horizon)
     shapes = [(2, 5), (3, 2), (3, 2), (3, 2), (5, 2), (2,)]
     draft = Draft(*(rng.normal(0, 0.3, shape) for shape in shapes))
     if free:

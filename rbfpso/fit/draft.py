@@ -79,19 +79,23 @@ class Draft:
             self, slopes=self.slopes[kept], shifts=self.shifts[kept], weights=self.weights[kept]
         )
 
-    def keep_inputs(self, kept: Flags) -> Self:
-        """The other inputs held at zero. Whatever reads nothing else is dropped."""
-        left = self.mixing[:, kept].any(axis=1)
-        mixing, pivots = pivoted(self.mixing[np.ix_(left, kept)])
-        slopes, shifts = self.slopes[:, left] * pivots, self.shifts[:, left]
-        weights = self.weights * np.exp(-0.5 * (self.shifts[:, ~left] ** 2).sum(axis=1))[:, None]
-        frame = None if self.frame is None else self.frame[np.ix_(kept, np.append(kept, True))]
-        held = replace(self, mixing=mixing, slopes=slopes, shifts=shifts, weights=weights)
-        held = replace(held, linear=self.linear[kept], frame=frame)
+    def narrowed(self, kept: Flags) -> Self:
+        """Without the other inputs, and the products that read them."""
         places = (kept.cumsum() - 1).tolist()
         products = tuple(tuple(places[i] for i in product) for product in self.products)
         whole = np.array([kept[list(product)].all() for product in self.products], bool)
-        held = held.with_products(products, self.coefficients * whole[:, None])
+        frame = None if self.frame is None else self.frame[np.ix_(kept, np.append(kept, True))]
+        narrow = replace(self, mixing=self.mixing[:, kept], linear=self.linear[kept], frame=frame)
+        return narrow.with_products(products, self.coefficients * whole[:, None])
+
+    def keep_inputs(self, kept: Flags) -> Self:
+        """The other inputs held at zero. Whatever reads nothing else is dropped."""
+        narrow = self.narrowed(kept)
+        left = narrow.mixing.any(axis=1)
+        mixing, pivots = pivoted(narrow.mixing[left])
+        slopes, shifts = self.slopes[:, left] * pivots, self.shifts[:, left]
+        weights = self.weights * np.exp(-0.5 * (self.shifts[:, ~left] ** 2).sum(axis=1))[:, None]
+        held = replace(narrow, mixing=mixing, slopes=slopes, shifts=shifts, weights=weights)
         return held.keep_nodes(np.count_nonzero(slopes, axis=1) > 0)
 
     def z(self, u: Reals) -> Reals:

@@ -28,11 +28,13 @@ def add_coefficients(
     products: Sequence[Monomial],
     count: int,
     least_gain: float,
-    mixes: Flags | bool = True,
+    linear: Flags | bool = True,
+    mixes: Flags | bool = False,
 ) -> Draft:
-    """The draft with up to `count` more linear terms, `products` and mixes, picked stepwise.
+    """The draft with up to `count` more coefficients, picked stepwise.
 
-    A candidate's gain is what it would take off the sum of squares, to first order, once all the
+    On offer are `products`, and the `linear` terms and `mixes` of the inputs so marked. A
+    candidate's gain is what it would take off the sum of squares, to first order, once all the
     other parameters had moved to suit it. It must reach `least_gain` noise variances.
     """
     draft = fit.draft
@@ -40,7 +42,7 @@ def add_coefficients(
     dense = replace(
         draft, products=(*draft.products, *products), coefficients=_seeded(coefficients)
     )
-    dense = replace(dense, linear=_seeded(draft.linear))
+    dense = replace(dense, linear=np.where(linear, _seeded(draft.linear).T, draft.linear.T).T)
     dense = replace(dense, mixing=np.where(mixes, _seeded(draft.mixing), draft.mixing))
     layout = Layout(dense)
     theta, penalty = layout.pack(dense), fit.evidence_penalties()[layout.kinds]

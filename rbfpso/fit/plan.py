@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from operator import attrgetter
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -32,10 +32,17 @@ class Settings:
     luck: float = 1.0  # times ln(inputs): what it must add for each factor, as the best of them all
     strictness: float = 0.5  # of the evidence's test: a weak term often pays once others join it
     worth: float = 1e-4  # the share of the mean square error that an instruction must take off
-    overshoot: int = 4  # nodes: growing past a size and shrinking back finds a better network
+    overshoot: int = 2  # nodes: growing past a size and shrinking back finds a better network
     distillation: float = 10.0  # the weight of made-up rows against measured ones, at most
     starts: int = 4
     trades: int = 96  # of parts for others, which the finish tries under a chip's budget
+    patience: int = 3  # a start ends after so many steps of growth that leave...
+    progress: float = 0.98  # ...this share of its error
+    effort: int = (
+        16  # steps of growth: a start that is cut short by the plan replaces nodes instead
+    )
+    nodes_join_tail: bool = False
+    x: frozenset[str] = frozenset()
     singly: int = 5  # nodes that a start adds one at a time; pairs then save a third of its time
     swarm: Swarm = field(default=Swarm(24, 6))  # it only has to place a node, which is then tuned
     passes: int = 1  # scales the number of node replacements
@@ -134,6 +141,9 @@ class Plan:
         return cls(
             range(least, most + 1), limits, options.mcu or cost.FLOAT_CHIP, settings, thrifty
         )
+
+    def with_settings(self, **settings: Any) -> Self:
+        return replace(self, settings=replace(self.settings, **settings))
 
     @property
     def on_a_chip(self) -> bool:

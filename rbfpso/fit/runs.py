@@ -14,7 +14,7 @@ from rbfpso.fit.layout import Layout
 from rbfpso.fit.objective import Trial, persistence
 from rbfpso.fit.space import Space
 from rbfpso.fit.training_set import Rows, TrainingSet
-from rbfpso.model import Flags, Floats, InputStage, Ints, Model, OutputStage
+from rbfpso.model import Flags, Floats, InputStage, Ints, Lag, Model, OutputStage
 from rbfpso.model.recurrence import propagate
 from rbfpso.model.state import feed_back
 
@@ -98,9 +98,8 @@ class LagSpace(Space):
     step: Floats  # [outputs]
 
     @classmethod
-    def over(cls, data: TrainingSet, allowed: Flags) -> Self:
-        """One coordinate for each of the allowed inputs that varies."""
-        allowed, (sources, _) = allowed & data.varying, feedback(data)
+    def standardising(cls, data: TrainingSet) -> Self:
+        allowed, (sources, _) = data.varying, feedback(data)
         transform, carried = np.eye(len(sources)), np.zeros((len(sources), len(data.outputs)))
         level, step = np.zeros(len(data.outputs)), np.ones(len(data.outputs))
         for i, output in enumerate(data.outputs):
@@ -123,6 +122,12 @@ class LagSpace(Space):
         return feedback(self.data)[0][own_inputs(self.transform)]
 
     @cached_property
+    def lags(self) -> list[Lag]:
+        """[coordinates]."""
+        assert self.data.dynamics is not None
+        return [self.data.dynamics.lags[i] for i in own_inputs(self.transform)]
+
+    @cached_property
     def is_level(self) -> Flags:
         """[coordinates]: those that are the latest value of a smooth output."""
         return np.asarray(self.carried[own_inputs(self.transform)].any(axis=1))
@@ -139,6 +144,7 @@ class LagSpace(Space):
         """[inputs]: those that the draft's model reads."""
         mixed = draft.mixing[draft.slopes.any(axis=0)].any(axis=0)
         read = mixed | draft.linear.any(axis=1) | self.is_level
+        read[[i for product in draft.products for i in product]] = True
         return np.asarray(self.transform[read].any(axis=0))
 
     def narrowed(self, data: TrainingSet, kept: Flags, draft: Draft) -> tuple[Self, Draft]:
@@ -148,9 +154,7 @@ class LagSpace(Space):
         space = replace(
             self, data=data, centre=self.centre[kept], transform=transform, carried=carried
         )
-        return space, replace(
-            draft, mixing=draft.mixing[:, left], linear=draft.linear[left], frame=None
-        )
+        return space, draft.narrowed(left)
 
     def model(self, draft: Draft) -> Model:
         own = own_inputs(self.transform)
@@ -158,6 +162,7 @@ class LagSpace(Space):
         whole = replace(
             draft,
             weights=draft.weights * self.step,
+            coefficients=draft.coefficients * self.step,
             linear=draft.linear * self.step + carried,
             bias=draft.bias * self.step + self.level + self.centre @ self.carried,
         )
@@ -231,7 +236,7 @@ class RunErrors:
         return x, y, residuals
 
     def sse(self, draft: Draft) -> float:
-        return float(np.sum(self.run(draft)[2] ** 2))
+        return float(np.sum(self.run(draft)[2] ** 2)) + 1e-30
 
     def recount(self, draft: Draft, least: float) -> None:
         """A run's errors change slowly, so they tell only as much as a few independent ones."""

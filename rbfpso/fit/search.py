@@ -15,7 +15,7 @@ from rbfpso.fit.plan import Plan
 from rbfpso.fit.pruning import prune
 from rbfpso.fit.space import Space
 from rbfpso.fit.tuner import Fit, tune
-from rbfpso.model import MAX_CONDITION, Model, Monomial
+from rbfpso.model import MAX_CONDITION, Model
 
 STEPS, FEW_STEPS = 15, 3  # of tuning: after a new node, and after a small change
 _SLOW_GAIN = 0.3  # after a new node, tuning goes on only while the cost still falls this fast
@@ -70,7 +70,7 @@ class Search:
         """With whatever monomials pay, up to this degree."""
         for _ in range(3):  # again while the last round took most of the error for noise
             count = max(_STEPWISE_MONOMIALS, len(fit.draft.linear)) * len(fit.draft.bias)
-            before, draft = fit, self._with_monomials(fit, degree, count)
+            before, draft = fit, self.with_monomials(fit, degree, count)
             if draft.products == fit.draft.products and (draft.linear == fit.draft.linear).all():
                 break
             fit = self.recounted(self.tune(draft, 1, replace(fit, damping=0.0)))
@@ -83,7 +83,7 @@ class Search:
         """More nodes, and whatever other parts now pay."""
         self.ridge = max(self.ridge / 2, _LEAST_PENALTY)
         fit = self.recounted(fit)
-        draft = self._with_more_parts(fit)
+        draft = self.with_more_parts(fit)
         for _ in range(nodes):
             draft = self.with_node(draft, fit)
         if not fit.draft.nodes:  # a polynomial needed no damping, but nodes do
@@ -101,7 +101,7 @@ class Search:
 
     def settle(self, fit: Fit, steps: int) -> Fit:
         """Try more parts, then prune those that do not pay."""
-        return self.pruned(self.tune(self._with_more_parts(fit), steps, fit), steps)
+        return self.pruned(self.tune(self.with_more_parts(fit), steps, fit), steps)
 
     def pruned(self, fit: Fit, steps: int) -> Fit:
         """Prune boldly, and if the fit does not recover from that, more and more warily."""
@@ -125,6 +125,10 @@ class Search:
 
         least = max(self.ridge, fit.penalties[WEIGHT])
         return conditioned(under, self.model, _RIDGE_STEP * least, _RIDGE_STEP)
+
+    def resumed(self, draft: Draft, steps: int) -> Fit:
+        """Tune a draft from other rows, with priors that suit its parameters from the start."""
+        return self.tune(draft, steps, self.tune(draft, 0))
 
     def tune(
         self, draft: Draft, steps: int, earlier: Fit | None = None, tolerance: float = _TOLERANCE
@@ -161,16 +165,12 @@ class Search:
             draft = cut(excess, limit.prices)
         return draft
 
-    def _with_more_parts(self, fit: Fit) -> Draft:
-        settings = self.plan.settings
-        count = settings.new_monomials + len(fit.draft.bias) - 1
-        return self.with_terms(self._with_monomials(fit, settings.degree, count), fit)
+    def with_more_parts(self, fit: Fit) -> Draft:
+        draft = self.with_monomials(fit, self.plan.settings.degree, self.new_monomials(fit))
+        return self.with_terms(draft, fit)
 
-    def _with_monomials(self, fit: Fit, degree: int, count: int) -> Draft:
-        products = self.likely(fit, growth.next_products(fit.draft, degree, self.space.levels))
-        # One at a time, a plane's inputs would take each other for noise, so all are offered.
-        gain = self.plan.settings.least_gain * (degree > 1)
-        return growth.add_coefficients(fit, self.objective(fit), products, count, gain, mixes=False)
+    def new_monomials(self, fit: Fit) -> int:
+        return self.plan.settings.new_monomials + len(fit.draft.bias) - 1
 
     # What depends on the objective.
 
@@ -198,7 +198,10 @@ class Search:
         wider = growth.add_terms(draft, self.rows, fit.noise_variance, count)
         return wider if settings.mixes else replace(wider, mixing=draft.mixing)
 
-    def likely(self, fit: Fit, products: tuple[Monomial, ...]) -> tuple[Monomial, ...]:
-        """The products that are worth an exact trial."""
-        count = _PRODUCTS_TRIED * (1 if fit.draft.nodes else 4)
-        return growth.likeliest_products(fit, self.rows, products, count)
+    def with_monomials(self, fit: Fit, degree: int, count: int) -> Draft:
+        products = growth.next_products(fit.draft, degree, self.space.levels)
+        tried = _PRODUCTS_TRIED * (1 if fit.draft.nodes else 4)
+        products = growth.likeliest_products(fit, self.rows, products, tried)
+        # One at a time, a plane's inputs would take each other for noise, so all are offered.
+        gain = self.plan.settings.least_gain * (degree > 1)
+        return growth.add_coefficients(fit, self.objective(fit), products, count, gain)

@@ -1,69 +1,47 @@
-"""The final model: the best of the starts' models, taught by all of them and tuned on every row."""
+"""The final model: the best of the starts' models, reshaped on every row and on made-up ones."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
-from itertools import cycle, islice, repeat
+from itertools import cycle, islice
 
-import numpy as np
-
-from rbfpso.fit.distillation import with_made_up_rows
 from rbfpso.fit.draft import Draft
 from rbfpso.fit.search import Search
 from rbfpso.fit.tuner import Fit
-from rbfpso.methods.auto.held_out import HeldOutErrors
 from rbfpso.methods.auto.starts import Size
-from rbfpso.model import Floats, Model
 
-_SHAPING_ROWS, _POLYNOMIAL_ROWS = 10_000, 50_000  # the structure is settled on this many
 _STEPS = 5
-_FINAL_STEPS = 200  # at most: only fits with next to no noise keep gaining for so long
-_LARGE_TABLE_STEPS = 3
 _SETBACK = 1.1  # of the best error so far: accepting so bad a trade escapes a local best
 
 
 def finish(
-    search: Search,
-    held_out: HeldOutErrors,
-    shortlist: list[Size],
-    teachers: list[Draft],
-    leeway: bool,
-) -> tuple[Model, Size, Floats]:
-    """The model, the size that it came from, and the RMSE to expect of it, in standardised units.
+    search: Search, rivals: Mapping[Size, Sequence[Draft]], noise: float, count: float, leeway: bool
+) -> tuple[Size, Fit]:
+    """The best fit, once each has paid for its cost, and the size that it came from.
 
-    With `leeway`, it may have a few nodes more or fewer than a size on the shortlist.
+    `noise` is the mean square error of the `count` measured values. With `leeway`, the fit may have
+    a few nodes more or fewer than that size.
     """
-    useful, rows, settings = held_out.useful_inputs(), search.rows, search.plan.settings
-    shaping = np.isin(np.arange(len(rows)), search.rng.permutation(len(rows))[:_SHAPING_ROWS])
-    taught = rows.take(shaping)
-    if max(shortlist) > Size(0, 1):  # a plane has nothing to learn from others
-        taught = with_made_up_rows(taught, teachers, settings.distillation, search.rng)
-    rows, taught = (replace(part, u=part.u[useful]) for part in (rows, taught))
-    search = replace(search, space=search.space.keep(useful), rows=taught)
+    settings = search.plan.settings
 
     def priced(fit: Fit) -> tuple[bool, float]:
-        price = settings.worth * held_out.least_mse * search.plan.cost(search.model(fit))
+        price = settings.worth * noise * search.plan.cost(search.model(fit))
         return not search.allows(fit), fit.expected_error + price
 
-    def audition(size: Size) -> Fit:
-        rivals = [start.fits[size] for start in held_out.starts]
-        drafts = [rival.draft.keep_inputs(useful) for rival in rivals]
-        if search.in_time_order:
-            search.recounted(search.tune(drafts[0], 0))
-        return search.best(*map(search.tune, drafts, repeat(_STEPS), rivals))
+    def audition(drafts: Sequence[Draft]) -> Fit:
+        return search.best(*(search.resumed(draft, _STEPS) for draft in drafts))
 
-    finalists = {size: audition(size) for size in shortlist}
+    finalists = {size: audition(drafts) for size, drafts in rivals.items()}
     if search.plan.thrifty:
         # Each parameter can follow one row's worth of the noise, in the rows or in the teachers.
-        noise = min(held_out.starts[0].fits[size].expected_error for size in shortlist) / rows.count
+        each = noise / count
         size = min(
-            finalists, key=lambda s: priced(finalists[s])[1] + noise * finalists[s].layout.size
+            finalists, key=lambda s: priced(finalists[s])[1] + each * finalists[s].layout.size
         )
         finalists = {size: finalists[size]}
     for size, fit in finalists.items():
         # Made-up rows have no noise, but a part still has to pay against the noise of real ones.
-        worth = settings.worth * max(held_out.least_mse / fit.expected_error, 1)
-        search.plan = replace(search.plan, settings=replace(settings, worth=worth))
+        worth = settings.worth * max(noise / fit.expected_error, 1)
+        search.plan = search.plan.with_settings(worth=worth)
         if size.nodes:
             near = range(max(size.nodes - leeway, 1), size.nodes + 2 * leeway + 1)
             wanted = [nodes for nodes in near if nodes in search.plan.sizes]
@@ -72,22 +50,7 @@ def finish(
         elif size.degree:
             fit = search.raised(fit, size.degree)
         finalists[size] = fit
-
-    size = min(finalists, key=lambda size: priced(finalists[size]))
-    fit = search.polish(finalists[size].draft, _FINAL_STEPS, finalists[size])
-    estimate = held_out.rmse(size)
-    if len(unseen := rows.take(~shaping)):
-        # So large a table has rows to spare, which tell more than starts that saw only a sample.
-        if len(unseen) >= _SHAPING_ROWS and not search.in_time_order:
-            squares = unseen.residuals(fit.layout, fit.theta) ** 2
-            estimate = np.sqrt(np.average(squares, axis=1, weights=unseen.weight))
-        if leeway and not size.nodes:  # more rows may show higher degrees, and cost little here
-            search.rows = rows.sample(_POLYNOMIAL_ROWS, search.rng)
-            degrees = range(size.degree, min(size.degree + 3, settings.degree) + 1)
-            fit = reduce(search.raised, degrees, search.tune(fit.draft, 1, fit))
-        search.rows = rows
-        fit = search.polish(fit.draft, _LARGE_TABLE_STEPS, search.recounted(fit))
-    return search.model(fit), size, estimate
+    return min(finalists.items(), key=lambda finalist: priced(finalist[1]))
 
 
 def _reshaped(search: Search, fit: Fit, nodes: int, wanted: list[int]) -> Iterator[Fit]:

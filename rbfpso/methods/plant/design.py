@@ -13,9 +13,9 @@ from rbfpso.fit.runs import feedback, mean_square, run_squares, unfed, with_inpu
 from rbfpso.fit.training_set import TrainingSet
 from rbfpso.methods.contract import Design, Method, Progress
 from rbfpso.methods.plant.candidates import candidate_lags
+from rbfpso.methods.plant.cleaning import with_steady_starts, without_spikes
 from rbfpso.methods.plant.lost import with_lost_estimated
 from rbfpso.methods.plant.method import plant
-from rbfpso.methods.plant.records import with_steady_starts, without_spikes
 from rbfpso.methods.plant.scores import evaluated, least_squares, range_notes, run_errors
 from rbfpso.methods.specs import bounded
 from rbfpso.model import Flags, Lag, Model

@@ -12,10 +12,11 @@ import numpy as np
 
 from rbfpso.fit.lags import Timeline
 from rbfpso.fit.plan import Plan
-from rbfpso.fit.runs import LagSpace, RunErrors, feedback, mean_square, run_squares, unfed
+from rbfpso.fit.runs import RunErrors, feedback, mean_square, run_squares, unfed
 from rbfpso.fit.training_set import Rows, TrainingSet
-from rbfpso.methods.plant.search import SETTINGS, STEPS, RunSearch
-from rbfpso.methods.plant.starts import SearchedRecord
+from rbfpso.methods.plant.method import SETTINGS
+from rbfpso.methods.plant.record import Record
+from rbfpso.methods.plant.search import STEPS, RunSearch
 from rbfpso.model import Flags, Floats, Ints, Lag, Model
 from rbfpso.model.dynamics import held
 from rbfpso.model.recurrence import propagate
@@ -40,12 +41,12 @@ def with_lost_estimated(
     """With the most probable bridged values, given a model that is fitted along with them."""
     if np.isfinite(timeline.dataset.values).all() or not (gaps := _Gaps(timeline)).doubt.any():
         return timeline
-    record = SearchedRecord.sampled(rows_for(timeline, lags), assumed, options.horizon)
-    plan = Plan.of(Options(), len(record.data), len(record.data.outputs), SETTINGS)
-    rng = np.random.default_rng(options.seed)
-    space = LagSpace.over(record.data, record.data.varying)
+    data = rows_for(timeline, lags)
+    plan = Plan.of(Options(), len(data), len(data.outputs), SETTINGS)
+    record = Record.sampled(data, assumed, options.horizon, plan, options.seed)
+    space, rng = record.space, record.rng
     search = RunSearch.on(plan, RunErrors(space, record.data.rows, _HORIZON), rng)
-    fit = search.linear(2)
+    fit = search.linear()
     for turn in range(_ROUNDS):
         if 2 * turn >= _ROUNDS:
             timeline = replace(timeline, values=gaps.decided(timeline.values))

@@ -1,5 +1,10 @@
-"""`--method auto` for a model that feeds its outputs back: fitted and chosen for its free run."""
+"""`auto` for a model that feeds its outputs back: fitted and chosen for its free run.
 
+The starts and the finish are a table's. But a plant's starts differ by factors, so the finish takes
+the best of them all, where a table's takes the size that does best on average.
+"""
+
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
@@ -7,9 +12,11 @@ from itertools import compress
 import numpy as np
 
 from rbfpso.fit.draft import Draft
-from rbfpso.fit.plan import Plan
-from rbfpso.fit.runs import Blend, LagSpace, RunErrors, mean_square, run_squares
+from rbfpso.fit.plan import Plan, Settings
+from rbfpso.fit.runs import mean_square, run_squares
 from rbfpso.fit.training_set import Rows, TrainingSet
+from rbfpso.methods.auto.finish import finish
+from rbfpso.methods.auto.starts import LINEAR, Size, run_starts
 from rbfpso.methods.contract import (
     Design,
     Progress,
@@ -18,39 +25,76 @@ from rbfpso.methods.contract import (
     refuse_unused,
     size_point,
 )
-from rbfpso.methods.plant.distillation import RunTeacher, typical_error
-from rbfpso.methods.plant.search import FEW_STEPS, SETTINGS, STEPS, RunSearch
-from rbfpso.methods.plant.starts import Candidate, SearchedRecord, run_starts
+from rbfpso.methods.plant.distillation import made_up_runs
+from rbfpso.methods.plant.record import Record
+from rbfpso.methods.plant.search import FEW_STEPS, STEPS
 from rbfpso.model import Flags, Floats, Lag, Model, SizePoint
 from rbfpso.options import Options
 
 RowsFor = Callable[[Sequence[Lag]], TrainingSet]
 
-_STARTS_SHARE = 0.8  # of the progress bar
-_NODE_PRICE, _PARAMETER_PRICE = 1.025, 1.002  # what each has to take off the RMSE
-_SCARCE_PRICE, _FEW_NODES = 0.12, 3  # more for further nodes: on scarce data they gain by chance
-_HOPELESS = 3.0  # times the RMSE that a typical start reaches
-_EXACT = 1e-6  # of the outputs' spread: float32 shows no less
-_CLOSE_CALL = 1.1  # of the held-out RMSE: within it, the linear model is as good
-_LEAST_COUNT = 150.0  # the teacher now restrains the network, so the priors can ease
-_FINALISTS, _FOLDS, _LINEAR_ROUNDS, _RESTARTS = 3, 4, 3, 8
-_STRETCH_ROWS = 20  # at least, for an error of its own
-_VALIDATION_ROWS = 32_768  # in all the folds together, so a long record gets fewer folds
-_WHITE = 0.1  # errors that count for this share of their number are taken for noise
-_LEAST_SHORT = 0.1  # the least weight of short runs
+SETTINGS = Settings(
+    bell="gaussian",
+    degree=2,  # a flow times a temperature is the commonest nonlinearity
+    nodes_join_tail=True,
+    new_monomials=8,
+    least_gain=8.0,  # each lag is the best of many, so it must promise more than a table's input
+    strictness=1.5,  # and gain more
+    distillation=6.0,
+    starts=12,
+    progress=0.9,
+    effort=0,  # these three retune a model many times, which takes too long on runs
+    overshoot=0,
+    trades=0,
+)
+
+_FEW_TIME_SCALES = 15  # a record that is no longer is as scarce as can be
+_AMPLE = 0.1  # with less scarcity, the teachers err more than the record leaves open
+_FINALISTS = 3  # and teachers from each start
+_STRETCHES, _STRETCH_ROWS = 8, 20  # that a held-out error is split into, and their least length
+# All of these are factors of the mean square error.
+_NODE_PRICE, _PARAMETER_PRICE = 1.05, 1.004  # what each has to take off
+_SCARCE_PRICE, _FEW_NODES = 0.25, 3  # more for further nodes: on scarce data they gain by chance
+_NEAR_BEST, _HOPELESS = 1.5**2, 3.0**2  # over what one of the better starts reaches
+_CLOSE_CALL = 1.1**2  # within it, the linear model is as good
+_EXACT = 1e-12  # float32 shows no less
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """One size from one start."""
+
+    start: int
+    size: Size
+    draft: Draft
+    model: Model
+    squares: Floats  # [rows, outputs]: standardised, on the validation file or else the record
+
+    @property
+    def error(self) -> float:
+        return float(mean_square(self.squares).mean())
 
 
 @dataclass(frozen=True, eq=False)
 class Finalist:
-    """The best of some candidates, now on all of the rows, and its RMSE on rows it has not seen."""
+    """A model fitted to every row of `data`, and its squared errors on rows it has not seen."""
 
-    space: LagSpace
-    draft: Draft
-    short: int | None  # the horizon of its start's runs
-    made_up: Rows
-    error: float  # as a candidate's
-    rmse: Floats  # [outputs]
-    typical: float  # of the stretches, in `t`: on a short record one alone can decide the RMSE
+    size: Size
+    data: TrainingSet
+    model: Model
+    squares: Floats  # [rows, outputs]
+
+    @property
+    def rmse(self) -> Floats:
+        return np.sqrt(mean_square(self.squares))
+
+    @property
+    def typical_error(self) -> float:
+        """The stretches' geometric mean: on a short record, one alone can decide the RMSE."""
+        scored = self.squares[np.isfinite(self.squares).any(axis=1)] / self.data.target_scales**2
+        most = 1 if self.data.given_validation else _STRETCHES
+        parts = np.array_split(scored, np.clip(len(scored) // _STRETCH_ROWS, 1, most))
+        return float(np.exp(np.mean([np.log(mean_square(part).mean()) for part in parts])))
 
 
 def plant(
@@ -59,180 +103,124 @@ def plant(
     options: Options,
     progress: Progress,
     rows_for: RowsFor | None,
-) -> tuple[TrainingSet, Design, Model | None]:
+) -> tuple[TrainingSet, Design, Model]:
     """The rows, the design and its linear rival. With `rows_for`, each has only its own lags."""
     refuse_unused(options, takes=("horizon",))
     goal, measured = goal_rmse(data, options), np.isfinite(data.rows.y).any(axis=1)
     plan = Plan.of(options, int(measured.sum()), len(data.outputs), SETTINGS)
-    rng = np.random.default_rng(options.seed)
-    record = SearchedRecord.sampled(data, assumed, options.horizon)
-    found = run_starts(record, plan, options, rng, lambda done: progress(_STARTS_SHARE * done))
-    if not any(candidate.model.nodes in plan.sizes for candidate in found):
+    plan = plan if plan.sizes[-1] else plan.with_settings(degree=1)
+    record = Record.sampled(data, assumed, options.horizon, plan, options.seed)
+    starts = run_starts(list(record.starts(rows_for is not None)), options.jobs, progress)
+    found = [
+        Candidate(k, size, fit.draft, record.space.model(fit.draft), start.errors[size])
+        for k, start in enumerate(starts)
+        for size, fit in start.fits.items()
+        if size >= LINEAR
+    ]
+    found.sort(key=lambda candidate: candidate.error)
+    allowed = [c for c in found if c.size.nodes in plan.sizes and not plan.passed(c.model)]
+    if not allowed:
         raise plan.refusal()
-    finisher = Finisher(data, assumed, rows_for, plan, RunTeacher.of(record, found, rng), rng)
-    ranked = sorted(found, key=finisher.cost)
-    by_size = {
-        n: [c for c in ranked if c.model.nodes == n] for n in sorted({c.model.nodes for c in found})
-    }
-    sizes = {n: _size(rivals, data) for n, rivals in by_size.items() if n in plan.sizes}
+    sizes = {size: _point(record, _of(size, allowed)) for size in sorted({c.size for c in allowed})}
+    ranked, made_up = _ranked(record, found, allowed)
 
-    # The teacher can favour a model that fits badly, where the good ones disagree widely.
-    hopeless = _HOPELESS**2 * typical_error(found)
-    linear = finisher.best_of(_hopeful(by_size[0], hopeless)) if 0 in by_size else None
-    finalists = [linear] if linear and 0 in sizes else []
-    shortlists = [[c for c in ranked if c.model.nodes in sizes.keys() - {0}]]
+    def finalist(rivals: list[Candidate], made_up: Rows | None = None) -> Finalist:
+        return _finalist(record, data, rows_for, rivals[:_FINALISTS], made_up)
+
+    linear = finalist(_of(LINEAR, allowed) or _of(LINEAR, found))
+    finalists = [linear] * (LINEAR in sizes)
     if goal is not None:
-        # The last fit often gains a little, so start a size below the first that is there already.
-        first = first_to_reach(np.array([size.rmse for size in sizes.values()]), goal)
-        shortlists = [by_size[n] for n in list(sizes)[max(first - 1, 0) :] if n]
-    elif finalists and finalists[0].error <= _CLOSE_CALL**2 * min(c.error.mean() for c in found):
-        shortlists = []  # no network is better even where it was fitted
-    for rivals in filter(None, shortlists):
-        if goal is not None and finalists and (finalists[-1].rmse <= goal).all():
-            break
-        finalists.append(finisher.best_of(_hopeful(rivals, hopeless)))
-    if goal is None:
-        least = min(each.typical for each in finalists)
-        best = next(each for each in finalists if each.typical <= _CLOSE_CALL * least + _EXACT)
-    else:
+        # The finish often gains a little, so start a size below the first that is there already.
+        first = first_to_reach(np.array([point.rmse for point in sizes.values()]), goal)
+        for size in list(sizes)[max(first - 1, len(finalists)) :]:
+            if not any((each.rmse <= goal).all() for each in finalists):
+                finalists.append(finalist(_of(size, allowed), made_up))
         best = finalists[first_to_reach(np.array([each.rmse for each in finalists]), goal)]
-    if data.given_validation is None:  # with one, the model has to stay as it was scored
-        best = finisher.finished(best)
+    else:
+        if ranked and not (
+            finalists and _of(LINEAR, found)[0].error < _CLOSE_CALL * found[0].error
+        ):
+            finalists.append(finalist(ranked, made_up))
+        least = min(each.typical_error for each in finalists)
+        best = next(f for f in finalists if f.typical_error <= _CLOSE_CALL * least + _EXACT)
     progress(1.0)
 
-    for each in (*finalists, best):
-        model = each.space.model(each.draft)
-        sizes[model.nodes] = size_point(model, each.rmse)
+    sizes |= {each.size: size_point(each.model, each.rmse) for each in finalists}
     fitted_for = "free run" if options.horizon is None else f"{options.horizon} steps ahead"
-    baseline = {"straight_line": linear.rmse} if linear else {}
-    design = Design(model, best.rmse, tuple(sizes.values()), {"fitted_for": fitted_for}, baseline)
-    rival = linear.space.model(linear.draft) if linear else None
-    return best.space.data, design, rival if model.nodes else model
+    settings, baseline = {"fitted_for": fitted_for}, {"straight_line": linear.rmse}
+    design = Design(best.model, best.rmse, tuple(sizes.values()), {**settings}, baseline)
+    return best.data, design, linear.model
 
 
-def _hopeful(ranked: Sequence[Candidate], hopeless: float) -> list[Candidate]:
-    """Those with a smaller error than `hopeless` or, failing any, the one with the least."""
-    least = min(candidate.error.mean() for candidate in ranked)
-    return [candidate for candidate in ranked if candidate.error.mean() <= max(hopeless, least)]
+def _of(size: Size, candidates: list[Candidate]) -> list[Candidate]:
+    return [candidate for candidate in candidates if candidate.size == size]
 
 
-def _size(rivals: Sequence[Candidate], data: TrainingSet) -> SizePoint:
+def _point(record: Record, rivals: list[Candidate]) -> SizePoint:
     """With each row's error from the best of the starts that never saw it."""
-    squares = rivals[-1].held_out
-    for rival in rivals[::-1]:
-        squares = np.where(np.isnan(rival.held_out), squares, rival.held_out)
-    return size_point(rivals[0].model, np.sqrt(mean_square(squares)) * data.target_scales)
+    squares = rivals[0].squares
+    if record.data.given_validation is None:
+        squares = np.full(squares.shape, np.nan)
+        for rival in rivals[::-1]:
+            squares = np.where(record.held[rival.start][:, None], rival.squares, squares)
+    return size_point(rivals[0].model, np.sqrt(mean_square(squares)) * record.data.target_scales)
 
 
-@dataclass(frozen=True, eq=False)
-class Finisher:
-    """Chooses among the starts' networks, fits the best to every row, and validates it."""
+def _ranked(
+    record: Record, found: list[Candidate], allowed: list[Candidate]
+) -> tuple[list[Candidate], Rows | None]:
+    """The nonlinear ones, by their errors on measured and made-up runs and by size; those runs."""
+    by_start = [[c for c in found if c.start == k][:_FINALISTS] for k in range(len(record.held))]
+    typical = np.quantile([own[0].error for own in by_start], 0.3)
+    scarcity = min(_FEW_TIME_SCALES * record.time_scale / len(record.data), 1.0)
+    weight, made_up = record.plan.settings.distillation * scarcity * (scarcity > _AMPLE), None
+    if weight:
+        teachers = [c.model for own in by_start for c in own if c.error <= _NEAR_BEST * typical]
+        made_up = made_up_runs(record, teachers, weight)
 
-    data: TrainingSet  # every row; the teacher's record is the sample that was searched
-    assumed: Flags
-    rows_for: RowsFor | None
-    plan: Plan
-    teacher: RunTeacher
-    rng: np.random.Generator
-
-    def cost(self, candidate: Candidate) -> float:
-        """The RMSE on measured and made-up runs together, with a price on size."""
-        model, teacher = candidate.model, self.teacher
-        error, record = candidate.error.mean(), teacher.record
-        if model.nodes and teacher.weight:
-            error += teacher.weight * teacher.disagreement(model)
-        elif not model.nodes and record.horizon is None:
-            # Linear models differ most in what a noisy start does to them.
-            rows = record.data.rows
-            error = mean_square(record.squares(model, rows, len(rows.x) // _RESTARTS + 1)).mean()
+    def cost(candidate: Candidate) -> tuple[bool, float]:
+        model, error = candidate.model, candidate.error
+        if made_up is not None:
+            squares = run_squares(model, made_up) / record.data.target_scales**2
+            error += weight * mean_square(squares).mean()
         price = _NODE_PRICE**model.nodes * _PARAMETER_PRICE**model.parameters
-        price *= (1 + _SCARCE_PRICE * teacher.scarcity) ** max(model.nodes - _FEW_NODES, 0)
-        return float(np.sqrt(error) * price)
+        if "noscarce" not in record.plan.settings.x:
+            price *= (1 + _SCARCE_PRICE * scarcity) ** max(model.nodes - _FEW_NODES, 0)
+        # The teachers can favour a model that fits badly, where the good ones disagree widely.
+        return bool(candidate.error > _HOPELESS * typical), error * price
 
-    def best_of(self, ranked: Sequence[Candidate]) -> Finalist:
-        best = min(map(self._refitted, ranked[:_FINALISTS]), key=self.cost)
-        data, used = self.data, np.ones(len(self.data.inputs), bool)
-        if self.rows_for is not None and best.model.network.used_inputs.any():
-            assert data.dynamics is not None
-            used = best.model.network.used_inputs
-            data = self.rows_for(list(compress(data.dynamics.lags, used)))
-        space, draft = best.runs.space.narrowed(data, used, best.draft)
-        made_up = replace(self.teacher.runs, x=self.teacher.runs.x[:, used])
-        finalist = Finalist(
-            space, draft, best.runs.horizon, made_up, best.error.mean(), np.zeros(0), 0.0
-        )
-        if data.given_validation is None:
-            squares = self._cross_validated(finalist)
-        else:
-            finalist = self.finished(finalist)
-            model = space.model(finalist.draft)
-            squares = run_squares(model, data.given_validation, self.teacher.record.horizon)
-        scored = squares[np.isfinite(squares).any(axis=1)] / data.target_scales**2
-        most = 1 if data.given_validation else 2 * _FOLDS
-        stretches = int(np.clip(len(scored) // _STRETCH_ROWS, 1, most))
-        logs = [np.log(mean_square(part).mean()) for part in np.array_split(scored, stretches)]
-        return replace(
-            finalist, rmse=np.sqrt(mean_square(squares)), typical=np.exp(np.mean(logs) / 2)
-        )
+    return sorted((c for c in allowed if c.size > LINEAR), key=cost), made_up
 
-    def finished(self, finalist: Finalist) -> Finalist:
-        """Fitted to every row."""
-        space, draft = finalist.space, finalist.draft
-        search = self._search(space, space.data.rows, draft, finalist.short, finalist.made_up)
-        steps = FEW_STEPS if len(self.teacher.record.data) < len(self.data) else 4 * STEPS
-        return replace(finalist, draft=search.exportable(search.resumed(draft, steps)).draft)
 
-    def _refitted(self, candidate: Candidate) -> Candidate:
-        """Tuned and pruned once more, now on the stretches that its start held out as well."""
-        runs, record, linear = candidate.runs, self.teacher.record, not candidate.model.nodes
-        search = self._search(
-            runs.space, record.data.rows, candidate.draft, runs.horizon, self.teacher.runs
-        )
-        fit = search.resumed(candidate.draft, 2 * STEPS)
-        if linear:  # lags that pay only together come in over several rounds
-            for _ in range(_LINEAR_ROUNDS):
-                fit = search.settle(fit, STEPS)
-        else:
-            fit = search.exportable(search.trimmed(fit))
-        model = search.model(fit)
-        return replace(candidate, draft=fit.draft, model=model, error=record.error(model))
+def _finalist(
+    record: Record,
+    data: TrainingSet,
+    rows_for: RowsFor | None,
+    rivals: list[Candidate],
+    made_up: Rows | None,
+) -> Finalist:
+    """The best of these once it is finished, then fitted to every row and validated."""
+    drafts = defaultdict(list)
+    for rival in rivals:
+        drafts[rival.size].append(rival.draft)
+    search = record.search(record.data.rows, rivals[0].draft, made_up)
+    noise = search.tune(rivals[0].draft, 0).expected_error
+    size, fit = finish(search, drafts, noise, search.errors.count, leeway=False)
 
-    def _cross_validated(self, finalist: Finalist) -> Floats:
-        """[rows, outputs]: each stretch's squares, once tuned on the others with no teacher."""
-        space, draft, horizon = finalist.space, finalist.draft, self.teacher.record.horizon
-        most = max(_VALIDATION_ROWS, len(self.teacher.record.data))
-        data = space.data.take(np.arange(min(most, len(space.data))))
-        folds = SearchedRecord(data, self.assumed[data.rows.origin], horizon).folds(_FOLDS)
-        squares, measured = np.full(data.rows.y.shape, np.nan), np.isfinite(data.rows.y[:, 0]).sum()
-        for fold in range(int(np.clip(_VALIDATION_ROWS // (measured + 1), 1, _FOLDS))):
-            # The printed error is for the training range, so the ends of that are never held out.
-            rest = data.rows.y[folds != fold]
-            ends = (data.rows.y < np.fmin.reduce(rest)) | (data.rows.y > np.fmax.reduce(rest))
-            held = (folds == fold) & ~ends.any(axis=1)
-            search = self._search(space, data.rows.take(~held), draft, finalist.short, None)
-            model = search.model(search.resumed(draft, STEPS))
-            squares[held] = run_squares(model, data.rows, horizon)[held]
-        return squares
-
-    def _search(
-        self, space: LagSpace, rows: Rows, draft: Draft, short: int | None, made_up: Rows | None
-    ) -> RunSearch:
-        """On whole runs, short ones that keep the model right locally, and a network's teacher."""
-        horizon = self.teacher.record.horizon
-        whole, local = (RunErrors(space, rows, each) for each in (horizon, short))
-        need = 1.0  # for short runs, which resist drift and the noise that a run starts from
-        if not draft.nodes and horizon is None:
-            free = replace(whole)
-            memory, measured = free.free_starts(draft), free.count
-            free.recount(draft, 0)
-            if free.count > _WHITE * measured:  # noise is all that is left
-                whole, need = free, float(np.clip(memory, _LEAST_SHORT, 1))
-        for runs in (whole, local):
-            runs.recount(draft, _LEAST_COUNT)
-        says = [(whole.count, whole), (need * local.count, local)]
-        parts = [(say / max(runs.sse(draft), 1e-30), runs) for say, runs in says]
-        if made_up is not None and draft.nodes and self.teacher.weight:
-            measured = np.isfinite(self.teacher.record.data.rows.y).sum()
-            share = self.teacher.weight * measured / made_up.y.size
-            parts.append((share * parts[0][0], RunErrors(space, made_up, None)))
-        return RunSearch.on(self.plan, local, self.rng, Blend(parts, sum(say for say, _ in says)))
+    steps = FEW_STEPS if len(record.data) < len(data) else 4 * STEPS
+    used = search.model(fit).network.used_inputs
+    if rows_for is not None and used.any():  # fewer lags leave more rows
+        assert data.dynamics is not None
+        data = rows_for(list(compress(data.dynamics.lags, used)))
+    else:
+        used = np.ones_like(used)
+    space, draft = record.space.narrowed(data, used, fit.draft)
+    whole, made_up = (
+        replace(record, space=space),
+        made_up and replace(made_up, x=made_up.x[:, used]),
+    )
+    search = whole.search(data.rows, draft, made_up)
+    model = search.model(search.polish(draft, steps, search.tune(draft, 0)))
+    if data.given_validation is None:
+        return Finalist(size, data, model, whole.cross_validated(draft))
+    return Finalist(size, data, model, run_squares(model, data.given_validation, record.horizon))

@@ -2,28 +2,27 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain, combinations_with_replacement
+from typing import Self
 
 import numpy as np
 
 from rbfpso.fit import growth
 from rbfpso.fit.draft import Draft
-from rbfpso.fit.layout import SLOPE, WEIGHT, Layout
+from rbfpso.fit.layout import SLOPE, WEIGHT
 from rbfpso.fit.objective import Objective, RowErrors
-from rbfpso.fit.plan import Plan, Settings
-from rbfpso.fit.pruning import prune
+from rbfpso.fit.plan import Plan
 from rbfpso.fit.runs import Blend, LagSpace, RunErrors
 from rbfpso.fit.search import Search
 from rbfpso.fit.tuner import Fit
-from rbfpso.model import MAX_CONDITION, Flags, Floats
+from rbfpso.model import Flags, Floats
 
-# Each lag is the best of many, so it must promise and gain more than a table's input.
-SETTINGS = Settings(bell="gaussian", new_monomials=8, least_gain=8.0, strictness=1.5)
 STEPS, FEW_STEPS = 10, 5
 _TOLERANCE = 3e-3
 _LEAST_COUNT = 30.0  # with fewer independent errors, the priors would allow no node at all
 _HORIZON_RATIO = 8
-_PRICE = 6.0  # in noise variances: what a parameter has to gain to be kept
-_CUTS = 3
+_ROUNDS = 2  # lags that pay only together come in over several
+_MOST_FACTORS = 6  # columns whose products are tried
 _MUCH = 0.7  # of the sum of squares is left, at most, by a node that gains much
 _RIVALS, _FINALISTS = 96, 3  # nodes drawn, and those of them that are really run
 _LEAST_SLOPE, _SLOPE_RATIO = 0.3, 10.0  # of a drawn term, in 1 / standard deviations
@@ -41,97 +40,68 @@ class RunSearch(Search):
     space: LagSpace
     runs: RunErrors
     errors: RunErrors | Blend
-    readable: Flags  # [coordinates]: those that a node may read
+    offered: Flags  # [coordinates]: the lags that it may use
+    curved: Flags | bool = True  # [coordinates]: those of them that a node or a product may read
+    order: int = 2  # of the linear model that it starts from
+    outputs_first: bool = False  # whether its nodes read only the outputs, while each gains much
 
     @classmethod
     def on(
         cls, plan: Plan, runs: RunErrors, rng: np.random.Generator, blend: Blend | None = None
-    ) -> "RunSearch":
-        u = runs.space.coordinates(runs.rows.x[:: len(runs.rows.x) // _SAMPLE_ROWS + 1])
-        rows = RowErrors(u, u[:0])
-        return cls(
-            plan=plan,
-            space=runs.space,
-            rows=rows,
-            rng=rng,
-            runs=runs,
-            errors=blend or runs,
-            readable=np.ones(len(u), bool),
-        )
+    ) -> Self:
+        space = runs.space
+        u = space.coordinates(runs.rows.x[:: len(runs.rows.x) // _SAMPLE_ROWS + 1])
+        rows, errors, every = RowErrors(u, u[:0]), blend or runs, np.ones(len(u), bool)
+        return cls(plan, space=space, rows=rows, rng=rng, runs=runs, errors=errors, offered=every)
 
-    def linear(self, order: int) -> Fit:
-        """From a model of this order, fitted one step ahead and then on ever longer runs."""
+    def polynomials(self, most: int) -> Iterator[Fit]:
+        yield self.constant()
+        yield (fit := self.linear())
+        for degree in range(2, most + 1):
+            yield (fit := self.raised(fit, degree))
+
+    def linear(self) -> Fit:
+        """Fitted one step ahead, and then on ever longer runs."""
         sources, draft = self.space.sources, self.space.constant(self.plan.settings.bell)
         draft.linear[sources < 0] = 1e-3
         for output in range(len(draft.bias)):
-            draft.linear[np.flatnonzero(sources == output)[:order], output] = 1e-3
+            own = np.flatnonzero((sources == output) & self.offered)
+            draft.linear[own[: self.order], output] = 1e-3
         horizon = 1
         while horizon < min(self.runs.horizon or np.inf, len(self.runs.rows.x)):
-            shorter = RunSearch.on(self.plan, replace(self.runs, horizon=horizon), self.rng)
+            shorter = self.on(self.plan, replace(self.runs, horizon=horizon), self.rng)
             shorter.runs.recount(draft, _LEAST_COUNT)
             draft, horizon = shorter.tune(draft, STEPS).draft, horizon * _HORIZON_RATIO
         self.runs.recount(draft, _LEAST_COUNT)
-        return self.settle(self.trimmed(self.tune(draft, STEPS)), STEPS)
+        return self.raised(self.pruned(self.tune(draft, STEPS), FEW_STEPS), 1)
 
-    def linear_in_drivers(self, fit: Fit) -> Iterator[Fit]:
-        """Networks whose nodes read only the outputs, for as long as each gains much.
+    def raised(self, fit: Fit, degree: int) -> Fit:
+        for _ in range(_ROUNDS):
+            draft = self.with_monomials(fit := self.recounted(fit), degree, self.new_monomials(fit))
+            fit = self.pruned(self.tune(draft, STEPS, fit), FEW_STEPS)
+        return fit
 
-        Many plants are so, and such a model is safe under drivers that the record never tried.
-        """
-        self.readable = self._bendable(fit) & (self.space.sources >= 0)
-        for grown in self.networks(fit) if self.readable.any() else ():
-            if grown.sse > _MUCH * fit.sse:
-                return
+    def networks(self, fit: Fit, singly: float = np.inf) -> Iterator[Fit]:
+        """Many plants are linear in their drivers, and such a model is safe under untried ones."""
+        # A plant that integrates does the same at any level, so no node reads that.
+        curved = self.offered & (~self.space.is_level | fit.draft.linear.any(axis=1))
+        if "nobend" in self.plan.settings.x:
+            curved = self.offered
+        self.curved = outputs = curved & (self.space.sources >= 0)
+        for grown in super().networks(fit) if self.outputs_first and outputs.any() else ():
+            if grown.sse > _MUCH * fit.sse or fit.draft.nodes >= singly:
+                break
             yield (fit := grown)
-
-    def unrestricted(self, fit: Fit) -> Iterator[Fit]:
-        self.readable = self._bendable(fit) | ~self._bendable(fit).any()
-        yield from self.networks(fit)
-
-    def _bendable(self, linear: Fit) -> Flags:
-        """[coordinates]: a plant that integrates does the same at any level, so not that."""
-        return ~self.space.is_level | linear.draft.linear.any(axis=1)
+        self.curved = curved | ~curved.any()
+        yield from super().networks(fit, singly)
 
     def grow(self, fit: Fit, nodes: int = 1) -> Fit:
+        """Each part is tuned before the next is chosen, as feedback upsets what was foreseen."""
         self.ridge = type(self).ridge  # the last fit may have needed more
         for _ in range(nodes):
             fit = self.recounted(fit)
             fit = self.tune(self.with_node(fit.draft, fit), FEW_STEPS, fit)
-        return self.settle(fit, STEPS)
-
-    def settle(self, fit: Fit, steps: int) -> Fit:
-        """Try more lags and terms, and keep those that pay."""
-        settings = self.plan.settings
-        count = settings.new_monomials * len(fit.draft.bias)
-        draft = growth.add_coefficients(
-            fit, self.errors, (), count, settings.least_gain, self.readable
-        )
-        wider = self.trimmed(self.tune(self.with_terms(draft, fit), steps, fit))
-        if not _pays(wider, fit):
-            wider = self.trimmed(self.tune(fit.draft, FEW_STEPS, fit))
-        return self.exportable(wider)
-
-    def trimmed(self, fit: Fit) -> Fit:
-        """Feedback can make a cut cost far more than was foreseen, so the runs must bear it out."""
-        count = fit.layout.size - Layout(prune(fit, self.plan.settings.strictness)).size
-        for _ in range(_CUTS):
-            if count and _pays(smaller := self.tune(prune(fit, 0, count), FEW_STEPS, fit), fit):
-                return smaller
-            count //= 2
-        return fit
-
-    def exportable(self, fit: Fit) -> Fit:
-        """Within the plan's limits if it can be, by cuts that are small enough to recover from."""
-        while passed := self.plan.passed(self.model(fit)):
-            draft = prune(fit, 0, passed[1] / 2, passed[0].prices)
-            if Layout(draft).size == fit.layout.size:
-                break
-            fit = self.tune(draft, FEW_STEPS, fit)
-        return fit if self.model(fit).condition <= MAX_CONDITION else self.polish(fit.draft, 0, fit)
-
-    def resumed(self, draft: Draft, steps: int) -> Fit:
-        """Tune a draft from other runs, with priors that suit its parameters from the start."""
-        return self.tune(draft, steps, self.tune(draft, 0))
+        return self.pruned(self.tune(self.with_more_parts(fit), STEPS, fit), FEW_STEPS)
 
     def tune(
         self, draft: Draft, steps: int, earlier: Fit | None = None, tolerance: float = _TOLERANCE
@@ -147,8 +117,20 @@ class RunSearch(Search):
         return self.errors
 
     def recounted(self, fit: Fit) -> Fit:
-        self.runs.recount(fit.draft, _LEAST_COUNT)
-        return replace(fit, count=self.runs.count)
+        if self.errors is self.runs:
+            self.runs.recount(fit.draft, _LEAST_COUNT)
+        return replace(fit, count=self.errors.count)
+
+    def with_monomials(self, fit: Fit, degree: int, count: int) -> Draft:
+        """More lags, mixes, and products of each column's strongest lag: the others add little."""
+        readable, gain = self.offered & self.curved, self.plan.settings.least_gain
+        strength = np.abs(fit.draft.linear).sum(axis=1) * readable
+        ranked = np.argsort(np.where(self.space.is_level, np.inf, strength)).tolist()
+        strongest = {self.space.lags[i].column: i for i in ranked if strength[i]}
+        factors = sorted([i for i in ranked if i in strongest.values()][-_MOST_FACTORS:])
+        every = chain(*(combinations_with_replacement(factors, d) for d in range(2, degree + 1)))
+        new = [product for product in every if product not in fit.draft.products]
+        return growth.add_coefficients(fit, self.errors, new, count, gain, self.offered, readable)
 
     def with_node(self, draft: Draft, fit: Fit) -> Draft:
         """The best of many random nodes, once all the other parameters have moved to suit it."""
@@ -158,7 +140,7 @@ class RunSearch(Search):
         theta, new = np.append(fit.theta, np.zeros(_RIVALS)), np.arange(size + _RIVALS) >= size
         mass, pull, response = growth.eliminate(*equations, penalty, theta, new, fit.damping)
         weights = pull / np.maximum(mass.diagonal(), fit.penalties[WEIGHT])
-        tried = []
+        tried, before = [], self.runs.sse(draft)
         for i in np.argsort(-weights * pull)[:_FINALISTS]:
             read = np.append(draft.slopes.any(axis=0), np.zeros(len(draft.linear), bool))
             read |= rivals.slopes[i] != 0
@@ -172,7 +154,7 @@ class RunSearch(Search):
                 heights = np.vstack([grown.weights, weight * rivals.weights[i]])
                 grown = replace(grown, mixing=mixing, slopes=slopes, shifts=shifts, weights=heights)
                 tried.append((self.runs.sse(grown), grown))
-                if tried[-1][0] < fit.sse:
+                if tried[-1][0] < before:
                     break
         return min(tried, key=lambda pair: pair[0])[1]
 
@@ -193,7 +175,7 @@ class RunSearch(Search):
         is_output = (self.space.sources >= 0).astype(int)
         strength = np.abs(draft.linear).sum(axis=1)
         bare = (1 / np.bincount(is_output)[is_output] + strength / (strength.sum() or 1)) / 2
-        bare *= self.readable
+        bare *= self.offered & self.curved
         odds = np.append(read / max(read.sum(), 1), bare * (read.sum() < _MOST_FEATURES + outputs))
         mixing = np.vstack([draft.mixing, np.eye(len(bare))])
         features = mixing @ self.rows.u
@@ -209,12 +191,6 @@ class RunSearch(Search):
         return replace(
             draft, mixing=mixing, slopes=slopes, shifts=slopes * centres, weights=weights
         )
-
-
-def _pays(fit: Fit, rival: Fit) -> bool:
-    """Whether a fit is as good as its rival, once each has paid for its parameters."""
-    gain = fit.count * np.log((rival.sse + 1e-30) / (fit.sse + 1e-30))
-    return bool(gain >= _PRICE * (fit.layout.size - rival.layout.size))
 
 
 def _spread(features: Floats) -> Floats:
