@@ -1,5 +1,6 @@
 """`auto` on many rows: starts on folds of them, and a finish that all the starts teach."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial, reduce
 
@@ -89,6 +90,7 @@ def cross_validated(
 def _folds(search: Search, seed: int) -> list[tuple[RowErrors, RowErrors]]:
     """For each start, the rows to fit and those to try it on, whose weights have a mean of 1."""
     rows, data, starts = search.rows, search.space.data, search.plan.settings.starts
+    pairs: Iterable[tuple[RowErrors, RowErrors]]
     if data.given_validation is not None:
         given = search.space.rows(replace(data, rows=data.given_validation))
         pairs = [(rows, given)] * starts
