@@ -63,11 +63,17 @@ def test_copied_rows_do_not_flatter_the_estimate():
 
 
 def test_inputs_that_do_not_matter_go_unused():
-    x, y = sample(600, 0.02, inputs=6)
-    x[:, 5] = 7.0
-    model = rbfpso.train(x, y, max_nodes=6)
-    assert model.network.used_inputs.tolist() == [True, True, False, False, False, False]
-    assert sum(model.report.importance[:2]) == pytest.approx(1)
+    """An idle input passes its test by luck about once in 50 times."""
+    used = []
+    for seed in range(6):
+        x, y = sample(600, 0.02, seed, inputs=6)
+        x[:, 5] = 7.0
+        model = rbfpso.train(x, y, max_nodes=6)
+        used.append(model.network.used_inputs)
+        assert sum(model.report.importance[:2]) == pytest.approx(1, abs=1e-3)
+    counts = np.sum(used, axis=0)
+    assert counts[[0, 1, 5]].tolist() == [6, 6, 0]
+    assert counts[2:5].sum() <= 1
 
 
 def test_a_skewed_input_is_taken_by_its_log_only_where_that_helps():

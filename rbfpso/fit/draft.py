@@ -1,6 +1,7 @@
 """A network under construction, in the form that is easiest to tune."""
 
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -61,7 +62,7 @@ class Draft:
     def with_products(self, products: tuple[Monomial, ...], coefficients: Floats) -> Self:
         """These in place of its own, less any whose coefficients are all zero."""
         kept = coefficients.any(axis=1)
-        products = tuple(products[k] for k in np.flatnonzero(kept))
+        products = tuple(compress(products, kept.tolist()))
         return replace(self, products=products, coefficients=coefficients[kept])
 
     @property

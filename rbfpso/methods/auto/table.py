@@ -139,7 +139,7 @@ def _useful_inputs(
             rises[i] = (errors**2 - start.errors[size] ** 2).mean(axis=0)
         parts.append(rises)
     harm = (rises := np.hstack(parts)).mean(axis=1)
-    luck = np.sqrt(max(1.0, 2 * np.log(len(harm) / 4)))  # the best of many idle inputs
+    luck = np.sqrt(2 * np.log(2 * len(harm)))  # what the luckiest of so many idle inputs may show
     return (harm > luck * held_out.doubt(rises)) | (harm == harm.max())
 
 

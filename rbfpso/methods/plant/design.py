@@ -9,13 +9,14 @@ import numpy as np
 
 from rbfpso.data.dataset import Dataset
 from rbfpso.fit.lags import Timeline, named_lags
+from rbfpso.fit.plan import Settings
 from rbfpso.fit.runs import feedback, mean_square, run_squares, unfed, with_inputs
 from rbfpso.fit.training_set import TrainingSet
 from rbfpso.methods.contract import Design, Method, Progress
 from rbfpso.methods.plant.candidates import candidate_lags
 from rbfpso.methods.plant.cleaning import with_steady_starts, without_spikes
 from rbfpso.methods.plant.lost import with_lost_estimated
-from rbfpso.methods.plant.method import plant
+from rbfpso.methods.plant.method import SETTINGS, plant
 from rbfpso.methods.plant.scores import evaluated, least_squares, range_notes, run_errors
 from rbfpso.methods.specs import bounded
 from rbfpso.model import Flags, Lag, Model
@@ -33,6 +34,7 @@ def design_with_lags(
     options: Options,
     validation: Dataset | None,
     progress: Progress,
+    settings: Settings = SETTINGS,
 ) -> tuple[TrainingSet, Design]:
     """The measured rows as the model sees them one step ahead, and the design with its errors."""
     assert options.lags is not None
@@ -56,7 +58,7 @@ def design_with_lags(
         estimated = with_lost_estimated(timeline, assumed, lags, rows_of, options)
         data = data if estimated is timeline else rows_of(estimated, lags)
         rows_for = partial(rows_of, estimated) if choosing else None
-        data, design, linear = plant(data, assumed, options, progress, rows_for)
+        data, design, linear = plant(data, assumed, options, progress, rows_for, settings)
         data = data.take(~assumed[data.rows.origin])
     else:
         done = _PILOT_SHARE * choosing

@@ -42,7 +42,9 @@ SETTINGS = Settings(
     strictness=1.5,  # and gain more
     distillation=6.0,
     starts=12,
+    patience=2,
     progress=0.9,
+    worth=5e-4,
     effort=0,  # these three retune a model many times, which takes too long on runs
     overshoot=0,
     trades=0,
@@ -54,7 +56,7 @@ _FINALISTS = 3  # and teachers from each start
 _STRETCHES, _STRETCH_ROWS = 8, 20  # that a held-out error is split into, and their least length
 # All of these are factors of the mean square error.
 _NODE_PRICE, _PARAMETER_PRICE = 1.05, 1.004  # what each has to take off
-_SCARCE_PRICE, _FEW_NODES = 0.25, 3  # more for further nodes: on scarce data they gain by chance
+_FEW_NODES = 3
 _NEAR_BEST, _HOPELESS = 1.5**2, 3.0**2  # over what one of the better starts reaches
 _CLOSE_CALL = 1.1**2  # within it, the linear model is as good
 _EXACT = 1e-12  # float32 shows no less
@@ -103,11 +105,12 @@ def plant(
     options: Options,
     progress: Progress,
     rows_for: RowsFor | None,
+    settings: Settings = SETTINGS,
 ) -> tuple[TrainingSet, Design, Model]:
     """The rows, the design and its linear rival. With `rows_for`, each has only its own lags."""
     refuse_unused(options, takes=("horizon",))
     goal, measured = goal_rmse(data, options), np.isfinite(data.rows.y).any(axis=1)
-    plan = Plan.of(options, int(measured.sum()), len(data.outputs), SETTINGS)
+    plan = Plan.of(options, int(measured.sum()), len(data.outputs), settings)
     plan = plan if plan.sizes[-1] else plan.with_settings(degree=1)
     record = Record.sampled(data, assumed, options.horizon, plan, options.seed)
     starts = run_starts(list(record.starts(rows_for is not None)), options.jobs, progress)
@@ -147,8 +150,8 @@ def plant(
 
     sizes |= {each.size: size_point(each.model, each.rmse) for each in finalists}
     fitted_for = "free run" if options.horizon is None else f"{options.horizon} steps ahead"
-    settings, baseline = {"fitted_for": fitted_for}, {"straight_line": linear.rmse}
-    design = Design(best.model, best.rmse, tuple(sizes.values()), {**settings}, baseline)
+    points, baseline = tuple(sizes.values()), {"straight_line": linear.rmse}
+    design = Design(best.model, best.rmse, points, {"fitted_for": fitted_for}, baseline)
     return best.data, design, linear.model
 
 
@@ -184,8 +187,9 @@ def _ranked(
             squares = run_squares(model, made_up) / record.data.target_scales**2
             error += weight * mean_square(squares).mean()
         price = _NODE_PRICE**model.nodes * _PARAMETER_PRICE**model.parameters
-        if "noscarce" not in record.plan.settings.x:
-            price *= (1 + _SCARCE_PRICE * scarcity) ** max(model.nodes - _FEW_NODES, 0)
+        price *= (1 + record.plan.settings.scarce_price * scarcity) ** max(
+            model.nodes - _FEW_NODES, 0
+        )
         # The teachers can favour a model that fits badly, where the good ones disagree widely.
         return bool(candidate.error > _HOPELESS * typical), error * price
 

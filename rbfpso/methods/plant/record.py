@@ -83,7 +83,7 @@ class Record:
             search = RunSearch.on(self.plan, runs, rng)
             search.offered = (space.sources < 0) | ((delays - 1) % spacings[place] == 0)
             search.order = 1 if start % 3 == 1 else 2  # pruning cannot find a lower order
-            search.outputs_first = start % 2 == 0 and "nofirst" not in self.plan.settings.x
+            search.outputs_first = start % 2 == 0 and self.plan.settings.outputs_first
             yield search, check
 
     def search(self, rows: Rows, draft: Draft, made_up: Rows | None = None) -> RunSearch:

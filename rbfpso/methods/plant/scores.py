@@ -32,12 +32,11 @@ def least_squares(data: TrainingSet) -> Model:
     return data.model(constant.with_linear(slopes))
 
 
-def run_errors(model: Model, linear: Model | None, dataset: Dataset) -> dict[str, Floats]:
+def run_errors(model: Model, linear: Model, dataset: Dataset) -> dict[str, Floats]:
     errors = {
         prefix + kind: evaluated(each, dataset, simulate)
         for prefix, each in (("", model), ("arx_", linear))
         for kind, simulate in (("one_step", False), ("free_run", True))
-        if each is not None
     }
     targets = list(map(dataset.columns.index, dataset.targets))
     changes = np.concatenate([np.diff(r.values[:, targets], axis=0) for r in dataset.recordings])

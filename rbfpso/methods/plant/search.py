@@ -85,7 +85,7 @@ class RunSearch(Search):
         """Many plants are linear in their drivers, and such a model is safe under untried ones."""
         # A plant that integrates does the same at any level, so no node reads that.
         curved = self.offered & (~self.space.is_level | fit.draft.linear.any(axis=1))
-        if "nobend" in self.plan.settings.x:
+        if not self.plan.settings.level_blind:
             curved = self.offered
         self.curved = outputs = curved & (self.space.sources >= 0)
         for grown in super().networks(fit) if self.outputs_first and outputs.any() else ():
