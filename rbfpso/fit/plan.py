@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from rbfpso.errors import RbfpsoError
+from rbfpso.errors import NoRoomError
 from rbfpso.exporters import cost
 from rbfpso.fit.swarm import Swarm
 from rbfpso.model import Model
@@ -129,7 +129,7 @@ class Plan:
         budget = min(budget, options.max_params or budget)
         most = min((budget - targets) // leanest_node, options.most_nodes)
         if most < least:
-            raise RbfpsoError(
+            raise NoRoomError(
                 f"--max-params {budget} is too few: a {least}-node network has at least "
                 f"{least * leanest_node + targets} parameters"
             )
@@ -177,12 +177,12 @@ class Plan:
         worst = max(excesses, key=lambda pair: pair[1] / pair[0].most)
         return worst if worst[1] > 0 else None
 
-    def refusal(self) -> RbfpsoError:
+    def refusal(self) -> NoRoomError:
         """For when no model of the sizes asked for is within the limits."""
         limits = " or ".join(
             f"{each.option} {each.most}" for each in self.limits[1:] or self.limits
         )
-        return RbfpsoError(f"{limits} is too few for a model of {self.sizes[0]} nodes")
+        return NoRoomError(f"{limits} is too few for a model of {self.sizes[0]} nodes")
 
     def widened(self, share: float) -> Self:
         """With this share more of every limit."""

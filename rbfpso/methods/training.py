@@ -1,20 +1,18 @@
 """One training run: from a dataset, through a design method, to a Model with its report."""
 
-from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
-from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from rbfpso.data.dataset import Dataset
-from rbfpso.errors import RbfpsoError
-from rbfpso.exporters.cost import ceiling
 from rbfpso.fit.training_set import TrainingSet, static_rows
 from rbfpso.methods.auto.between_levels import with_doubt_between_levels
 from rbfpso.methods.auto.outliers import without_outliers
 from rbfpso.methods.auto.refit import Refit
+from rbfpso.methods.budget import within_budget
 from rbfpso.methods.contract import Design, Method, Progress
 from rbfpso.methods.error_bars import with_error_bars
 from rbfpso.methods.production.method import production_method
@@ -22,9 +20,8 @@ from rbfpso.methods.report import report_of
 from rbfpso.methods.specs import Specs, bounded, rescored, with_own_errors
 from rbfpso.model import Budget, Conventions, Model
 from rbfpso.names import listing
-from rbfpso.options import Options, flag
+from rbfpso.options import Options
 
-_BISECTIONS = 4  # each is a whole training run
 _METHOD_HOMES = {
     "auto": "auto.method:auto",
     "two-stage": "papers.two_stage:two_stage",
@@ -44,49 +41,17 @@ def fit(
     validation: Dataset | None = None,
     progress: Progress = lambda share: None,
 ) -> Model:
-    """Train on `dataset`. Without `validation`, the rows to check on come from the dataset.
-
-    Only a finished model's errors say how wide its integer core must be. So if it then passes a
-    chip's budget, the share of the budget that a search may spend is found by bisection.
-    """
-    model = _fitted(dataset, options, validation, progress)
+    """Train on `dataset`. Without `validation`, the rows to check on come from the dataset."""
+    train = partial(_fitted, dataset, validation, progress)
     if options.mcu is None:
-        return model
-    budget = Budget(options.mcu, options.max_instructions, options.max_flash)
-    given = {name: most for name, most in vars(budget).items() if isinstance(most, int)}
-
-    def costs(model: Model, narrow: bool = False) -> dict[str, int]:
-        cost = ceiling(model, budget.chip, narrow)
-        return {name: getattr(cost, name.removeprefix("max_")) for name in given}
-
-    def passed(model: Model) -> list[str]:
-        return [name for name, cost in costs(model).items() if cost > given[name]]
-
-    if given and (first := passed(model)):
-        spent, fitting, low, high = costs(model, narrow=True), [], 0.0, 1.0
-        for _ in range(_BISECTIONS):
-            share = (low + high) / 2
-            tighter: dict[str, Any] = {n: int(share * min(spent[n], given[n])) or 1 for n in given}
-            # So little may leave no room for the nodes that were asked for.
-            with suppress(RbfpsoError):
-                smaller = _fitted(dataset, replace(options, **tighter), validation, progress)
-                if passed(smaller):
-                    high = share
-                    continue
-                fitting.append(smaller)
-            low = share
-        if not fitting:
-            raise RbfpsoError(
-                f"{flag(first[0])} {given[first[0]]} is too few: the model that came nearest may "
-                f"take {costs(model)[first[0]]} on the {budget.chip}"
-            )
-        model = min(fitting, key=lambda each: sum(c.rmse / c.warped_span for c in each.outputs))
-    report = replace(model.report, settings=model.report.settings | given)
-    return replace(model, budget=budget, report=report)
+        return train(options)
+    return within_budget(
+        train, options, Budget(options.mcu, options.max_instructions, options.max_flash)
+    )
 
 
 def _fitted(
-    dataset: Dataset, options: Options, validation: Dataset | None, progress: Progress
+    dataset: Dataset, validation: Dataset | None, progress: Progress, options: Options
 ) -> Model:
     module, function = _METHOD_HOMES[options.method].split(":")
     method: Method = getattr(import_module(f"rbfpso.methods.{module}"), function)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rbfpso.errors import RbfpsoError
+from rbfpso.errors import NoRoomError
 from rbfpso.exporters.cost import ceiling
 from rbfpso.fit.minimax import WorstErrors
 from rbfpso.fit.monotone import WrongSlopes, box_points, clamped_in_time, tilted, worst_slopes
@@ -182,7 +182,7 @@ class Refit:
         if np.isfinite(self.specs.max_error).any():
             model, between = self._within_max_error(model)
         if not self._admits(model):
-            raise RbfpsoError("no model of the size asked for is monotone; allow a little more")
+            raise NoRoomError("no model of the size asked for is monotone; allow a little more")
         if self.directions.any():
             model = clamped_in_time(model, self.directions, self.rng)
         design = rescored(self.free, self.specs.stamped(model, self.data), self.data, between)
