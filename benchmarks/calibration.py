@@ -36,6 +36,7 @@ WITHOUT = {  # each with the bench that it is there for
     "ripples": (Teaching(Prior(rippled=-inf)), "cogging"),
     "wiggles that favour one end": (Teaching(Prior(tilt=0)), "Pt100"),
     "robust pooling": (Teaching(pooling=1), "cell voltage"),
+    "more tolerance off the data": (Teaching(off_the_data=1), "ratio to a sum"),
     "logs in the student": (Teaching(log_price=1e6), "gas sensor"),
 }
 

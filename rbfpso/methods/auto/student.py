@@ -12,7 +12,6 @@ from rbfpso.fit.space import Space
 from rbfpso.fit.splits import is_log
 from rbfpso.fit.training_set import Rows, TrainingSet
 from rbfpso.fit.tuner import Fit
-from rbfpso.methods.auto.between_levels import BEND
 from rbfpso.methods.auto.ladder import Ladder
 from rbfpso.methods.auto.teacher import MOST_POINTS, Teacher, Teaching
 from rbfpso.methods.auto.warp import spans_decades, warped, wide
@@ -29,6 +28,7 @@ _LABELS = 160  # times the inputs to the power 1.5
 _CLOSE = 0.3  # of the teacher's doubt, in the mean square: it adds 4% to the error
 _MARGIN = 0.005  # of a target's range: further out, a label is off the data
 _MISSED = 6.0  # set points: a part of the box that should hold so many is not empty by chance
+_OVERSHOOT = 0.12  # of a label's excess over the target's range: the most that it counts as wrong
 _FINEST = 1e-5  # of a target's spread: float32 blurs anything finer
 _PROGRESS = 0.85  # growth ends once several nodes leave this share of the gap
 _SPARSE = 0.95  # of the error: so much of the teacher's doubt is worth a note
@@ -109,13 +109,13 @@ class Labels:
         scattered = all(2 * len(rows.levels[i]) > len(points) for i in teacher.varying)
         missed = (1 - likely.sum() / within.sum()) * len(points)
         self._counted = within if scattered and missed < _MISSED else likely
-        # There the teacher overstates its doubt, so an error is at most a sharp bend's.
-        self._worst = np.where(likely[:, None], np.inf, BEND * excess)
+        self._worst = np.where(likely[:, None], np.inf, _OVERSHOOT * excess)
 
         # The tolerance is the doubt, but less where that is great, as it is often overstated.
         doubt = np.where(likely[:, None], np.sqrt(doubt * np.minimum(doubt, noise)), doubt)
         size = np.where(self.decades, np.abs(mean), mean[likely].std(axis=0)) + 1e-300
         self.tolerance = np.hypot(doubt, size * _FINEST)  # [labels, targets]
+        self.tolerance[~likely] *= teacher.settings.off_the_data
 
     def gap(self, model: Model) -> float:
         """How far the model is from them, where 1 is close: by the RMS, or a third of the worst."""

@@ -35,6 +35,7 @@ class Teaching:
     prior: Prior = field(default_factory=Prior)
     inverses: bool = True  # whether a reading may be fitted, and then solved for the target
     pooling: int = 5  # rounds of taking weight from the particles that are far from the rest
+    off_the_data: float = 4.0  # times the tolerance, for the student, where no row would fall
     log_price: float = 1.0  # of a log in the student, which is slow on a chip: see `_difficulty`
 
 
