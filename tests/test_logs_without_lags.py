@@ -7,7 +7,7 @@ import pytest
 from scipy.signal import lfilter
 
 import rbfpso
-from rbfpso.fit.splits import fold_labels, is_log
+from rbfpso.fit.splits import fold_labels
 from rbfpso.fit.training_set import Rows, TrainingSet
 
 ROWS = 3000
@@ -60,7 +60,7 @@ def test_a_log_is_folded_in_stretches(seed):
     rng = np.random.default_rng(seed)
     x = np.round(signals(rng, rng.choice([0.9, 0.99, 0.998]), 3), 1)
     assert np.count_nonzero(np.diff(fold_labels(table(x), seed, 4))) == 3
-    assert not is_log(table(rng.permutation(x)))
+    assert not table(rng.permutation(x)).rows.is_log
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -70,12 +70,12 @@ def test_sweeps_with_noisy_readings_are_no_log(there_and_back, seed):
     sweep = np.linspace(0, 1, rng.integers(8, 200))
     sweep = np.append(sweep, sweep[::-1]) if there_and_back else sweep
     x = np.array(list(itertools.product(range(3), np.linspace(0, 1, 5), np.repeat(sweep, 3))))
-    assert not is_log(table(x + rng.normal(0, 0.003, x.shape)))
+    assert not table(x + rng.normal(0, 0.003, x.shape)).rows.is_log
 
 
 def test_a_log_with_validation_rows_is_not_said_to_be_validated_on_stretches():
     x = signals(np.random.default_rng(0), 0.97, 2)
     y = x.sum(axis=1)
     model = rbfpso.train(x[:ROWS], y[:ROWS], validation=(x[ROWS:], y[ROWS:]), nodes=0, jobs=1)
-    assert is_log(table(x[:ROWS]))
+    assert table(x[:ROWS]).rows.is_log
     assert not any("stretches" in note for note in model.report.notes)

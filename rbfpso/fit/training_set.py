@@ -11,6 +11,7 @@ import pandas as pd
 from rbfpso.data.dataset import Dataset
 from rbfpso.errors import RbfpsoError
 from rbfpso.fit.repeats import levels, sampled, set_points
+from rbfpso.fit.time_order import in_time_order
 from rbfpso.limits import MAX_INPUTS, MAX_ROWS, MAX_TARGETS, check_limit
 from rbfpso.model import (
     Dynamics,
@@ -60,6 +61,11 @@ class Rows:
     def set_points(self) -> Ints:
         """[rows]: a label from 0 that is shared by repeated readings."""
         return set_points(self.x)
+
+    @cached_property
+    def is_log(self) -> bool:
+        """Whether they are in time order."""
+        return in_time_order(self.x, self.chronological)
 
     def take(self, index: Ints | Flags | slice) -> Self:
         return replace(

@@ -13,9 +13,8 @@ import numpy as np
 
 from rbfpso.fit.repeats import correlations
 from rbfpso.fit.selection import ForwardSelection
-from rbfpso.fit.splits import is_log
 from rbfpso.fit.training_set import TrainingSet
-from rbfpso.methods.auto.between_levels import variance_between_levels
+from rbfpso.methods.between_levels import variance_between_levels
 from rbfpso.methods.contract import Design, rms
 from rbfpso.model import Flags, Floats, InputStage, Model, Network, Output
 
@@ -80,7 +79,7 @@ def _optimism(design: Design, data: TrainingSet) -> Floats:
     model, rows = design.model, data.rows
     held_out = np.fmin(design.errors.get("one_step", design.validation_rmse), model.spans)
     measured = np.maximum(held_out / (rows.rmse(model) + _RESOLUTION * model.spans), 1)
-    if data.given_validation is not None or data.dynamics or is_log(data):
+    if data.given_validation is not None or data.dynamics or data.rows.is_log:
         return measured
     # Folds are fitted on fewer rows and with less care, so they overstate it. Akaike's final
     # prediction error forgets how the parameters were chosen, so it understates it.

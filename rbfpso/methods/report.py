@@ -7,9 +7,9 @@ import numpy as np
 
 from rbfpso.fit.polynomial import Basis
 from rbfpso.fit.repeats import FEW_LEVELS, sampled, twins
-from rbfpso.fit.splits import LEAST_INSIDE, fold_labels, is_log, within_the_others
+from rbfpso.fit.splits import LEAST_INSIDE, fold_labels, within_the_others
 from rbfpso.fit.training_set import Rows, TrainingSet
-from rbfpso.methods.auto.between_levels import BEND
+from rbfpso.methods.between_levels import BEND
 from rbfpso.methods.contract import Design, by_target, goal_rmse, rms
 from rbfpso.model import Floats, Model, Report, Setting
 from rbfpso.options import Options
@@ -28,7 +28,7 @@ def report_of(data: TrainingSet, options: Options, design: Design) -> Report:
         rival_errors, degrees = polynomial_errors(data, options.seed)
         errors, settings = errors | rival_errors, settings | {"polynomial_degree": list(degrees)}
         if not data.dynamics:
-            notes += advice(data, design.model) + _table_notes(data, errors)
+            notes += advice(data, design.model) + _table_notes(data, design, errors)
     if not (design.model.network.used_inputs.any() or data.dynamics):
         notes += ("no input clearly and steadily predicts the target, so the model is its mean",)
     errors |= design.errors
@@ -49,7 +49,7 @@ def report_of(data: TrainingSet, options: Options, design: Design) -> Report:
     )
 
 
-def _table_notes(data: TrainingSet, errors: dict[str, Floats]) -> tuple[str, ...]:
+def _table_notes(data: TrainingSet, design: Design, errors: dict[str, Floats]) -> tuple[str, ...]:
     notes = []
     if (_OUTDONE * errors["polynomial"] < errors.get("training_kept", errors["training"])).any():
         notes += [
@@ -57,7 +57,7 @@ def _table_notes(data: TrainingSet, errors: dict[str, Floats]) -> tuple[str, ...
             "lies in their small difference, give that as a column: float32 would lose it"
             for i, j in twins(data.rows.x)[:1]
         ]
-    if data.given_validation is None and is_log(data):
+    if data.given_validation is None and data.rows.is_log and not design.belief:
         notes.append("the rows are in time order, so they were validated on stretches of time")
     return tuple(notes)
 

@@ -9,9 +9,9 @@ from threadpoolctl import threadpool_limits
 
 from rbfpso.data.dataset import Dataset
 from rbfpso.fit.training_set import TrainingSet, static_rows
-from rbfpso.methods.auto.between_levels import with_doubt_between_levels
 from rbfpso.methods.auto.outliers import without_outliers
 from rbfpso.methods.auto.refit import Refit
+from rbfpso.methods.between_levels import with_doubt_between_levels
 from rbfpso.methods.budget import within_budget
 from rbfpso.methods.contract import Design, Method, Progress
 from rbfpso.methods.error_bars import with_error_bars

@@ -8,11 +8,11 @@ import numpy as np
 from rbfpso.fit.plan import Plan, Settings
 from rbfpso.fit.repeats import uncopied
 from rbfpso.fit.training_set import Rows, TrainingSet
-from rbfpso.methods.auto.between_levels import joined_levels
 from rbfpso.methods.auto.outliers import without_outliers
 from rbfpso.methods.auto.student import distilled, may_be_rough, needs_teacher, without_copies
 from rbfpso.methods.auto.table import cross_validated
 from rbfpso.methods.auto.warp import with_logs
+from rbfpso.methods.between_levels import joined_levels
 from rbfpso.methods.contract import Design, Progress, refuse_unused
 from rbfpso.methods.specs import rescored
 from rbfpso.model import Output

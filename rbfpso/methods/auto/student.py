@@ -9,7 +9,6 @@ from rbfpso.fit.plan import Plan, Settings
 from rbfpso.fit.polynomial import Basis
 from rbfpso.fit.repeats import FEW_LEVELS, twins
 from rbfpso.fit.space import Space
-from rbfpso.fit.splits import is_log
 from rbfpso.fit.training_set import Rows, TrainingSet
 from rbfpso.fit.tuner import Fit
 from rbfpso.methods.auto.ladder import Ladder
@@ -68,7 +67,7 @@ def needs_teacher(data: TrainingSet) -> bool:
     # On a grid of set inputs, the one that was read zigzags as a signal in a log would.
     on_a_grid = (counts * FEW_LEVELS > points).sum() <= 1 < len(counts)
     small = points <= min(MOST_POINTS, _DENSE_LEVELS ** len(counts))
-    return bool(small and (on_a_grid or not is_log(data)))
+    return bool(small and (on_a_grid or not data.rows.is_log))
 
 
 def may_be_rough(data: TrainingSet, design: Design) -> bool:

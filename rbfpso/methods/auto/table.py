@@ -12,7 +12,7 @@ from rbfpso.fit.objective import RowErrors
 from rbfpso.fit.plan import Plan
 from rbfpso.fit.search import Search
 from rbfpso.fit.space import Space
-from rbfpso.fit.splits import LEAST_INSIDE, fold_labels, is_log, within_the_others
+from rbfpso.fit.splits import LEAST_INSIDE, fold_labels, within_the_others
 from rbfpso.fit.training_set import TrainingSet
 from rbfpso.methods.auto.finish import finish
 from rbfpso.methods.auto.held_out import HeldOutErrors
@@ -33,7 +33,7 @@ def cross_validated(
     data: TrainingSet, plan: Plan, options: Options, rng: np.random.Generator, progress: Progress
 ) -> Design:
     space, goal = Space.standardising(data), goal_rmse(data, options)
-    rows, in_time_order = space.rows(data), data.dynamics is None and is_log(data)
+    rows, in_time_order = space.rows(data), data.dynamics is None and data.rows.is_log
     # The more inputs, the emptier the corners of their box, where a high degree runs away.
     plan = plan.with_settings(degree=min(plan.settings.degree, max(12 - 2 * len(rows.u), 4)))
     search = Search(plan, space, rows, rng, in_time_order=in_time_order)

@@ -8,9 +8,9 @@ import numpy as np
 
 from rbfpso.errors import RbfpsoError
 from rbfpso.fit.training_set import Rows, TrainingSet
-from rbfpso.methods.auto.between_levels import joined_levels
 from rbfpso.methods.auto.outliers import stray_rows
 from rbfpso.methods.auto.warp import wide
+from rbfpso.methods.between_levels import joined_levels
 from rbfpso.methods.contract import Design, Method, Progress
 from rbfpso.methods.production.basis import BasisSearch, Settings
 from rbfpso.methods.production.mixed import Characterised

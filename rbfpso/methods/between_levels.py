@@ -10,7 +10,6 @@ from dataclasses import replace
 import numpy as np
 
 from rbfpso.fit.repeats import FEW_LEVELS, exact_repeats, sampled
-from rbfpso.fit.splits import is_log
 from rbfpso.fit.training_set import Rows, TrainingSet
 from rbfpso.methods.contract import Design, rms
 from rbfpso.model import Floats, Model
@@ -45,7 +44,7 @@ def stepped_inputs(data: TrainingSet, model: Model) -> list[int]:
             free &= len(np.unique(x[:, i])) == len(steps) or counts.min() > _EVEN * counts.max()
         if free:
             found.append(i)
-    return [] if not found or is_log(data) else found
+    return [] if not found or data.rows.is_log else found
 
 
 def joined_levels(data: TrainingSet, model: Model) -> tuple[Rows, Floats, Floats]:
