@@ -62,7 +62,7 @@ class Draft:
     def with_products(self, products: tuple[Monomial, ...], coefficients: Floats) -> Self:
         """These in place of its own, less any whose coefficients are all zero."""
         kept = coefficients.any(axis=1)
-        products = tuple(compress(products, kept.tolist()))
+        products = tuple(compress(products, kept))
         return replace(self, products=products, coefficients=coefficients[kept])
 
     @property
