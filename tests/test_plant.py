@@ -104,6 +104,22 @@ def test_fitting_the_free_run_beats_fitting_one_step():
     assert errors["last_sample"] == pytest.approx(np.diff(record[1]).std(), rel=0.01)
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_a_gain_that_changes_with_an_input_is_one_product(seed):
+    def exchanger(rows, seed):
+        u = np.repeat(np.random.default_rng(seed).uniform(0.4, 1.6, (rows // 30, 2)), 30, axis=0)
+        y = np.ones(rows)
+        for t, (steam, flow) in enumerate(u[:-1]):
+            y[t + 1] = y[t] + 0.06 * (steam - flow * y[t])
+        return u, y
+
+    u, y = exchanger(900, seed)
+    y += np.random.default_rng(seed).normal(0, 0.005, 900)
+    model = rbfpso.train(u, y, lags={"x1": [1], "x2": [1], "y": [1]}, max_nodes=2, jobs=1)
+    assert (1, 2) in model.network.monomials
+    assert free_run_error(model, *exchanger(900, 9)) < 0.005
+
+
 def test_a_long_record_is_searched_on_a_sample_and_finished_whole():
     records = [valve(3000, seed) for seed in range(3)]
     model = rbfpso.train(
@@ -120,6 +136,7 @@ def test_a_long_record_is_searched_on_a_sample_and_finished_whole():
         {"nodes": 1},
         {"nodes": 4},
         {"max_nodes": 2},
+        {"max_params": 5},
         {"max_params": 9},
         {"nodes": 3, "max_params": 13},
     ],

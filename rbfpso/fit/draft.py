@@ -1,7 +1,6 @@
 """A network under construction, in the form that is easiest to tune."""
 
 from dataclasses import dataclass, field, replace
-from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -61,8 +60,8 @@ class Draft:
 
     def with_products(self, products: tuple[Monomial, ...], coefficients: Floats) -> Self:
         """These in place of its own, less any whose coefficients are all zero."""
-        kept = coefficients.any(axis=1)
-        products = tuple(compress(products, kept))
+        kept = np.flatnonzero(coefficients.any(axis=1))
+        products = tuple(products[k] for k in kept.tolist())
         return replace(self, products=products, coefficients=coefficients[kept])
 
     @property

@@ -9,7 +9,7 @@ import numpy as np
 from rbfpso.fit import growth
 from rbfpso.fit.condition import conditioned
 from rbfpso.fit.draft import Draft
-from rbfpso.fit.layout import KINDS, LINEAR, PRODUCT, WEIGHT
+from rbfpso.fit.layout import KINDS, LINEAR, PRODUCT, WEIGHT, Layout
 from rbfpso.fit.objective import Objective, RowErrors, persistence
 from rbfpso.fit.plan import Plan
 from rbfpso.fit.pruning import prune
@@ -153,8 +153,8 @@ class Search:
         settings = plan.settings
         cut = partial(prune, fit, settings.strictness, stiffness=stiffness, luck=settings.luck)
         draft = cut(0.0, plan.prices, settings.worth)
-        while passed := plan.passed(model := self.space.model(draft)):
-            if model.parameters <= model.nodes * (2 + len(draft.bias)) + len(draft.bias):
+        while passed := plan.passed(self.space.model(draft)):
+            if Layout(draft).size <= draft.nodes * (2 + len(draft.bias)) + len(draft.bias):
                 break  # only one term of each node is left
             # Prices are only estimates, so the cut deepens until the true cost is within the limit.
             if limit is None:
