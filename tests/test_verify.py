@@ -275,6 +275,58 @@ def test_a_step_that_reads_the_wrong_lag_fails(verify):
     assert ("float C on host", "in range") not in wrong
 
 
+def test_a_steps_mean_cost_is_for_inputs_in_range(verify):
+    header = to_c(PLANT).replace("model_jacobian", "unchecked")  # to save time
+    report = json.loads(verify(PLANT, "--json", "--mcu", "cortex-m4f", header=header).out)
+    [step] = [use for use in report["usage"] if use["call"] == "step"]
+    assert step["mean"] <= step["worst_in_range"] < step["worst"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "test"),
+    [
+        ("return model_test_predict()", "return 1 + model_test_predict()", "self-test"),
+        ("if (model_is_finite(y[MODEL_OUT_Y])) {", "if (y != 0) {", "lost readings"),
+    ],
+)
+def test_an_edited_step_fails_just_the_check_for_it(verify, old, new, test):
+    header = to_c(PLANT).replace(old, new)
+    wrong = {test for _, test in failures(verify(PLANT, "--json", header=header))}
+    assert test in wrong
+    assert not wrong & {"in range", "observed steps"}
+
+
+def test_a_slow_drift_fails_the_score_of_a_long_free_run(verify):
+    rows = 0.9 * 0.9999 ** np.arange(5000)[:, None]
+    header, data = to_c(first_order(0.9999 + 5e-6)), csv(["y"], rows)
+    wrong = failures(verify(first_order(0.9999), "--json", header=header, data=data))
+    assert ("float C on host", "free-run RMSE on data") in wrong
+    assert ("float C on host", "free run on data") not in wrong
+
+
+def test_a_chip_that_differs_from_the_host_by_one_count_fails(verify):
+    model = random_model(0, 2, 3)
+    header = f"""{to_c(model, fixed=True, decimals=decimals(model))}
+        #if defined(__arm__)
+        static int raised(int status, int32_t *y) {{ y[0] += 1; return status; }}
+        #define model_predict_q(x, y) raised(model_predict_q(x, y), y)
+        #endif"""
+    wrong = failures(verify(model, "--json", "--mcu", "cortex-m0", header=header))
+    assert wrong == {("_q calls on cortex-m0", "same bits as on the host")}
+
+
+def test_a_plant_with_products_of_lags_and_no_nodes_passes(verify):
+    """Like a heat exchanger, whose outlet temperature is multiplied by the flow."""
+    lags = Lag("steam", 1), Lag("flow", 1), Lag("y", 1)
+    inputs = tuple(Input.spanning(lag.name, -1, 1) for lag in lags)
+    weights = np.array([[0.0], [0.06], [0.9], [-0.06]])
+    network = Network.polynomial(3, ((0,), (2,), (1, 2)), weights)
+    output = Output("y", (-1.0, 1.0), 0.0, 1.0)
+    model = Model(inputs, (output,), network, Dynamics(("steam", "flow"), lags))
+    assert ("ONNX, stateful", "free run") in checks(verify(model, "--json"))
+    assert ("integer C on host", "free run") in checks(verify(model, "--json", "--fixed"))
+
+
 def test_feedback_gain_is_the_geometric_series():
     measured = np.full((40, 1), np.nan)
     measured[0] = 0.5

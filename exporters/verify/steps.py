@@ -30,7 +30,8 @@ def check_steps(trial: Trial, simulate: Simulate, recording: Floats | None) -> l
             run, u, y = _simulate(trial, simulate, u, y, observed)
             _compare_steps(trial, kind, run, u, y)
             runs.append(run)
-    trial.count("step", runs[0], *runs)
+    in_range = runs[0].status == OK  # the noise often strays outside, which costs more
+    trial.count("step", runs[0][in_range] if in_range.any() else runs[0], *runs)
     return runs
 
 
