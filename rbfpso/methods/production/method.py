@@ -5,20 +5,24 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from scipy.interpolate import RBFInterpolator
 
 from rbfpso.errors import RbfpsoError
 from rbfpso.fit.training_set import Rows, TrainingSet
+from rbfpso.methods.auto.gaussian_process import Prior
 from rbfpso.methods.auto.outliers import stray_rows
+from rbfpso.methods.auto.student import needs_teacher
+from rbfpso.methods.auto.teacher import Teacher, Teaching
 from rbfpso.methods.auto.warp import wide
 from rbfpso.methods.between_levels import joined_levels
-from rbfpso.methods.contract import Design, Method, Progress
+from rbfpso.methods.contract import Design, Method, Progress, rms
 from rbfpso.methods.production.basis import BasisSearch, Settings
 from rbfpso.methods.production.mixed import Characterised
-from rbfpso.methods.production.run import Run, SetPoints, rows_by_unit
+from rbfpso.methods.production.run import Run, SetPoints, places, rows_by_unit
 from rbfpso.methods.report import advice, polynomial_errors
 from rbfpso.model import Flags, Floats, Ints, Model, Network
 from rbfpso.model.calibration import Update
-from rbfpso.model.population import Population
+from rbfpso.model.population import MAX_SET_POINTS, Population
 from rbfpso.options import Options, flag
 
 Checks = list[tuple[Model, list[Ints]]]  # models, each with the rows of units that it has not seen
@@ -34,6 +38,10 @@ _STRAY_SPANS = 1.0  # many units cover the range, so a lone input this far past 
 _UNLIKE = 10.0  # times the limit on misfit, which the most extreme sound unit may well pass
 _MOST_SET_ASIDE = 0.2  # of the units
 _CLEANING_ROUNDS = 5
+_TEACHING = Teaching(Prior(noise=(-11.0, 1.5)))  # a mean of many units has little noise
+_TAUGHT_ROWS = 24  # for each unit, beyond as many as it has
+_DEPARTURE = {"kernel": "inverse_multiquadric", "epsilon": 0.25}  # so wide, it is nearly polynomial
+_UNSURE = 0.01  # of the ridge: with no rows to spare, what looks like noise may be the curve
 _SETTINGS = Settings()
 
 
@@ -69,8 +77,13 @@ def production(
             break
         kept[np.flatnonzero(kept)[bad]] = False
 
-    # Units that are left out have the same levels, so they say nothing of what lies between.
-    between = np.hypot(*joined_levels(run.data, model)[1:])
+    # Units that are left out have the same set points, so they say nothing of what lies between.
+    measured, between = run.data, np.hypot(*joined_levels(run.data, model)[1:])
+    if taught := _taught(run, model, options.seed):
+        filled, between = replace(data, rows=taught[0]), taught[1]
+        search = _with_best_logs(filled, options, replace(settings, most_amplification=np.inf))
+        characterised = partial(_characterised, run := search.run, search.best(), column, settings)
+        model, checks = characterised(np.arange(len(run.index)) % _FOLDS)
     if given is not None:
         errors = _errors(given, [(model, rows_by_unit(given))], run.set_points)
     else:
@@ -86,16 +99,14 @@ def production(
     ]
     if count < _ENOUGH_UNITS:
         notes.append(f"{count} units show only roughly how units differ; 30 would do")
-    if len(model.network.output_weights) >= len(population.shares):
-        notes.append("every set point went into the curve, so none checks it: measure between them")
-    plane = polynomial_errors(run.data, options.seed)[0]["straight_line"]
+    plane = polynomial_errors(measured, options.seed)[0]["straight_line"]
     return Design(
         replace(model, population=population),
         errors[0],
         settings={"units": int(count)},
         errors={"straight_line": plane} | {f"points_{n}": rmse for n, rmse in enumerate(errors)},
         outliers=tuple(np.flatnonzero(~kept).tolist()),
-        notes=(*notes, *advice(run.data, model)),
+        notes=(*notes, *advice(measured, model)),
     )
 
 
@@ -110,6 +121,39 @@ def _with_best_logs(data: TrainingSet, options: Options, settings: Settings) -> 
             if rival.score < best.score - _LOG_MARGIN:
                 best, logs = rival, logs | more
     return best
+
+
+def _taught(run: Run, model: Model, seed: int) -> tuple[Rows, Floats] | None:
+    """With rows between the set points, and their doubt, unless a teacher confirms the model there.
+
+    The teacher learns the mean unit. Each unit's departure from it is small, and is interpolated.
+    """
+    (inputs, _, outputs), points, calibrator = model.stages, run.set_points, model.calibrator
+    rng, first = np.random.default_rng(seed), np.zeros(len(points.shares), np.intp)
+    means = Rows(inputs.unscaled(points.z).T, outputs.unscaled(points.t).T, first)
+    shared = len(first) <= min(run.real.shape[1], MAX_SET_POINTS - 1)
+    if not (shared and needs_teacher(replace(run.data, rows=means))):
+        return None
+    teacher, x = Teacher(means, _TEACHING, rng), inputs.unscaled(points.between(256, rng)).T
+    belief, mean_unit = teacher.predict(x), calibrator.calibrate(means.x, means.y, first, 1)
+    astray = rms(belief.mean - calibrator.predict(x, mean_unit.weights.repeat(len(x), axis=0)))
+    doubt = rms(np.hypot(belief.doubt, belief.unseen))
+    if (np.hypot(astray, doubt) < mean_unit.expected_rmse).all():
+        return None
+    rows = run.data.rows.take(run.index[run.real])
+    for unit in [rows.take(each) for each in rows_by_unit(rows) if 2 * len(each) > len(first)]:
+        z, n = inputs.forward(unit.x.T), len(unit.x)
+        z = np.hstack([z, replace(points, z=z).between(n + _TAUGHT_ROWS, rng)])
+        x, noise = inputs.unscaled(z).T, calibrator.population.noise(model.network.basis(z))
+        t = outputs.scaled(teacher.predict(x).mean.T)
+        at, own = places(z, t, points.read), outputs.scaled(unit.y.T) - t[:, :n]
+        ridge = np.mean(noise**2) / np.mean(own**2)
+        ridge *= 1 if n > len(calibrator.typical) else _UNSURE
+        departure = RBFInterpolator(at[:n], own.T, smoothing=ridge, **_DEPARTURE)
+        y = outputs.forward(rng.normal(t + departure(at).T, noise)).T
+        blank = unit.take(np.zeros(len(x) - n, np.intp))
+        rows = rows.joined(replace(blank, x=x[n:], y=y[n:], origin=np.full(len(x) - n, -1)))
+    return rows, doubt
 
 
 def _characterised(

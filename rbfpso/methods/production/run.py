@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from rbfpso.fit.repeats import averaged, farthest_first
+from rbfpso.fit.repeats import averaged, farthest_first, set_points
 from rbfpso.fit.training_set import Rows, TrainingSet
 from rbfpso.methods.auto.warp import warped
 from rbfpso.model import Flags, Floats, Input, Ints, Model, Network
@@ -34,10 +34,11 @@ class SetPoints:
 
     @classmethod
     def of(cls, data: TrainingSet, read: Flags) -> Self:
-        places, even = _places(data.z.T, data.t.T, read), np.ones(len(data))
+        where, even = places(data.z.T, data.t.T, read), np.ones(len(data))
+        where = averaged(where, labels := set_points(where), even)[labels]  # a rig is not exact
 
         def distances(row: int) -> Floats:
-            return np.abs(places - places[row]).max(axis=1)
+            return np.abs(where - where[row]).max(axis=1)
 
         cell = farthest_first(distances, np.inf * even, MAX_SET_POINTS, _SAME)[1]
         z, t = averaged(data.z, cell, even).T, averaged(data.t, cell, even).T
@@ -51,10 +52,10 @@ class SetPoints:
         first, second = np.nonzero(np.triu(detours >= squares * (1 - 1e-9), 1))
         return self.z[:, first], self.z[:, second]
 
-    @cached_property
-    def _between(self) -> Floats:
-        """[inputs, points]: halfway between neighbours."""
-        return np.mean(self._neighbours, axis=0)
+    def between(self, count: int, rng: np.random.Generator) -> Floats:
+        """[inputs, count]: anywhere on the way from one to a neighbour."""
+        first, second = rng.choice(self._neighbours, count, axis=2)
+        return first + rng.random(count) * (second - first)
 
     @cached_property
     def gaps(self) -> Floats:
@@ -67,7 +68,8 @@ class SetPoints:
 
     def amplification(self, network: Network) -> float:
         """How much larger a function in its span can be between the set points than at them."""
-        at, between = network.basis(self.z) * np.sqrt(self.shares), network.basis(self._between)
+        at = network.basis(self.z) * np.sqrt(self.shares)
+        between = network.basis(np.mean(self._neighbours, axis=0))
         root = np.linalg.qr(np.vstack([at.T, 1e-12 * np.eye(len(at))])).R
         return float(np.linalg.norm(np.linalg.solve(root.T, between), 2) / len(between.T) ** 0.5)
 
@@ -84,9 +86,9 @@ class SetPoints:
 
     def nearest_rows(self, planned: Ints, z: Floats, t: Floats) -> list[int]:
         """Those of one unit's rows that best stand for the planned set points, each once."""
-        wanted = _places(self.z, self.t, self.read)[planned[: z.shape[1]], None]
+        wanted = places(self.z, self.t, self.read)[planned[: z.shape[1]], None]
         taken: list[int] = []
-        for distances in ((wanted - _places(z, t, self.read)) ** 2).sum(axis=2):
+        for distances in ((wanted - places(z, t, self.read)) ** 2).sum(axis=2):
             distances[taken] = np.inf
             taken.append(int(distances.argmin()))
         return taken
@@ -106,7 +108,8 @@ class Run:
         """`logs` are the inputs', and then the targets'."""
         data, rng = warped(data, logs), np.random.default_rng(seed)
         units = [rng.permutation(unit) for unit in rows_by_unit(data.rows)]
-        read, longest = _readings(data.z.T, data.t.T), max(map(len, units))
+        measured = data.rows.origin >= 0  # the rest are a teacher's
+        read, longest = _readings(data.z[measured].T, data.t[measured].T), max(map(len, units))
         full = [unit for unit in units if 2 * len(unit) >= longest]
         triples = zip(data.inputs, data.rows.x.T, read, strict=True)
         inputs = (_with_margin(c, [x[unit] for unit in full]) if r else c for c, x, r in triples)
@@ -118,15 +121,13 @@ class Run:
         longest = min(longest, _UNIT_ROWS)
         index = np.array([np.resize(unit, longest) for unit in units])
         real = np.array([np.arange(longest) < len(unit) for unit in units])
-        return cls(data, SetPoints.of(data, read), index, real).sample(_FIT_ROWS)
-
-    def take(self, units: Ints | Flags) -> Self:
-        return replace(self, index=self.index[units], real=self.real[units])
+        return cls(data, SetPoints.of(data.take(measured), read), index, real).sample(_FIT_ROWS)
 
     def sample(self, rows: int) -> Self:
         """Units with about so many rows in all. The fullest come first, and then chance decides."""
         sizes = self.real.sum(axis=1) + np.random.default_rng(0).random(len(self.real))
-        return self.take(np.sort(np.argsort(-sizes)[: max(rows // self.real.shape[1], 16)]))
+        units = np.sort(np.argsort(-sizes)[: max(rows // self.real.shape[1], 16)])
+        return replace(self, index=self.index[units], real=self.real[units])
 
     @cached_property
     def t(self) -> Floats:
@@ -174,7 +175,7 @@ def _entropy(values: Floats) -> Floats:
     return np.log(gaps * gaps.shape[1] + 1e-2).mean(axis=1)
 
 
-def _places(z: Floats, t: Floats, read: Flags) -> Floats:
+def places(z: Floats, t: Floats, read: Flags) -> Floats:
     """[rows, coordinates]: each one's set point. A standardised target spans about 2 x 1.7."""
     return np.vstack([z[~read], t / 1.7]).T if read.any() else z.T
 
