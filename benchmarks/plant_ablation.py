@@ -24,15 +24,14 @@ from rbfpso.methods.plant.method import SETTINGS
 from rbfpso.options import Options
 
 SEEDS = range(4)
-NAMES = [*PLANTS, "emps", "cascaded_tanks"]
+# The other simulated plants are fitted to their noise whatever the settings.
+NAMES = ["two tanks", "motor", "exchanger", "reactor", "carriage", "emps", "cascaded_tanks"]
 VARIANTS = {
     "with a linear tail": {"degree": 1},
     "without distillation": {"distillation": 0},
-    "with nodes grown on the linear model": {"nodes_join_tail": False},
     "with no start that reads the outputs first": {"outputs_first": False},
     "with nodes on an integrator's level": {"level_blind": False},
     "with no price on nodes for a short log": {"scarce_price": 0},
-    "with the compact bell": {"bell": "compact"},
 }
 
 

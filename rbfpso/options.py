@@ -85,7 +85,9 @@ class NetworkOptions:
     """The options that the estimator shares. None leaves it to the method."""
 
     method: str = option("M", f"{', '.join(METHODS)}.  [default: auto]", "auto", choices=METHODS)
-    nodes: int | None = _whole("N", "Exactly N nodes; 0 for a polynomial.", 0, MAX_NODES)
+    nodes: int | None = _whole(
+        "N", "Exactly N nodes; 0 for a polynomial, or a linear plant.", 0, MAX_NODES
+    )
     max_nodes: int | None = _whole(
         "N", f"At most N nodes.  [default: {DEFAULT_MAX_NODES}]", 0, MAX_NODES
     )

@@ -104,20 +104,27 @@ def test_fitting_the_free_run_beats_fitting_one_step():
     assert errors["last_sample"] == pytest.approx(np.diff(record[1]).std(), rel=0.01)
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_a_gain_that_changes_with_an_input_is_one_product(seed):
-    def exchanger(rows, seed):
-        u = np.repeat(np.random.default_rng(seed).uniform(0.4, 1.6, (rows // 30, 2)), 30, axis=0)
-        y = np.ones(rows)
-        for t, (steam, flow) in enumerate(u[:-1]):
-            y[t + 1] = y[t] + 0.06 * (steam - flow * y[t])
-        return u, y
+def exchanger(seed, noise=0.005):
+    rng, y = np.random.default_rng(seed), np.ones(900)
+    u = np.repeat(rng.uniform(0.4, 1.6, (30, 2)), 30, axis=0)
+    for t, (steam, flow) in enumerate(u[:-1]):
+        y[t + 1] = y[t] + 0.06 * (steam - flow * y[t])
+    return u, y + rng.normal(0, noise, 900)
 
-    u, y = exchanger(900, seed)
-    y += np.random.default_rng(seed).normal(0, 0.005, 900)
-    model = rbfpso.train(u, y, lags={"x1": [1], "x2": [1], "y": [1]}, max_nodes=2, jobs=1)
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_gain_that_changes_with_an_input_is_one_product(seed):
+    lags = {"x1": [1], "x2": [1], "y": [1]}
+    model = rbfpso.train(*exchanger(seed), lags=lags, max_nodes=2, jobs=1)
     assert (1, 2) in model.network.monomials
-    assert free_run_error(model, *exchanger(900, 9)) < 0.005
+    assert free_run_error(model, *exchanger(9, noise=0)) < 0.005
+
+
+def test_the_tightest_limit_seldom_costs_a_whole_driver():
+    options = {"lags": "auto", "nodes": 0, "max_params": 4, "jobs": 1}
+    models = [rbfpso.train(*exchanger(seed), **options) for seed in range(5)]
+    columns = [[lag.column for lag in model.dynamics.lags] for model in models]
+    assert columns.count(["x1", "x2", "y"]) >= 4
 
 
 def test_a_long_record_is_searched_on_a_sample_and_finished_whole():

@@ -41,7 +41,6 @@ class Settings:
     effort: int = (
         16  # steps of growth: a start that is cut short by the plan replaces nodes instead
     )
-    nodes_join_tail: bool = False  # whether they grow on the last polynomial, or on the plane
     singly: int = 5  # nodes that a start adds one at a time; pairs then save a third of its time
     swarm: Swarm = field(default=Swarm(24, 6))  # it only has to place a node, which is then tuned
     passes: int = 1  # scales the number of node replacements

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs, dtrtri
 
 from rbfpso.fit.draft import Draft
-from rbfpso.fit.layout import BIAS, KINDS, WEIGHT, Layout
+from rbfpso.fit.layout import BIAS, KINDS, LINEAR, PRODUCT, WEIGHT, Layout
 from rbfpso.fit.objective import Objective
 from rbfpso.model import Floats
 
@@ -72,6 +72,8 @@ class Fit:
         kinds = self.layout.kinds
         squares = np.bincount(kinds, self.theta**2, len(KINDS)) + _TYPICAL_COUNT * TYPICAL_VARIANCE
         variances = squares / (np.bincount(kinds, self.determined, len(KINDS)) + _TYPICAL_COUNT)
+        if PRODUCT not in kinds:  # the first may be as large as the linear terms
+            variances[PRODUCT] = variances[[PRODUCT, LINEAR]].max()
         variances[WEIGHT] *= _WEIGHT_CAUTION
         variances[BIAS] = TYPICAL_VARIANCE[BIAS]
         return self.noise_variance / variances

@@ -56,9 +56,7 @@ def _every_size(search: Search) -> dict[Size, Fit]:
         if degree > _DEGREE_PATIENCE and stalled(trend, _DEGREE_PATIENCE, settings.progress):
             break
     trend = []
-    for fit in search.networks(
-        fits[max(fits) if settings.nodes_join_tail else LINEAR], settings.singly
-    ):
+    for fit in search.networks(fits[LINEAR], settings.singly):
         fits[size := Size(fit.draft.nodes)] = fit
         trend.append(fit.expected_error * fit.count)
         if stalled(trend, settings.patience, settings.progress) and size.nodes in plan.sizes:

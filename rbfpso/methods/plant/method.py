@@ -36,7 +36,6 @@ RowsFor = Callable[[Sequence[Lag]], TrainingSet]
 SETTINGS = Settings(
     bell="gaussian",
     degree=2,  # a flow times a temperature is the commonest nonlinearity
-    nodes_join_tail=True,
     new_monomials=8,
     least_gain=8.0,  # each lag is the best of many, so it must promise more than a table's input
     strictness=1.5,  # and gain more
@@ -124,7 +123,9 @@ def plant(
     allowed = [c for c in found if c.size.nodes in plan.sizes and not plan.passed(c.model)]
     if not allowed:
         raise plan.refusal()
-    sizes = {size: _point(record, _of(size, allowed)) for size in sorted({c.size for c in allowed})}
+    sizes = {
+        size: _point(record, _of(size, allowed)[0]) for size in sorted({c.size for c in allowed})
+    }
     ranked, made_up = _ranked(record, found, allowed)
 
     def finalist(rivals: list[Candidate], made_up: Rows | None = None) -> Finalist:
@@ -159,14 +160,12 @@ def _of(size: Size, candidates: list[Candidate]) -> list[Candidate]:
     return [candidate for candidate in candidates if candidate.size == size]
 
 
-def _point(record: Record, rivals: list[Candidate]) -> SizePoint:
-    """With each row's error from the best of the starts that never saw it."""
-    squares = rivals[0].squares
+def _point(record: Record, best: Candidate) -> SizePoint:
+    """With its error on the stretches that it never saw, or on all the rows if that is more."""
+    error = mean_square(best.squares)
     if record.data.given_validation is None:
-        squares = np.full(squares.shape, np.nan)
-        for rival in rivals[::-1]:
-            squares = np.where(record.held[rival.start][:, None], rival.squares, squares)
-    return size_point(rivals[0].model, np.sqrt(mean_square(squares)) * record.data.target_scales)
+        error = np.maximum(error, mean_square(best.squares[record.held[best.start]]))
+    return size_point(best.model, np.sqrt(error) * record.data.target_scales)
 
 
 def _ranked(

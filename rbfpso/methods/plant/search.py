@@ -9,9 +9,10 @@ import numpy as np
 
 from rbfpso.fit import growth
 from rbfpso.fit.draft import Draft
-from rbfpso.fit.layout import SLOPE, WEIGHT
+from rbfpso.fit.layout import SLOPE, WEIGHT, Layout
 from rbfpso.fit.objective import Objective, RowErrors
 from rbfpso.fit.plan import Plan
+from rbfpso.fit.pruning import prune
 from rbfpso.fit.runs import Blend, LagSpace, RunErrors
 from rbfpso.fit.search import Search
 from rbfpso.fit.tuner import Fit
@@ -73,12 +74,13 @@ class RunSearch(Search):
             shorter.runs.recount(draft, _LEAST_COUNT)
             draft, horizon = shorter.tune(draft, STEPS).draft, horizon * _HORIZON_RATIO
         self.runs.recount(draft, _LEAST_COUNT)
-        return self.raised(self.pruned(self.tune(draft, STEPS), FEW_STEPS), 1)
+        unlimited = replace(self, plan=self.plan.widened(1e6))  # or it may cut a whole driver
+        return self.raised(unlimited.pruned(self.tune(draft, STEPS), FEW_STEPS), 1)
 
     def raised(self, fit: Fit, degree: int) -> Fit:
         for _ in range(_ROUNDS):
             draft = self.with_monomials(fit := self.recounted(fit), degree, self.new_monomials(fit))
-            fit = self.pruned(self.tune(draft, STEPS, fit), FEW_STEPS)
+            fit = self.best(self.pruned(self.tune(draft, STEPS, fit), FEW_STEPS), fit)
         return fit
 
     def networks(self, fit: Fit, singly: float = np.inf) -> Iterator[Fit]:
@@ -103,6 +105,15 @@ class RunSearch(Search):
             fit = self.tune(self.with_node(fit.draft, fit), FEW_STEPS, fit)
         return self.pruned(self.tune(self.with_more_parts(fit), STEPS, fit), FEW_STEPS)
 
+    def pruned(self, fit: Fit, steps: int) -> Fit:
+        """A limit is neared by halves: lags that are much alike each look dispensable."""
+        while (passed := self.plan.passed(self.model(fit))) and passed[1] > passed[0].prices.term:
+            draft = prune(fit, 0, passed[1] / 2, passed[0].prices)
+            if Layout(draft).size == fit.layout.size:
+                break
+            fit = self.tune(draft, FEW_STEPS, fit)
+        return super().pruned(fit, steps)
+
     def tune(
         self, draft: Draft, steps: int, earlier: Fit | None = None, tolerance: float = _TOLERANCE
     ) -> Fit:
@@ -124,9 +135,9 @@ class RunSearch(Search):
     def with_monomials(self, fit: Fit, degree: int, count: int) -> Draft:
         """More lags, mixes, and products of each column's strongest lag: the others add little."""
         readable, gain = self.offered & self.curved, self.plan.settings.least_gain
-        strength = np.abs(fit.draft.linear).sum(axis=1) * readable
-        ranked = np.argsort(np.where(self.space.is_level, np.inf, strength)).tolist()
-        strongest = {self.space.lags[i].column: i for i in ranked if strength[i]}
+        strength = np.where(self.space.is_level, np.inf, np.abs(fit.draft.linear).sum(axis=1))
+        ranked = np.argsort(strength).tolist()
+        strongest = {self.space.lags[i].column: i for i in ranked if strength[i] and readable[i]}
         factors = sorted([i for i in ranked if i in strongest.values()][-_MOST_FACTORS:])
         every = chain(*(combinations_with_replacement(factors, d) for d in range(2, degree + 1)))
         new = [product for product in every if product not in fit.draft.products]
