@@ -32,7 +32,7 @@ from rbfpso.exporters import to_c
 from rbfpso.exporters.verify import Verdict
 from rbfpso.exporters.verify.c import verify_c
 from rbfpso.fit.training_set import Rows, TrainingSet
-from rbfpso.methods.production.basis import Settings
+from rbfpso.methods.production.basis import BasisSettings
 from rbfpso.methods.production.method import production
 from rbfpso.model.record import RecordFormat
 from rbfpso.options import CHIPS, Options
@@ -176,12 +176,12 @@ RUNS = {sensor.name: (sensor, CHARACTERISED) for sensor in SENSORS} | {
     "bridge, 10 units": (BRIDGE, 10),
 }
 VARIANTS = {
-    "as shipped": Settings(),
-    "one monomial at a time": Settings(lookahead=1),
-    "no bound between set points": Settings(most_amplification=np.inf),
-    "no refinement": Settings(refine=False),
-    "even noise": Settings(noise_hurdle=np.inf),
-    "no floor on the variances": Settings(floors=(0.0,)),
+    "as shipped": BasisSettings(),
+    "one monomial at a time": BasisSettings(lookahead=1),
+    "no bound between set points": BasisSettings(most_amplification=np.inf),
+    "no refinement": BasisSettings(refine=False),
+    "even noise": BasisSettings(noise_hurdle=np.inf),
+    "no floor on the variances": BasisSettings(floors=(0.0,)),
 }
 
 

@@ -5,7 +5,17 @@ import math
 import numpy as np
 
 from rbfpso.exporters.program import Bracket, InputFeature, Program, Sum, Term
-from rbfpso.exporters.routine import Builder, Fetch, Loop, Node, Op, Operand, Routine, Set, Variable
+from rbfpso.exporters.routine import (
+    Builder,
+    Fetch,
+    Loop,
+    NodeSteps,
+    Op,
+    Operand,
+    Routine,
+    Set,
+    Variable,
+)
 
 _STEPS = 32  # of a Gaussian's r², to the octave
 _FETCHED = 8  # constants at a time: half of the registers that a call need not save
@@ -142,7 +152,7 @@ class FloatBuilder(Builder):
                 groups.append([self._node(j, terms, self.unit) for j, terms in group.items()])
         self.add_nodes("", groups, self._add_node, gather=not (self.compact or self.slopes))
 
-    def _node(self, j: int, terms: list[Term], unit: float) -> Node:
+    def _node(self, j: int, terms: list[Term], unit: float) -> NodeSteps:
         """The distance is unit · r² for a Gaussian, and unit · (1 − r²) for a compact bell."""
         target = Variable("base" if self.compact else "r2", "float")
         total: Operand | None = unit if self.compact else None
@@ -157,7 +167,7 @@ class FloatBuilder(Builder):
             steps.append(Set(target, Op("square", d) if total is None else Op(step, total, d)))
             total = target
         steps = steps or [Set(target, unit if self.compact else 0.0)]
-        return Node(j, terms, steps, 16.0 if self.compact else 1.0)
+        return NodeSteps(j, terms, steps, 16.0 if self.compact else 1.0)
 
     def _add_folded_node(self, j: int, terms: list[Term]) -> None:
         """w b⁴ = ±(|w|^¼ b)⁴, so that the weight of a compact node costs no instruction."""
@@ -167,7 +177,7 @@ class FloatBuilder(Builder):
         root = Op("square", Op("twice_positive", steps[-1].target))
         self._let("sum0", Op("add_square" if weight > 0 else "less_square", self.sums[0], root))
 
-    def _add_node(self, node: Node, distance: Variable) -> None:
+    def _add_node(self, node: NodeSteps, distance: Variable) -> None:
         if not self.compact:
             with self.when(Op("near", distance)):
                 bell = self._let("node", Op("gaussian", distance))
@@ -180,7 +190,7 @@ class FloatBuilder(Builder):
             bell = self._let("node", Op("square", Op("square", Op("twice_positive", distance))))
             self._add_weighted(node, bell, bell, 0.0)
 
-    def _add_weighted(self, node: Node, bell: Operand, slope: Operand, factor: float) -> None:
+    def _add_weighted(self, node: NodeSteps, bell: Operand, slope: Operand, factor: float) -> None:
         """The bell changes with a term's distance d by factor · slope · d."""
         for o, total in enumerate(self.program.sums):
             own, scale = total.weights[node.number], self.folds[o][0] / node.height

@@ -60,7 +60,7 @@ class Variable(Expression):
 
 
 @dataclass(eq=False)
-class Table:
+class Constants:
     """Constants in flash: a list of numbers, or of rows.
 
     With a `start`, it is a pointer to that cell of another, and as a statement is declared.
@@ -73,7 +73,7 @@ class Table:
 
 
 class Cell(Expression):
-    def __init__(self, table: Table, *indices: "Operand") -> None:
+    def __init__(self, table: Constants, *indices: "Operand") -> None:
         self.table, self.indices = table, indices
 
 
@@ -114,7 +114,7 @@ class Fetch:
     values: list[Operand]
 
 
-Statement = Set | Loop | If | Apart | Table | Fetch | str  # a str is a comment
+Statement = Set | Loop | If | Apart | Constants | Fetch | str  # a str is a comment
 Routine = list[Statement]  # it reads the array `x` and writes `y`
 
 
@@ -129,7 +129,7 @@ def walk(items: Iterable[Statement | Operand], runs: int = 1) -> Iterator[tuple[
                 yield from walk(item.arguments, runs)
             case Cell():
                 yield from walk(item.indices, runs)
-            case Variable(index=Cell() as cell) | Table(start=Cell() as cell):
+            case Variable(index=Cell() as cell) | Constants(start=Cell() as cell):
                 yield from walk([cell], runs)
             case Loop(rounds, body):
                 yield from walk(body, runs * rounds)
@@ -138,7 +138,7 @@ def walk(items: Iterable[Statement | Operand], runs: int = 1) -> Iterator[tuple[
 
 
 @dataclass(frozen=True)
-class Node:
+class NodeSteps:
     """The last of `steps` gives what the bell is a function of, and `height` is the bell's top."""
 
     number: int
@@ -206,8 +206,8 @@ class Builder:
     def add_nodes(
         self,
         name: str,
-        groups: list[list[Node]],
-        add: Callable[[Node, Variable], None],
+        groups: list[list[NodeSteps]],
+        add: Callable[[NodeSteps, Variable], None],
         gather: bool,
     ) -> None:
         """`add` takes a node and its distance. With `gather`, lone nodes share one copy of it."""
@@ -230,14 +230,14 @@ class Builder:
 
 def _loop(name: str, rounds: list[Routine]) -> Loop:
     """The statements that the rounds share. Each number that differs is a column of a table."""
-    tables: dict[str, Table] = {}
+    tables: dict[str, Constants] = {}
     cells: dict[object, Cell] = {}
 
     def cell(column: tuple[float, ...]) -> Cell:
         bits = 16 if max(map(abs, column)) < 2**15 else 32
         stored = "float" if isinstance(column[0], float) else f"int{bits}"
         label = name if stored == "float" else f"{name}{bits}"
-        table = tables.setdefault(stored, Table(label, stored, [[] for _ in rounds]))
+        table = tables.setdefault(stored, Constants(label, stored, [[] for _ in rounds]))
         if (stored, column) not in cells:
             cells[stored, column] = Cell(table, ROUND, len(table.values[0]))
             for row, number in zip(table.values, column, strict=True):

@@ -11,11 +11,11 @@ import numpy as np
 
 from rbfpso.errors import RbfpsoError
 from rbfpso.exporters.floats import LOG_SERIES, FloatBuilder
-from rbfpso.exporters.integer.formats import WIDE, NoRoomError, Units, Word, shifted
+from rbfpso.exporters.integer.formats import WIDE, Units, Word, WordOverflowError, shifted
 from rbfpso.exporters.integer.outputs import Result
 from rbfpso.exporters.integer.quantise import IntegerBuilder, Total, all_parts
 from rbfpso.exporters.program import Bracket, InputFeature, Program, Sum, Weight
-from rbfpso.exporters.routine import Builder, Fetch, Kind, Node, Op, Operand, Routine, Variable
+from rbfpso.exporters.routine import Builder, Fetch, Kind, NodeSteps, Op, Operand, Routine, Variable
 from rbfpso.model import Model, Output
 from rbfpso.model.calibration import MISFIT_BASE, MISFIT_SLOPE
 from rbfpso.model.record import RecordFormat
@@ -33,7 +33,7 @@ def unit_context(model: Model, fixed: bool, units: Units | None) -> dict[str, ob
     try:
         network = (_Integers(largest, None, form.step) if fixed else _Floats(largest)).build()
         network_q = units and _Integers(largest, units, form.step).build()
-    except NoRoomError:
+    except WordOverflowError:
         raise RbfpsoError("the units are too unlike for integers; leave out --fixed") from None
     typical, modes = form.encode(calibrator.typical), calibrator.modes.shape[1]
     parts = calibrator.population.spreads, calibrator.typical.T, calibrator.reach.T
@@ -115,7 +115,7 @@ class _Integers(IntegerBuilder):
         """A node's, for a bell whose height is 2³¹."""
         return Op("*", Op("steps", Variable("w", "float", _place(self, weight, output))), 2)
 
-    def _start(self, output: int, total: Total, groups: dict[Word, list[list[Node]]]) -> None:
+    def _start(self, output: int, total: Total, groups: dict[Word, list[list[NodeSteps]]]) -> None:
         # What is not a power of two in the output's scale is left to `_result`.
         share, exponent = math.frexp(total.gain * total.unit * self.step)
         total.gain, total.shift = total.gain / (share / 2), -exponent - 1

@@ -9,6 +9,7 @@ from rbfpso.exporters.c.text import initialiser, literal
 from rbfpso.exporters.routine import (
     Apart,
     Cell,
+    Constants,
     Fetch,
     If,
     Loop,
@@ -16,7 +17,6 @@ from rbfpso.exporters.routine import (
     Operand,
     Routine,
     Set,
-    Table,
     Variable,
     walk,
 )
@@ -81,7 +81,7 @@ class Printer:
                         constant = "const " * (self.assignments[target.name] == 1)
                         declaration = f"{constant}{_TYPES[target.kind]} "
                     line(f"{declaration}{self._text(target)} = {self._text(value)};")
-                case Table(name, stored, _, Cell() as start):
+                case Constants(name, stored, _, Cell() as start):
                     first = self._element(start.table.name, start.indices)
                     line(f"const {stored}_t *{name} = &{first};")
                     line(f"{self.M}_KEEP({name});")

@@ -13,7 +13,7 @@ from rbfpso.model import Floats
 INT32_MAX = 2**31 - 1
 
 
-class NoRoomError(Exception):
+class WordOverflowError(Exception):
     """A result might not fit its word."""
 
 
@@ -39,7 +39,7 @@ class Word:
     def holding(self, bound: float) -> float:
         """The bound, which must fit."""
         if not bound <= self.top:
-            raise NoRoomError
+            raise WordOverflowError
         return bound
 
     def op(self, name: str, *arguments: Operand) -> Op:

@@ -8,7 +8,7 @@ import math
 
 from rbfpso.exporters.integer.formats import INT32_MAX, NARROW, WIDE, Fixed, point_within
 from rbfpso.exporters.program import Term
-from rbfpso.exporters.routine import Node, Op, Operand, Set, Variable
+from rbfpso.exporters.routine import NodeSteps, Op, Operand, Set, Variable
 
 _FILL = 0.998  # leaves room for rounding the gains and centres
 _NARROW_POINT = 20  # of the r² that a narrow Gaussian takes, which has faded by 16
@@ -16,7 +16,9 @@ _WIDE_POINT = 29  # of a wide distance, so 8 fills the word
 _R2 = Variable("r2", "unsigned")
 
 
-def narrow_nodes(group: dict[int, list[Term]], features: list[Fixed], compact: bool) -> list[Node]:
+def narrow_nodes(
+    group: dict[int, list[Term]], features: list[Fixed], compact: bool
+) -> list[NodeSteps]:
     """A distance is (feature · gain >> 16) − centre, and the squares add up in 31 bits."""
     rows = [list(zip(terms, features, strict=True)) for terms in group.values()]
     scale, sharpest, drop = _narrow_scale(rows, compact)
@@ -48,7 +50,7 @@ def narrow_nodes(group: dict[int, list[Term]], features: list[Fixed], compact: b
             steps.append(Set(_R2, Op(">>", Op("unsigned", total), shift)))
         else:
             steps.append(Set(_R2, Op("finer", total, min(-shift, 24))))
-        nodes.append(Node(j, terms, steps, max(height, 1e-30) if compact else NARROW.top))
+        nodes.append(NodeSteps(j, terms, steps, max(height, 1e-30) if compact else NARROW.top))
     return nodes
 
 
@@ -72,7 +74,9 @@ def _narrow_scale(
     return room if compact else 2.0 ** point_within(1.0, room), None, 0
 
 
-def wide_nodes(group: dict[int, list[Term]], features: list[Fixed], compact: bool) -> list[Node]:
+def wide_nodes(
+    group: dict[int, list[Term]], features: list[Fixed], compact: bool
+) -> list[NodeSteps]:
     """Each term has a scale of its own, and saturates where the node has faded."""
     steps: dict[int, list[Set]] = {j: [] if features else [Set(_R2, 0)] for j in group}
     for i, feature in enumerate(features):
@@ -88,7 +92,9 @@ def wide_nodes(group: dict[int, list[Term]], features: list[Fixed], compact: boo
             step = WIDE.op("term", _R2 if i else 0, feature.value, factor, centre, shift)
             steps[j].append(Set(_R2, step))
     bell = [Set(Variable("node32", "int"), WIDE.op("compact", _R2))] if compact else []
-    return [Node(j, group[j], steps[j] + bell, 2.0**30 if compact else WIDE.top) for j in group]
+    return [
+        NodeSteps(j, group[j], steps[j] + bell, 2.0**30 if compact else WIDE.top) for j in group
+    ]
 
 
 def _longest(term: Term, feature: Fixed) -> float:

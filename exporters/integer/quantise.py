@@ -16,9 +16,9 @@ from rbfpso.exporters.integer.formats import (
     NARROW,
     WIDE,
     Fixed,
-    NoRoomError,
     Units,
     Word,
+    WordOverflowError,
     point_within,
     rounding,
     shifted,
@@ -27,7 +27,16 @@ from rbfpso.exporters.integer.inputs import read_floats, read_integers
 from rbfpso.exporters.integer.nodes import narrow_nodes, wide_nodes
 from rbfpso.exporters.integer.outputs import OCTAVE_POINT, Result, Writer
 from rbfpso.exporters.program import Bracket, Program, Sum, Weight
-from rbfpso.exporters.routine import Bits, Builder, Expression, Node, Op, Operand, Routine, Variable
+from rbfpso.exporters.routine import (
+    Bits,
+    Builder,
+    Expression,
+    NodeSteps,
+    Op,
+    Operand,
+    Routine,
+    Variable,
+)
 
 TAIL = -1  # among the parts that may be wide; the others are the nodes, by number
 
@@ -44,7 +53,7 @@ def integer_routine(program: Program, wide: Collection[int], units: Units | None
     for fill in _FILLS:
         try:
             return IntegerBuilder(program, wide, units, fill).build()
-        except NoRoomError:
+        except WordOverflowError:
             continue
     raise RbfpsoError("the model's polynomial is too large for integers; export it without --fixed")
 
@@ -168,7 +177,7 @@ class IntegerBuilder(Builder):
         bound = total.bound / 2.0**shift + 1
         return Fixed(word.factor(total.value, shift), scale / 2.0**shift, bound, -lost / scale)
 
-    def _groups(self, word: Word) -> list[list[Node]]:
+    def _groups(self, word: Word) -> list[list[NodeSteps]]:
         nodes = [j for j in range(len(self.program.nodes)) if (j in self.wide) == (word is WIDE)]
         make, groups = wide_nodes if word is WIDE else narrow_nodes, []
         for group in self.grouped(nodes):
@@ -184,7 +193,7 @@ class IntegerBuilder(Builder):
             scales.append(room / (self.program.swing(inner) or 1e-300))
         return self.fill * min(scales)
 
-    def _finest_for_nodes(self, output: int, word: Word, groups: list[list[Node]]) -> float:
+    def _finest_for_nodes(self, output: int, word: Word, groups: list[list[NodeSteps]]) -> float:
         """The same for a sum of nodes."""
         weights = self.program.sums[output].weights
         sizes = [(abs(weights[n.number].value) or 1e-300, n.height) for g in groups for n in g]
@@ -230,7 +239,7 @@ class IntegerBuilder(Builder):
         assert value is not None
         return Fixed(value, scale, WIDE.holding(bound))
 
-    def _start(self, output: int, total: Total, groups: dict[Word, list[list[Node]]]) -> None:
+    def _start(self, output: int, total: Total, groups: dict[Word, list[list[NodeSteps]]]) -> None:
         """Choose the sum's scale and add up its polynomial."""
         word, own = WIDE if TAIL in self.wide else NARROW, self.program.sums[output]
         swing = self.program.swing(own.horner) + own.node_swing
@@ -238,7 +247,7 @@ class IntegerBuilder(Builder):
         scales += [self.fill * INT32_MAX / (swing or 1e-300), self._finest(own.horner, word)]
         total.shift = min(point_within(abs(total.gain) * total.unit, min(scales)), 24)
         if total.shift < -30:
-            raise NoRoomError
+            raise WordOverflowError
         offset, steps = total.offset * total.unit, 2.0**total.shift
         # The offset costs nothing if the sum has room for it.
         folds = abs(offset) * steps + swing * abs(total.scale) < 0.98 * self.fill * INT32_MAX
@@ -248,7 +257,7 @@ class IntegerBuilder(Builder):
         self.set(f"sum{output}", "int", tail.value)
         total.bound = tail.bound
 
-    def _nodes(self, word: Word, groups: list[list[Node]]) -> None:
+    def _nodes(self, word: Word, groups: list[list[NodeSteps]]) -> None:
         # Where a large polynomial would leave 16-bit weights few bits, they get a finer sum.
         finer, sums = [], []
         for o, total in enumerate(self.totals):
@@ -257,7 +266,7 @@ class IntegerBuilder(Builder):
             sums.append(self.set(f"nodes{o}", "int", 0) if finer[o] else Variable(f"sum{o}", "int"))
         bounds = [0.0] * len(sums)
 
-        def add(node: Node, bell: Variable) -> None:
+        def add(node: NodeSteps, bell: Variable) -> None:
             for o, total in enumerate(self.totals):
                 weight = self.program.sums[o].weights[node.number]
                 factor = total.scale * 2 ** finer[o] * word.drop / node.height
@@ -266,7 +275,7 @@ class IntegerBuilder(Builder):
                 product = word.product(sums[o], bell, self.weight(weight, o, word.kind, factor))
                 self.set(sums[o].name, "int", product)
 
-        def add_gaussian(node: Node, r2: Variable) -> None:
+        def add_gaussian(node: NodeSteps, r2: Variable) -> None:
             with self.when(Op("<", r2, Bits(word.faded))):
                 add(node, self.set("node", word.kind, word.op("gaussian", r2)))
 

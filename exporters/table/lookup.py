@@ -13,14 +13,23 @@ from rbfpso.exporters.integer import inputs
 from rbfpso.exporters.integer.formats import WIDE, Units, ratio, shifted
 from rbfpso.exporters.integer.outputs import OCTAVE_POINT, Result, Writer
 from rbfpso.exporters.program import Program
-from rbfpso.exporters.routine import Bits, Builder, Cell, Expression, Op, Routine, Table, Variable
+from rbfpso.exporters.routine import (
+    Bits,
+    Builder,
+    Cell,
+    Constants,
+    Expression,
+    Op,
+    Routine,
+    Variable,
+)
 from rbfpso.exporters.table import pieces
 from rbfpso.exporters.table.pieces import FRACTION_BITS, MAX_LEVEL, Axis, Curve, Grid, Lookup
 
 _FLOAT_EXPONENTS = range(-90, 90)  # 2^k is a float, and so is what it scales
 # 2^−f · 2²⁰ in 16 quadratic pieces. Unlike the Gaussian's series, they are monotone to the bit.
 _SHARES = 2 ** (20 - (np.arange(16)[:, None] + pieces.lobatto_points(2)) / 16)
-_POWERS = Table(
+_POWERS = Constants(
     "powers", "int32", [min(round(v), 2**20 - 1) for v in pieces.interpolating(_SHARES, 2)]
 )
 
@@ -48,7 +57,9 @@ class TableBuilder(Builder):
         stored = "uint16" if table.bits == 16 else "int32"
         for o, curve in enumerate(table.curves):
             self.body.append(f"Output {o}, by de Casteljau's algorithm along each axis in turn.")
-            values = self._from(Table(f"values{o}", stored, curve.values.ravel().tolist()), first)
+            values = self._from(
+                Constants(f"values{o}", stored, curve.values.ravel().tolist()), first
+            )
             lines = []
             for j in points if row > 1 else [0]:
                 line = self._piece([Cell(values, i * row + j) for i in points], places[0])
@@ -95,16 +106,16 @@ class TableBuilder(Builder):
             place = self.set(f"place{k}", "unsigned", position >> shifts[0])
             return (place >> FRACTION_BITS).cast("int"), place
         bits = 8 if grid.pieces <= 2**8 else 16
-        offsets = Table(f"offsets{k}", f"int{bits}", grid.offsets.astype(f"int{bits}").tolist())
+        offsets = Constants(f"offsets{k}", f"int{bits}", grid.offsets.astype(f"int{bits}").tolist())
         zone = self.set(f"zone{k}", "unsigned", position >> grid.zone_shift)
-        shift = Cell(Table(f"shifts{k}", "int8", shifts), zone)
+        shift = Cell(Constants(f"shifts{k}", "int8", shifts), zone)
         place = self.set(f"place{k}", "unsigned", position >> shift)
         piece = (place >> FRACTION_BITS).cast("int") + Cell(offsets, zone)
         # An offset that does not fit is stored wrapped, and then the piece's number wraps too.
         wraps = offsets.values != grid.offsets.tolist()
         return Op("&", piece, 2**bits - 1) if wraps else piece, place
 
-    def _from(self, table: Table, start: Expression) -> Table:
+    def _from(self, table: Constants, start: Expression) -> Constants:
         pointer = replace(table, name=f"piece{next(self.pointers)}", start=Cell(table, start))
         self.body.append(pointer)
         return pointer

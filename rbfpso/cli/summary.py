@@ -8,7 +8,7 @@ from rbfpso.cli.common import echo, echo_table
 from rbfpso.model import Dynamics, Input, Model, Output, StepResponse
 from rbfpso.names import listing
 
-Table = list[list[Any]]  # the first row is the header
+Cells = list[list[Any]]  # the first row is the header
 _PROMISES = ("max_error", "worst_error", "increasing", "decreasing", "bounds")
 _RUN_ERRORS = {  # by row, the errors one step ahead and in a free run
     "this model": ("one_step", "free_run"),
@@ -105,7 +105,7 @@ def _network_in_words(model: Model) -> str:
     return f"{shape}, {model.parameters} parameter{'s' * (model.parameters > 1)} ({source})"
 
 
-def _static_tables(model: Model) -> Iterator[Table]:
+def _static_tables(model: Model) -> Iterator[Cells]:
     """For each target, the model beside the polynomials that it has to beat; then the rest."""
     errors, degrees = model.report.errors, model.report.settings.get("polynomial_degree")
     for i, column in enumerate(model.outputs):
@@ -134,7 +134,7 @@ def _static_tables(model: Model) -> Iterator[Table]:
     yield [["Input", "importance", "range"], *cells]
 
 
-def _plant_tables(model: Model, dynamics: Dynamics) -> Iterator[Table]:
+def _plant_tables(model: Model, dynamics: Dynamics) -> Iterator[Cells]:
     errors, outputs = model.report.errors, list(enumerate(model.outputs))
     title = f"RMSE, {model.report.settings.get('fitted_for', 'one step ahead')}"
     kinds = [kind for kind in ("training", "validation", "straight_line") if kind in errors]
@@ -156,15 +156,15 @@ def _plant_tables(model: Model, dynamics: Dynamics) -> Iterator[Table]:
     yield [header, *map(_response, model.report.responses)]
 
 
-def _errors(model: Model, output: int, rows: Mapping[str, Sequence[str]]) -> Table:
+def _errors(model: Model, output: int, rows: Mapping[str, Sequence[str]]) -> Cells:
     """Each row names the report's errors that go in its cells."""
     cells = {kind: values[output] for kind, values in model.report.errors.items()}
     return [[label, *(cells.get(kind, "") for kind in kinds)] for label, kinds in rows.items()]
 
 
-def _sizes(model: Model) -> Table:
+def _sizes(model: Model) -> Cells:
     """The chosen size, its neighbours, and a few that span the rest."""
-    table: Table = [["Nodes", "parameters", *(f"RMSE of {n}" for n in model.output_names), ""]]
+    table: Cells = [["Nodes", "parameters", *(f"RMSE of {n}" for n in model.output_names), ""]]
     if len(sizes := model.report.sizes) > 1:
         misses = [(s.nodes != model.nodes, abs(s.parameters - model.parameters)) for s in sizes]
         chosen, last = misses.index(min(misses)), len(sizes) - 1

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rbfpso.fit.layout import Layout
-from rbfpso.fit.objective import RowErrors, Trial
+from rbfpso.fit.objective import Evaluation, RowErrors
 from rbfpso.fit.tuner import Fit
 from rbfpso.model import Floats, Ints
 
@@ -40,7 +40,7 @@ class WorstErrors:
         errors = np.abs(self.rows.residuals(fit.layout, fit.theta) * self.strictness).max(axis=0)
         return self.take(np.argsort(-errors)[: min(_EXCHANGED, len(errors) // 20)])
 
-    def __call__(self, layout: Layout, theta: Floats) -> Trial:
+    def __call__(self, layout: Layout, theta: Floats) -> Evaluation:
         errors = self.rows.residuals(layout, theta) * self.strictness
         worst = np.abs(errors).max() + 1e-30
         weights = np.maximum(np.abs(errors) / worst, 1e-300 ** (1 / self.power)) ** (self.power - 2)
@@ -58,4 +58,4 @@ class WorstErrors:
                 descent[places] += jacobian @ (roots * errors[output, near])
             return curvature, descent
 
-        return Trial(self.count * worst**2 * mean ** (2 / self.power), normal_equations)
+        return Evaluation(self.count * worst**2 * mean ** (2 / self.power), normal_equations)

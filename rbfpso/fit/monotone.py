@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rbfpso.fit.layout import Layout
-from rbfpso.fit.objective import Objective, Trial
+from rbfpso.fit.objective import Evaluation, Objective
 from rbfpso.model import Floats, Ints, Model, Network
 
 _STEP = 1e-5  # of a central difference
@@ -28,7 +28,7 @@ class WrongSlopes:
     def count(self) -> float:
         return self.errors.count
 
-    def __call__(self, layout: Layout, theta: Floats) -> Trial:
+    def __call__(self, layout: Layout, theta: Floats) -> Evaluation:
         trial, run = self.errors(layout, theta), layout.forward(theta, self.u)
         slopes = np.array([layout.input_gradient(theta, run, k) for k in range(len(run.outputs))])
         signs = self.directions[:, :, None]
@@ -48,7 +48,9 @@ class WrongSlopes:
                 descent[places] += self.stiffness * (jacobian @ lacks[output, i, wrong])
             return curvature, descent
 
-        return Trial(trial.sse + self.stiffness * float(np.vdot(lacks, lacks)), normal_equations)
+        return Evaluation(
+            trial.sse + self.stiffness * float(np.vdot(lacks, lacks)), normal_equations
+        )
 
 
 def box_points(inputs: int, count: int, rng: np.random.Generator) -> Floats:

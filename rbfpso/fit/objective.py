@@ -16,7 +16,7 @@ _KEPT_ROWS = 32_768  # past this, a forward pass is run again to save its memory
 
 
 @dataclass(frozen=True)
-class Trial:
+class Evaluation:
     """The sum of squared residuals r = target − output at one θ.
 
     `normal_equations` gives JᵀJ and Jᵀr, with J = ∂output/∂θ. Only accepted steps pay for them.
@@ -31,7 +31,7 @@ class Objective(Protocol):
     def count(self) -> float:
         """The number of independent residuals."""
 
-    def __call__(self, layout: Layout, theta: Floats) -> Trial: ...
+    def __call__(self, layout: Layout, theta: Floats) -> Evaluation: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +82,7 @@ class RowErrors:
             return self
         return self.take(np.sort(rng.choice(len(self), most, replace=False)))
 
-    def __call__(self, layout: Layout, theta: Floats) -> Trial:
+    def __call__(self, layout: Layout, theta: Floats) -> Evaluation:
         kept = list(self.passes(layout, theta)) if len(self) <= _KEPT_ROWS else None
 
         def normal_equations() -> tuple[Floats, Floats]:
@@ -96,7 +96,7 @@ class RowErrors:
             return curvature, descent
 
         sse = sum(float(np.vdot(r, r)) for _, r in kept or self.passes(layout, theta))
-        return Trial(sse + self.noise * self.count, normal_equations)
+        return Evaluation(sse + self.noise * self.count, normal_equations)
 
     def residuals(self, layout: Layout, theta: Floats) -> Reals:
         """[outputs, rows], whatever a row's weight."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from rbfpso.fit.draft import Draft, own_inputs
 from rbfpso.fit.layout import Layout
-from rbfpso.fit.objective import Trial, persistence
+from rbfpso.fit.objective import Evaluation, persistence
 from rbfpso.fit.space import Space
 from rbfpso.fit.training_set import Rows, TrainingSet
 from rbfpso.model import Flags, Floats, InputStage, Ints, Lag, Model, OutputStage
@@ -208,13 +208,13 @@ class RunErrors:
         sums = [np.bincount(self._run_labels, column) for column in values.T]
         return np.transpose(sums)[self._run_labels]
 
-    def __call__(self, layout: Layout, theta: Floats) -> Trial:
+    def __call__(self, layout: Layout, theta: Floats) -> Evaluation:
         if self._last is None or self._last[0] is not layout:
             self._last = layout, *self._narrowed(layout.template)
         _, runs, layout = self._last
         x, y, residuals = runs.run(layout.unpack(theta))
         sse = float(np.vdot(residuals, residuals))
-        return Trial(sse, lambda: runs.normal_equations(layout, theta, x, y, residuals))
+        return Evaluation(sse, lambda: runs.normal_equations(layout, theta, x, y, residuals))
 
     def _narrowed(self, draft: Draft) -> tuple["RunErrors", Layout]:
         """Most of the lags on offer are not in use, and tuning is much quicker without them."""
@@ -324,7 +324,7 @@ class Blend:
     parts: Sequence[tuple[float, RunErrors]]
     count: float
 
-    def __call__(self, layout: Layout, theta: Floats) -> Trial:
+    def __call__(self, layout: Layout, theta: Floats) -> Evaluation:
         trials = [(weight, runs(layout, theta)) for weight, runs in self.parts]
 
         def normal_equations() -> tuple[Floats, Floats]:
@@ -334,4 +334,4 @@ class Blend:
                     total += weight * part
             return curvature, descent
 
-        return Trial(sum(weight * trial.sse for weight, trial in trials), normal_equations)
+        return Evaluation(sum(weight * trial.sse for weight, trial in trials), normal_equations)

@@ -7,7 +7,7 @@ import numpy as np
 from rbfpso.errors import RbfpsoError
 from rbfpso.fit.swarm import Swarm
 from rbfpso.methods.production.mixed import Mixed
-from rbfpso.methods.production.run import Run
+from rbfpso.methods.production.run import ProductionRun
 from rbfpso.model import MAX_CONDITION, Floats, Monomial, Network
 from rbfpso.model.tail import by_degree, divisors
 from rbfpso.options import Options
@@ -20,7 +20,7 @@ _SEARCH_ROWS = 2000  # more would only take longer
 
 
 @dataclass(frozen=True)
-class Settings:
+class BasisSettings:
     """`benchmarks/production_line.py ablation` measures what the last five are worth."""
 
     most_weights: int = 30  # of each output: with a fingerprint and a checksum, 128 bytes
@@ -40,7 +40,7 @@ class Settings:
 
 
 @dataclass(frozen=True, eq=False)
-class Basis:
+class SharedBasis:
     parts: list[Part]
     network: Network
     fits: list[Mixed]  # by target
@@ -50,7 +50,7 @@ class Basis:
 class BasisSearch:
     """It starts from the best `polynomial`, which is enough to compare choices of logs."""
 
-    def __init__(self, run: Run, options: Options, settings: Settings) -> None:
+    def __init__(self, run: ProductionRun, options: Options, settings: BasisSettings) -> None:
         self.run, self._sample = run, run.sample(_SEARCH_ROWS)
         self._options, self._settings = options, settings
         self._inputs, self._targets = len(run.data.inputs), len(run.data.outputs)
@@ -87,7 +87,7 @@ class BasisSearch:
             raise RbfpsoError(f"these set points cannot pin down --nodes {options.nodes}")
         return best.network
 
-    def _grown(self, parts: list[Part], nodes: range) -> Basis:
+    def _grown(self, parts: list[Part], nodes: range) -> SharedBasis:
         """With more parts, the best first, while they pay. Nodes that are owed come last."""
         best = self._fitted(parts)
         while True:
@@ -104,7 +104,7 @@ class BasisSearch:
             else:
                 return best
 
-    def _has_room(self, best: Basis, monomials: int, nodes: int) -> bool:
+    def _has_room(self, best: SharedBasis, monomials: int, nodes: int) -> bool:
         more = (monomials + nodes) * self._targets + nodes * 2 * self._inputs
         in_record = 1 + len(best.parts) + monomials + nodes <= self._settings.most_weights
         return in_record and best.network.parameters + more <= (self._options.max_params or np.inf)
@@ -117,7 +117,7 @@ class BasisSearch:
         bias, widths = np.ones(self._targets), np.exp(nodes[:, 1])
         return Network(nodes[:, 0], widths, weights, bias, monomials, coefficients)
 
-    def _fitted(self, parts: list[Part]) -> Basis:
+    def _fitted(self, parts: list[Part]) -> SharedBasis:
         run, network, settings = self._sample, self._network(parts), self._settings
         basis = run.basis(network)
         fits = [Mixed.fit(basis, t, run.real.astype(float)) for t in run.t]
@@ -126,9 +126,9 @@ class BasisSearch:
         far = np.transpose([np.abs(fit.weights) + 3 * fit.deviations for fit in fits])
         exportable = run.data.model(network.with_output_weights(far)).condition <= MAX_CONDITION
         sound = exportable and run.set_points.amplification(network) <= settings.most_amplification
-        return Basis(parts, network, fits, score if sound else np.inf)
+        return SharedBasis(parts, network, fits, score if sound else np.inf)
 
-    def _monomials(self, best: Basis) -> list[Offer]:
+    def _monomials(self, best: SharedBasis) -> list[Offer]:
         """The next ones, each with any divisors that the basis lacks.
 
         Without its divisors a high power could stand in for a low one at the set points alone.
@@ -146,7 +146,7 @@ class BasisSearch:
         gains = zip(pool, self._gains(best, [*pool]).tolist(), strict=True)
         return [(gain / len(chains[m]), [*by_degree(chains[m])]) for m, gain in gains]
 
-    def _node(self, best: Basis) -> Offer:
+    def _node(self, best: SharedBasis) -> Offer:
         """The best that a swarm finds. None is narrow enough to hide between set points."""
         swarm = _SWARM.resized(self._options.swarm, self._options.iterations)
         high = np.repeat([1.5, np.log(self._settings.widest)], self._inputs)
@@ -155,7 +155,7 @@ class BasisSearch:
         found = swarm.minimise(lambda p: -self._gains(best, [*p]), start, low, high, self._rng)
         return -found.history[-1] / self._settings.node_price, [found.position]
 
-    def _gains(self, best: Basis, parts: list[Part]) -> Floats:
+    def _gains(self, best: SharedBasis, parts: list[Part]) -> Floats:
         """The deviance that each would save."""
         columns = self._sample.basis(self._network(parts))[..., 1:]
         return np.sum([fit.gains(columns) for fit in best.fits], axis=0)

@@ -16,9 +16,9 @@ from rbfpso.methods.auto.teacher import Teacher, Teaching
 from rbfpso.methods.auto.warp import wide
 from rbfpso.methods.between_levels import joined_levels
 from rbfpso.methods.contract import Design, Method, Progress, rms
-from rbfpso.methods.production.basis import BasisSearch, Settings
+from rbfpso.methods.production.basis import BasisSearch, BasisSettings
 from rbfpso.methods.production.mixed import Characterised
-from rbfpso.methods.production.run import Run, SetPoints, places, rows_by_unit
+from rbfpso.methods.production.run import ProductionRun, SetPoints, places, rows_by_unit
 from rbfpso.methods.report import advice, polynomial_errors
 from rbfpso.model import Flags, Floats, Ints, Model, Network
 from rbfpso.model.calibration import Update
@@ -42,7 +42,7 @@ _TEACHING = Teaching(Prior(noise=(-11.0, 1.5)))  # a mean of many units has litt
 _TAUGHT_ROWS = 24  # for each unit, beyond as many as it has
 _DEPARTURE = {"kernel": "inverse_multiquadric", "epsilon": 0.25}  # so wide, it is nearly polynomial
 _UNSURE = 0.01  # of the ridge: with no rows to spare, what looks like noise may be the curve
-_SETTINGS = Settings()
+_SETTINGS = BasisSettings()
 
 
 def production_method(options: Options, column: str | None) -> Method:
@@ -58,7 +58,7 @@ def production(
     options: Options,
     progress: Progress,
     column: str,
-    settings: Settings = _SETTINGS,
+    settings: BasisSettings = _SETTINGS,
 ) -> Design:
     given, units = data.given_validation, rows_by_unit(data.rows)
     if given is not None and given.unit is None:
@@ -110,20 +110,22 @@ def production(
     )
 
 
-def _with_best_logs(data: TrainingSet, options: Options, settings: Settings) -> BasisSearch:
+def _with_best_logs(data: TrainingSet, options: Options, settings: BasisSettings) -> BasisSearch:
     """Take each wide, positive column by its log if that fits clearly better."""
     possible = wide(np.hstack([data.rows.x, data.rows.y]), _LOG_RATIO)
     logs = np.zeros_like(possible)
-    best = BasisSearch(Run.of(data, logs, options.seed), options, settings)
+    best = BasisSearch(ProductionRun.of(data, logs, options.seed), options, settings)
     for more in (*np.diag(possible), possible):
         if (more & ~logs).any():
-            rival = BasisSearch(Run.of(data, logs | more, options.seed), options, settings)
+            rival = BasisSearch(
+                ProductionRun.of(data, logs | more, options.seed), options, settings
+            )
             if rival.score < best.score - _LOG_MARGIN:
                 best, logs = rival, logs | more
     return best
 
 
-def _taught(run: Run, model: Model, seed: int) -> tuple[Rows, Floats] | None:
+def _taught(run: ProductionRun, model: Model, seed: int) -> tuple[Rows, Floats] | None:
     """With rows between the set points, and their doubt, unless a teacher confirms the model there.
 
     The teacher learns the mean unit. Each unit's departure from it is small, and is interpolated.
@@ -157,7 +159,7 @@ def _taught(run: Run, model: Model, seed: int) -> tuple[Rows, Floats] | None:
 
 
 def _characterised(
-    run: Run, network: Network, column: str, settings: Settings, folds: Ints
+    run: ProductionRun, network: Network, column: str, settings: BasisSettings, folds: Ints
 ) -> tuple[Model, Checks]:
     """The model of all the units, and those without each fold.
 

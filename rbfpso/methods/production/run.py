@@ -95,7 +95,7 @@ class SetPoints:
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class ProductionRun:
     """Units in the order of the file, padded to one length."""
 
     data: TrainingSet  # with the logs and the ranges that the model will have
