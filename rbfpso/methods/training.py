@@ -1,4 +1,7 @@
-"""One training run: from a dataset, through a design method, to a Model with its report."""
+"""One training run: from a dataset, through a design method, to a Model with its report.
+
+A method is imported only when it is used, since most bring in a slow part of SciPy or Numba.
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -9,13 +12,10 @@ from threadpoolctl import threadpool_limits
 
 from rbfpso.data.dataset import Dataset
 from rbfpso.fit.training_set import TrainingSet, static_rows
-from rbfpso.methods.auto.outliers import without_outliers
-from rbfpso.methods.auto.refit import Refit
 from rbfpso.methods.between_levels import with_doubt_between_levels
 from rbfpso.methods.budget import within_budget
 from rbfpso.methods.contract import Design, Method, Progress
 from rbfpso.methods.error_bars import with_error_bars
-from rbfpso.methods.production.method import production_method
 from rbfpso.methods.report import report_of
 from rbfpso.methods.specs import Specs, bounded, rescored, with_own_errors
 from rbfpso.model import Budget, Conventions, Model
@@ -56,6 +56,8 @@ def _fitted(
     module, function = _METHOD_HOMES[options.method].split(":")
     method: Method = getattr(import_module(f"rbfpso.methods.{module}"), function)
     if options.unit is not None:
+        from rbfpso.methods.production.method import production_method
+
         method = production_method(options, dataset.roles.unit)
     specs = Specs.of(options, dataset.inputs, dataset.targets)
     forced = options.max_error is not None and not options.keep_outliers  # it holds on every row
@@ -69,13 +71,15 @@ def _fitted(
             bounded(data.outputs, options)  # refuses before the work is done
             design = method(data, options, lambda share: progress(share / (2 if specs else 1)))
             if specs:
+                from rbfpso.methods.auto.refit import Refit
+
                 design = Refit(design, data, specs, options).design()
                 design = _with_suspects(design, data) if forced else design
             elif options.bounds:
                 outputs = bounded(design.model.outputs, options)
                 design = rescored(design, replace(design.model, outputs=outputs), data)
         else:
-            from rbfpso.methods.plant.design import design_with_lags  # imports numba
+            from rbfpso.methods.plant.design import design_with_lags
 
             data, design = design_with_lags(method, dataset, options, validation, progress)
         report = report_of(data, options, with_doubt_between_levels(design, data))
@@ -89,6 +93,8 @@ def _fitted(
 
 def _with_suspects(design: Design, data: TrainingSet) -> Design:
     """With a note of the rows that would have been set aside."""
+    from rbfpso.methods.auto.outliers import without_outliers
+
     if not (rows := (data.rows.origin[without_outliers(data)[1]] + 1).tolist()):
         return design
     note = f"--max-error fits every row, but data rows {listing(rows)} look wrong: check them"
