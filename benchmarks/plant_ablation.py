@@ -30,8 +30,6 @@ VARIANTS = {
     "with a linear tail": {"degree": 1},
     "without distillation": {"distillation": 0},
     "with no start that reads the outputs first": {"outputs_first": False},
-    "with nodes on an integrator's level": {"level_blind": False},
-    "with no price on nodes for a short log": {"scarce_price": 0},
 }
 
 

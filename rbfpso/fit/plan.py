@@ -45,10 +45,7 @@ class Settings:
     swarm: Swarm = field(default=Swarm(24, 6))  # it only has to place a node, which is then tuned
     passes: int = 1  # scales the number of node replacements
     parameters_per_value: float = 0.75  # more could not be told apart from noise
-    # For plants only.
-    outputs_first: bool = True  # whether half the starts try nodes that read only the outputs
-    level_blind: bool = True  # whether no node may read the level of an output that integrates
-    scarce_price: float = 0.25  # of the mean square error, for each node past a few, on a short log
+    outputs_first: bool = True  # whether half a plant's starts try nodes that read only outputs
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,6 @@ _FINALISTS = 3  # and teachers from each start
 _STRETCHES, _STRETCH_ROWS = 8, 20  # that a held-out error is split into, and their least length
 # All of these are factors of the mean square error.
 _NODE_PRICE, _PARAMETER_PRICE = 1.05, 1.004  # what each has to take off
-_FEW_NODES = 3
 _NEAR_BEST, _HOPELESS = 1.5**2, 3.0**2  # over what one of the better starts reaches
 _CLOSE_CALL = 1.1**2  # within it, the linear model is as good
 _EXACT = 1e-12  # float32 shows no less
@@ -186,9 +185,6 @@ def _ranked(
             squares = run_squares(model, made_up) / record.data.target_scales**2
             error += weight * mean_square(squares).mean()
         price = _NODE_PRICE**model.nodes * _PARAMETER_PRICE**model.parameters
-        price *= (1 + record.plan.settings.scarce_price * scarcity) ** max(
-            model.nodes - _FEW_NODES, 0
-        )
         # The teachers can favour a model that fits badly, where the good ones disagree widely.
         return bool(candidate.error > _HOPELESS * typical), error * price
 

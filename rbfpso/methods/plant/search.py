@@ -85,16 +85,12 @@ class RunSearch(Search):
 
     def networks(self, fit: Fit, singly: float = np.inf) -> Iterator[Fit]:
         """Many plants are linear in their drivers, and such a model is safe under untried ones."""
-        # A plant that integrates does the same at any level, so no node reads that.
-        curved = self.offered & (~self.space.is_level | fit.draft.linear.any(axis=1))
-        if not self.plan.settings.level_blind:
-            curved = self.offered
-        self.curved = outputs = curved & (self.space.sources >= 0)
-        for grown in super().networks(fit) if self.outputs_first and outputs.any() else ():
+        self.curved = self.space.sources >= 0
+        for grown in super().networks(fit) if self.outputs_first and self.curved.any() else ():
             if grown.sse > _MUCH * fit.sse or fit.draft.nodes >= singly:
                 break
             yield (fit := grown)
-        self.curved = curved | ~curved.any()
+        self.curved = True
         yield from super().networks(fit, singly)
 
     def grow(self, fit: Fit, nodes: int = 1) -> Fit:
