@@ -14,12 +14,17 @@ _SETBACK = 1.1  # of the best error so far: accepting so bad a trade escapes a l
 
 
 def finish(
-    search: Search, rivals: Mapping[Size, Sequence[Draft]], noise: float, count: float, leeway: bool
+    search: Search,
+    rivals: Mapping[Size, Sequence[Draft]],
+    noise: float,
+    optimism: float,
+    leeway: bool,
 ) -> tuple[Size, Fit]:
     """The best fit, once each has paid for its cost, and the size that it came from.
 
-    `noise` is the mean square error of the `count` measured values. With `leeway`, the fit may have
-    a few nodes more or fewer than that size.
+    `noise` is the mean square error on measured rows. Each parameter can follow one row's worth of
+    it, which takes `optimism` off a fit's error. With `leeway`, the fit may have a few nodes more
+    or fewer than that size.
     """
     settings = search.plan.settings
 
@@ -32,10 +37,8 @@ def finish(
 
     finalists = {size: audition(drafts) for size, drafts in rivals.items()}
     if search.plan.thrifty:
-        # Each parameter can follow one row's worth of the noise, in the rows or in the teachers.
-        each = noise / count
         size = min(
-            finalists, key=lambda s: priced(finalists[s])[1] + each * finalists[s].layout.size
+            finalists, key=lambda s: priced(finalists[s])[1] + optimism * finalists[s].layout.size
         )
         finalists = {size: finalists[size]}
     for size, fit in finalists.items():

@@ -62,7 +62,8 @@ def cross_validated(
         for size in shortlist
     }
     search.recounted(search.tune(rivals[shortlist[0]][0], 0))
-    size, fit = finish(search, rivals, held_out.least_mse, rows.count, leeway)
+    optimism = min(held_out.starts[0].fits[size].expected_error for size in shortlist) / rows.count
+    size, fit = finish(search, rivals, held_out.least_mse, optimism, leeway)
     fit, estimate = search.polish(fit.draft, _FINAL_STEPS, fit), held_out.rmse(size)
 
     if len(unseen := rows.take(~shaping)):

@@ -204,7 +204,7 @@ def _finalist(
         drafts[rival.size].append(rival.draft)
     search = record.search(record.data.rows, rivals[0].draft, made_up)
     noise = search.tune(rivals[0].draft, 0).expected_error
-    size, fit = finish(search, drafts, noise, search.errors.count, leeway=False)
+    size, fit = finish(search, drafts, noise, noise / search.errors.count, leeway=False)
 
     steps = FEW_STEPS if len(record.data) < len(data) else 4 * STEPS
     used = search.model(fit).network.used_inputs
