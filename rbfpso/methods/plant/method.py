@@ -128,7 +128,7 @@ def plant(
     ranked, made_up = _ranked(record, found, allowed)
 
     def finalist(rivals: list[Candidate], made_up: Rows | None = None) -> Finalist:
-        return _finalist(record, data, rows_for, rivals[:_FINALISTS], made_up)
+        return _finalist(record, data, rows_for, rivals[:_FINALISTS], made_up, goal is None)
 
     linear = finalist(_of(LINEAR, allowed) or _of(LINEAR, found))
     finalists = [linear] * (LINEAR in sizes)
@@ -197,6 +197,7 @@ def _finalist(
     rows_for: RowsFor | None,
     rivals: list[Candidate],
     made_up: Rows | None,
+    leeway: bool,
 ) -> Finalist:
     """The best of these once it is finished, then fitted to every row and validated."""
     drafts = defaultdict(list)
@@ -204,7 +205,7 @@ def _finalist(
         drafts[rival.size].append(rival.draft)
     search = record.search(record.data.rows, rivals[0].draft, made_up)
     noise = search.tune(rivals[0].draft, 0).expected_error
-    size, fit = finish(search, drafts, noise, noise / search.errors.count, leeway=False)
+    size, fit = finish(search, drafts, noise, noise / search.errors.count, leeway)
 
     steps = FEW_STEPS if len(record.data) < len(data) else 4 * STEPS
     used = search.model(fit).network.used_inputs
