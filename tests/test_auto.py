@@ -168,9 +168,14 @@ def test_sharp_curves_are_followed_and_not_called_wild(curve):
     assert model.condition <= MAX_CONDITION
 
 
-def test_the_commands_own_workers_give_the_same_file(tmp_path):
-    np.savetxt(tmp_path / "data.csv", np.column_stack(sample(200, 0.05)), delimiter=",")
+@pytest.mark.parametrize(
+    "options",
+    ["", "--mcu cortex-m4f --max-instructions 150", "--lags auto --mcu avr --max-flash 4000"],
+)
+def test_the_commands_own_workers_give_the_same_file(options, tmp_path):
+    """They are forked, so whatever a start is given must survive plain pickling."""
+    np.savetxt(tmp_path / "data.csv", np.column_stack(sample(300, 0.05)), delimiter=",")
     for jobs in "12":
-        train = ["train", "data.csv", "--max-nodes", "4", "--jobs", jobs, "-o", f"{jobs}.json"]
+        train = f"train data.csv --max-nodes 4 --jobs {jobs} -o {jobs}.json {options}".split()
         subprocess.run([sys.executable, "-m", "rbfpso", *train], cwd=tmp_path, check=True)
     assert (tmp_path / "1.json").read_bytes() == (tmp_path / "2.json").read_bytes()

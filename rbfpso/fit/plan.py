@@ -78,20 +78,19 @@ class CostLimit:
 
 
 def chip_limits(options: Options) -> list[CostLimit]:
-    """A model's integer core is taken to be 16-bit, until it has the errors that decide that."""
-
-    def measure(kind: str, model: Model) -> int:
-        rated = any(column.rmse or column.max_error for column in model.outputs)
-        return math.ceil(getattr(cost.ceiling(model, str(options.mcu), narrow=not rated), kind))
-
+    chip = str(options.mcu)
     given = {"instructions": options.max_instructions, "flash": options.max_flash}
     return [
-        CostLimit(
-            f"--max-{kind}", most, partial(measure, kind), PartPrices.on(str(options.mcu), kind)
-        )
+        CostLimit(f"--max-{kind}", most, partial(_ceiling, chip, kind), PartPrices.on(chip, kind))
         for kind, most in given.items()
         if most is not None
     ]
+
+
+def _ceiling(chip: str, kind: str, model: Model) -> int:
+    """A model's integer core is taken to be 16-bit, until it has the errors that decide that."""
+    rated = any(column.rmse or column.max_error for column in model.outputs)
+    return math.ceil(getattr(cost.ceiling(model, chip, narrow=not rated), kind))
 
 
 def _scale(chip: str) -> float:
