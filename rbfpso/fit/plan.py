@@ -38,9 +38,7 @@ class Settings:
     trades: int = 96  # of parts for others, which the finish tries under a chip's budget
     patience: int = 3  # a start ends after so many steps of growth that leave...
     progress: float = 0.98  # ...this share of its error
-    effort: int = (
-        16  # steps of growth: a start that is cut short by the plan replaces nodes instead
-    )
+    effort: int = 16  # steps of growth; those that the plan leaves no room for replace nodes
     singly: int = 5  # nodes that a start adds one at a time; pairs then save a third of its time
     swarm: Swarm = field(default=Swarm(24, 6))  # it only has to place a node, which is then tuned
     passes: int = 1  # scales the number of node replacements

@@ -99,11 +99,11 @@ class LagSpace(Space):
 
     @classmethod
     def standardising(cls, data: TrainingSet) -> Self:
-        allowed, (sources, _) = data.varying, feedback(data)
+        sources = feedback(data)[0]
         transform, carried = np.eye(len(sources)), np.zeros((len(sources), len(data.outputs)))
         level, step = np.zeros(len(data.outputs)), np.ones(len(data.outputs))
         for i, output in enumerate(data.outputs):
-            if not len(own := np.flatnonzero((sources == i) & allowed)):
+            if not len(own := np.flatnonzero((sources == i) & data.varying)):
                 continue
             latest, older = own[0], own[1:]
             change = np.nanstd(data.rows.y[:, i] - data.rows.x[:, latest]) / output.scale
@@ -112,7 +112,7 @@ class LagSpace(Space):
                 carried[latest, i] = data.inputs[latest].scale / output.scale
                 level[i] = (data.inputs[latest].offset - output.offset) / output.scale
                 step[i] = _STEP_SHARE * max(change, 1 / len(data))
-        transform = transform[allowed]
+        transform = transform[data.varying]
         transform /= np.maximum((transform @ data.z.T).std(axis=1, keepdims=True), 1e-6)
         return cls(data, data.z.mean(axis=0), transform, carried, level, step)
 
