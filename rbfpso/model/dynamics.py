@@ -1,4 +1,13 @@
-"""What makes a model dynamic: which past sample each of its inputs is."""
+"""What makes a model dynamic: which past sample each of its inputs is, and its hidden states.
+
+A hidden state is an output of the network that is never measured, and is fed back at lag 1. With
+drivers u, targets y and states x, one pass through the network gives
+
+    (y[t], x[t]) = network(u[t], u[t-1], ..., y[t-1], ..., x[t-1])
+
+So x[t-1] is the state that a step finds and x[t] the one that it leaves. The textbook's x⁺ = A x +
+B u, y = C x + D u is the network whose inputs are u[t] and x[t-1], with linear monomials alone.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +17,10 @@ import numpy as np
 from msgspec import Meta
 
 from rbfpso.limits import MAX_INPUTS, MAX_LAG
+from rbfpso.model.scaling import Output
 from rbfpso.model.stage import Floats, Ints, Name, Positive
+
+MAX_STATES = 16
 
 _BLOCK_ROWS = 4096  # a block of lagged rows stays in the cache while its columns are filled
 
@@ -27,15 +39,18 @@ class Lag:
 
 @dataclass(frozen=True)
 class Dynamics:
-    """`lags[i]` is the model's input i; its column is one of `drivers` or one of the outputs.
+    """`lags[i]` is the model's input i; its column is a driver, a target or a hidden state.
 
     `drivers` are the selected non-target columns in file order: the `u` of a step, whether or not
     a lag reads them. `sample_period` is in the time column's unit, seconds for date-times.
+    `states` scale the network's outputs that follow the targets. Each one's offset is its resting
+    value, and the limits of the input that reads it keep it bounded.
     """
 
     drivers: Annotated[tuple[Name, ...], Meta(max_length=MAX_INPUTS)]
     lags: tuple[Lag, ...]
     sample_period: Positive | None = None
+    states: Annotated[tuple[Output, ...], Meta(max_length=MAX_STATES)] = ()
 
     @property
     def longest_lag(self) -> int:

@@ -60,6 +60,30 @@ class Model:
         return tuple(column.name for column in self.outputs)
 
     @property
+    def states(self) -> tuple[Output, ...]:
+        """The hidden states: the network's outputs after the targets."""
+        return self.dynamics.states if self.dynamics else ()
+
+    @cached_property
+    def flat(self) -> "Model":
+        """The same network with its hidden states as further targets, or itself if it has none.
+
+        It maps a lagged row to everything that a step computes, so its Jacobian holds the state's.
+        """
+        if not (self.dynamics and self.states):
+            return self
+        dynamics = Dynamics(self.dynamics.drivers, self.dynamics.lags, self.dynamics.sample_period)
+        outputs = self.outputs + self.states
+        return replace(self, outputs=outputs, dynamics=dynamics, error_bars=None, report=Report())
+
+    def hiding(self, states: int) -> "Model":
+        """With its last `states` outputs as hidden states: the inverse of `flat`."""
+        assert self.dynamics is not None
+        targets = len(self.outputs) - states
+        dynamics = replace(self.dynamics, states=self.outputs[targets:] + self.states)
+        return replace(self, outputs=self.outputs[:targets], dynamics=dynamics)
+
+    @property
     def given_names(self) -> tuple[str, ...]:
         """The columns that a caller supplies: the inputs or, with lags, the drivers."""
         return self.dynamics.drivers if self.dynamics else self.input_names
@@ -84,7 +108,7 @@ class Model:
 
     @cached_property
     def stages(self) -> tuple[InputStage, Stage, OutputStage]:
-        return InputStage(self.inputs), self.network, OutputStage(self.outputs)
+        return InputStage(self.inputs), self.network, OutputStage(self.outputs + self.states)
 
     @cached_property
     def calibrator(self) -> Calibrator:
@@ -97,7 +121,7 @@ class Model:
         """How much rounding errors are magnified, as a multiple of the target's range."""
         limits = np.array([column.limits for column in self.inputs]).T
         reach = np.abs(self.stages[0].bounds(*limits)).max(axis=0)
-        shares = [column.scale / column.warped_span for column in self.outputs]
+        shares = [column.scale / column.warped_span for column in self.flat.outputs]
         return float((self.network.rounding_gain(reach) * shares).max())
 
     def predict(self, x: ArrayLike, return_status: bool = False, return_std: bool = False) -> Any:
@@ -130,7 +154,7 @@ class Model:
             for stage in self.stages:
                 chain = stage.jacobian(values).transpose(2, 0, 1) @ chain
                 values = stage.forward(values)
-            slopes[start : start + _JACOBIAN_ROWS] = chain
+            slopes[start : start + _JACOBIAN_ROWS] = chain[..., : len(self.outputs), :]
         slopes[~np.isfinite(rows[:, self.network.used_inputs]).all(axis=1)] = np.nan
         return slopes
 
@@ -201,7 +225,7 @@ class Model:
             values = self.stages[0].scaled(values) if found is None else scaling.forward(values)
             for stage in later:
                 values = stage.forward(values)
-            y[rows] = values.T
+            y[rows] = values[: len(self.outputs)].T
             if found is not None:
                 status[rows], y[rows][found == INVALID] = found, np.nan
 

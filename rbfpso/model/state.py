@@ -26,6 +26,8 @@ class Predictor(Protocol):
     def network(self) -> Network: ...
     @property
     def dynamics(self) -> Dynamics | None: ...
+    @property
+    def flat(self) -> "Predictor": ...
     def forward(self, x: Reals) -> tuple[Floats, Statuses]: ...
     def jacobian(self, x: Reals) -> Floats: ...
     def std(self, x: Reals, status: Statuses) -> Floats: ...
@@ -44,6 +46,7 @@ class State:
         self.drivers = self.dynamics.drivers
         self.outputs = tuple(column.name for column in model.outputs)
         self.columns = self.drivers + self.outputs
+        self.hidden = tuple(column.name for column in self.dynamics.states)
         lags = self.dynamics.lags
         self.lags_in_use: list[Lag] = [lags[i] for i in np.flatnonzero(model.network.used_inputs)]
         self.warmup = max((lag.delay for lag in self.lags_in_use), default=0)
@@ -54,6 +57,7 @@ class State:
         offsets |= {column.name: column.offset for column in model.outputs}
         self.resting = np.array([offsets.get(name, 0.0) for name in self.columns])
         level = self.resting if first is None else np.where(np.isfinite(first), first, self.resting)
+        level = np.append(level, [column.offset for column in self.dynamics.states])
         self.history = np.tile(level, (max(self.dynamics.longest_lag, 1), 1))
 
     @property
@@ -84,13 +88,16 @@ class State:
     def lagged_rows(self, u: Floats, measured: Floats | None = None) -> Floats:
         """Advance, and return the model's inputs at each step, [rows, inputs]."""
         past, drivers = len(self.history), len(self.drivers)
-        values = np.vstack([self.history, np.full((len(u), len(self.columns)), np.nan)])
+        values = np.vstack([self.history, np.full((len(u), self.history.shape[1]), np.nan)])
         values[past:, :drivers] = u
         values[:, :drivers] = held(values[:, :drivers])
         outputs = values[past:, drivers:]
         if measured is not None:
-            outputs[: len(measured)] = np.where(np.isfinite(measured), measured, np.nan)
-        x = lagged(values, self.columns, self.dynamics.lags, np.arange(past, len(values)))
+            targets = outputs[: len(measured), : len(self.outputs)]
+            targets[:] = np.where(np.isfinite(measured), measured, np.nan)
+        x = lagged(
+            values, self.columns + self.hidden, self.dynamics.lags, np.arange(past, len(values))
+        )
         if (unknown := np.isnan(outputs)).any():
             outputs[unknown] = feed_back(self.model, x)[unknown]
         self.history = values[-past:].copy()
@@ -98,7 +105,7 @@ class State:
 
     def observe(self, y: Floats) -> None:
         """Replace the latest outputs by those of y, [outputs], that are finite."""
-        np.copyto(self.history[-1, len(self.drivers) :], y, where=np.isfinite(y))
+        np.copyto(self.history[-1, len(self.drivers) : len(self.columns)], y, where=np.isfinite(y))
 
 
 def answers(model: Predictor, x: Floats, std: bool) -> tuple[Floats, Statuses]:
@@ -113,12 +120,13 @@ def first_sample(u: Floats, measured: Floats) -> Floats:
 
 
 def feed_back(model: Predictor, x: Floats) -> Floats:
-    """Predict consecutive lagged rows, [rows, inputs] -> [rows, outputs].
+    """Predict consecutive lagged rows, [rows, inputs] -> [rows, outputs + hidden states].
 
     A NaN in x stands for an earlier row's prediction, and is replaced by it.
     """
     from rbfpso.model.recurrence import run  # Numba is slow to import
 
+    model = model.flat
     assert model.dynamics is not None
     feedback = model.dynamics.feedback([column.name for column in model.outputs])
     return run(model.inputs, model.network, model.outputs, x, *feedback)
