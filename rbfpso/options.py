@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any, Literal, get_args
 
 from rbfpso.errors import RbfpsoError
-from rbfpso.limits import MAX_LAG, MAX_NODES, Chip
+from rbfpso.limits import MAX_LAG, MAX_NODES, MAX_STATES, Chip
 
 METHODS = (
     "auto",
@@ -25,6 +26,34 @@ DEFAULT_MAX_NODES = 15
 
 Names = str | Sequence[str]
 ByTarget = float | Mapping[str, float]  # one value for every target, or one for each of some
+Point = Mapping[str, float]  # a value for each of some columns
+
+
+class Share(float):
+    """A limit on the error as a share of the reading: "1%" is Share(0.01)."""
+
+    def __repr__(self) -> str:
+        return f"{100 * self:g}%"
+
+    __str__ = __repr__
+
+
+def limit(given: float | str) -> float:
+    """A number, or a Share for a text such as "1%". Any other text is a ValueError."""
+    if not isinstance(given, str):
+        return given
+    text = given.strip()
+    return Share(float(text[:-1]) / 100) if text.endswith("%") else float(text)
+
+
+def checked_limits(name: str, given: Any) -> Any:
+    """One limit or a mapping of them, each as a positive number or a Share."""
+    if isinstance(given, Mapping):
+        return {column: checked_limits(name, value) for column, value in given.items()}
+    with suppress(ValueError):
+        given = limit(given)
+    require_positive(name, given)
+    return given
 
 
 @dataclass(frozen=True)
@@ -92,16 +121,25 @@ class NetworkOptions:
         "N", f"At most N nodes.  [default: {DEFAULT_MAX_NODES}]", 0, MAX_NODES
     )
     max_params: int | None = _whole("P", "At most P parameters.", 1, 10**6)
-    goal: ByTarget | None = option("[COL=]RMSE", "The smallest model this good.", many=True)
+    goal: ByTarget | None = option(
+        "[COL=]RMSE", "The smallest model this good; 1% is of the reading.", many=True
+    )
     max_error: ByTarget | None = option(
-        "[COL=]E", "The smallest model whose worst error is within E.", many=True
+        "[COL=]E", "The smallest model whose worst error is within E, or E%.", many=True
     )
     increasing: Names = option("[TARGET:]COL", "Never fall with this input.", (), many=True)
     decreasing: Names = option("[TARGET:]COL", "Never rise with this input.", (), many=True)
     bounds: Mapping[str, tuple[float | None, float | None]] | None = option(
         "COL=LO:HI", "An output never leaves these; either may be empty.", many=True
     )
+    angle: Mapping[str, float] | None = option(
+        "COL=PERIOD", "An input or a target that wraps. Repeatable.", many=True
+    )
+    through: Point | Sequence[Point] = option(
+        "A=a,Y=y", "Meet this point exactly; an input left out means all its values.", (), many=True
+    )
     mcu: Chip | None = option("CHIP", f"The chip to train for: {', '.join(CHIPS)}.", choices=CHIPS)
+    max_cycles: int | None = _whole("N", "Of one call.", 1, 10**9, needs="mcu")
     max_instructions: int | None = _whole("N", "A call; cycles on AVR.", 1, 10**9, needs="mcu")
     max_flash: int | None = _whole("BYTES", "Of the exported code.", 1, 10**9, needs="mcu")
     keep_outliers: bool = option("", "Set no row or sample aside.", False, type=bool)
@@ -126,10 +164,13 @@ class Options(NetworkOptions):
     lags: Mapping[str, Sequence[int]] | Literal["auto"] | None = option(
         "COL=1-3|auto", "Past samples as inputs. Repeatable.", many=True
     )
-    time: Any = option("COL", "The time column of a model with lags, or none.")
+    time: Any = option("COL", "The time column; or none, if the rows are not a time series.")
     run: Any = option("COL", "Each of its values is a recording of its own.", needs="lags")
     sample_period: float | None = option("T", "The time between samples.", type=float, needs="lags")
     horizon: int | None = _whole("H", "Fit for H steps ahead.", 1, MAX_LAG * 1_000, needs="lags")
+    states: int | None = _whole(
+        "N", "Exactly N hidden states; 0 for delayed samples alone.", 0, MAX_STATES, needs="lags"
+    )
     seed: int = _whole("N", "[default: 0]", 0, 2**63 - 1, default=0)
     jobs: int | None = _whole("N", "Cores to use; the result is the same.", 1, 1_024)
 
@@ -137,8 +178,7 @@ class Options(NetworkOptions):
         check(self)
         for name in ("goal", "max_error"):
             if (given := getattr(self, name)) is not None:
-                for value in given.values() if isinstance(given, Mapping) else [given]:
-                    require_positive(name, value)
+                setattr(self, name, checked_limits(name, given))
         if self.nodes and self.max_nodes is not None and self.nodes > self.max_nodes:
             raise RbfpsoError(f"--nodes {self.nodes} is more than --max-nodes {self.max_nodes}")
         if self.method != "auto" and self.most_nodes == 0:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rbfpso.model import MAX_CONDITION, Dynamics, Input, Lag, Model, Network, Output
+from rbfpso.model import MAX_CONDITION, Curve, Dynamics, Input, Lag, Model, Network, Output, Phase
 from rbfpso.model.tail import by_degree
 
 UNITS = [
@@ -98,6 +98,86 @@ def mixed_model(seed):
         log_output=on[6],
         bounded=on[7],
     )
+
+
+CURVED_KINDS = (
+    "even",
+    "uneven",
+    "segments",
+    "logs",
+    "bent_inputs",
+    "encoder",
+    "radians",
+    "arc",
+    "angle_and_input",
+    "sine_and_cosine",
+)
+
+
+def curved_model(kind, seed=0):
+    """A model with derived variables or angles, of one of the `CURVED_KINDS`."""
+    rng = np.random.default_rng(seed)
+    target = Output.standardising("y1", np.linspace(-40, 125, 50))
+
+    def rising(source, even=False, smooth=True):
+        knots = np.linspace(-1, 1, 9)
+        knots[1:-1] += 0 if even else rng.uniform(-0.1, 0.1, 7)
+        bend = rng.uniform(1, 2.5)
+        slopes = bend / np.cosh(bend * knots) ** 2
+        return Curve.through(source, knots, np.tanh(bend * knots), slopes if smooth else None)
+
+    def harmonic(source, order, phase, size=1.0):
+        knots = np.linspace(-1, 1, 17)
+        angles = order * np.pi * knots + phase
+        return Curve.through(
+            source, knots, size * np.sin(angles), size * order * np.pi * np.cos(angles)
+        )
+
+    def sum_of(inputs, output, derived, weights):
+        monomials = tuple((k,) for k in weights)
+        rows = np.array([0.1, *weights.values()])[:, None]
+        return Model(inputs, (output,), Network.polynomial(len(inputs), monomials, rows, derived))
+
+    def network_of(inputs, derived, variables):
+        """A random network that reads only these variables."""
+        plain = random_model(seed, len(variables), 3, linear=True, degree=2, bell="compact").network
+        network = replace(
+            plain,
+            monomials=tuple(tuple(variables[i] for i in each) for each in plain.monomials),
+            projection=np.eye(len(inputs) + len(derived))[variables],
+            derived=derived,
+        )
+        return Model(inputs, (target,), network)
+
+    def turn(period, centred=False):
+        return Output("y1", (0, 1), 0.0, period / 2).as_angle(period, centred)
+
+    counts = Input.spanning("x1", 0, 4095)
+    match kind:
+        case "even" | "uneven" | "segments":
+            curve = rising(0, even=kind == "even", smooth=kind != "segments")
+            return sum_of((counts,), target, (curve,), {1: 1.5})
+        case "logs":
+            output = Output.standardising("y1", np.geomspace(1, 1e4, 50), log=True)
+            return sum_of((Input.spanning("x1", 200, 2e4, True),), output, (rising(0),), {1: 1.5})
+        case "bent_inputs":
+            inputs = counts, Input.spanning("x2", -40, 125)
+            return network_of(inputs, (rising(0, even=True), rising(1)), [2, 3])
+        case "encoder":
+            inputs = (Input.angle("x1", 16384, 0, 16384),)
+            return sum_of(inputs, turn(360), (harmonic(0, 2, 0.3, 0.01),), {0: -1.0, 1: 1.0})
+        case "radians":
+            inputs = (Input.angle("x1", 2 * np.pi, -np.pi, 2 * np.pi),)
+            ripple = harmonic(0, 1, 1.0, 0.02)
+            return sum_of(inputs, turn(2 * np.pi, True), (ripple,), {0: 1.0, 1: 1.0})
+        case "arc":
+            return sum_of((Input.angle("x1", 360, 300, 150),), target, (rising(0),), {1: 1.5})
+        case "angle_and_input":
+            inputs = Input.angle("x1", 360, 0, 360), Input.spanning("x2", -40, 125)
+            return network_of(inputs, (harmonic(0, 1, np.pi / 2), harmonic(0, 1, 0)), [1, 2, 3])
+    inputs = Input.spanning("x1", 300, 3700), Input.spanning("x2", 350, 3800)
+    derived = Phase(0, 1, (0.02, -0.01), 1.03), harmonic(2, 2, 0.5, 0.01)
+    return sum_of(inputs, turn(360), derived, {2: 1.0, 3: 1.0})
 
 
 def random_rows(model, count, seed=0):

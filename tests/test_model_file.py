@@ -10,12 +10,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from networks import mixed_model, random_model, random_rows
+from networks import CURVED_KINDS, curved_model, mixed_model, random_model, random_rows
 
 from rbfpso import RbfpsoError, load
 from rbfpso.exporters import to_c
 from rbfpso.limits import MAX_MODEL_BYTES
 from rbfpso.model import Conventions, Dynamics, Lag, Report
+from rbfpso.model.schema import VERSION
 
 FIXTURES = Path(__file__).parent / "fixtures"
 EVERY_STAGE, LAGS = FIXTURES / "version1_every_stage.json", FIXTURES / "version1_lags.json"
@@ -60,7 +61,7 @@ def test_a_migrated_file_is_saved_whole_in_the_current_version(fixture, path):
     old = load(fixture)
     old.save(path)
     content, new = path.read_bytes(), load(path)
-    assert json.loads(content)["version"] == 2
+    assert json.loads(content)["version"] == VERSION
     assert (new.report, new.dynamics, new.conventions) == (
         old.report,
         old.dynamics,
@@ -84,7 +85,7 @@ def test_version_2_files_open_whole_and_give_the_numbers_they_always_gave(kind, 
     model = load(fixture)
     np.testing.assert_allclose(model.predict(x), [y], rtol=1e-12)
     model.save(path)
-    assert path.read_bytes() == fixture.read_bytes()
+    assert json.loads(path.read_bytes()) == json.loads(fixture.read_bytes()) | {"version": VERSION}
 
 
 @pytest.mark.parametrize("kind", ["table", "plant", "units"])
@@ -120,6 +121,17 @@ def test_every_mix_of_stages_round_trips_exactly(seed, path):
     np.testing.assert_array_equal(loaded.predict(x), model.predict(x))
 
 
+@pytest.mark.parametrize("kind", CURVED_KINDS)
+def test_curves_phases_and_angles_round_trip_exactly(kind, path):
+    model = curved_model(kind)
+    model.save(path)
+    loaded = load(path)
+    assert (loaded.inputs, loaded.outputs) == (model.inputs, model.outputs)
+    assert loaded.network.derived == model.network.derived
+    x = random_rows(model, 20)
+    np.testing.assert_array_equal(loaded.predict(x), model.predict(x))
+
+
 def test_an_infinite_error_and_numpy_scalars_are_saved_as_plain_json(path):
     report = Report(settings={"width": np.float64(0.5)}, errors={"free_run": (math.inf,)})
     replace(random_model(0), report=report).save(path)
@@ -145,7 +157,7 @@ def test_a_file_saved_again_by_a_windows_editor_opens(encoding, path):
 @pytest.mark.parametrize(
     ("fixture", "place", "value", "cause"),
     [
-        (EVERY_STAGE, ("version",), 3, "newer rbfpso"),
+        (EVERY_STAGE, ("version",), VERSION + 1, "newer rbfpso"),
         (EVERY_STAGE, ("format",), DELETE, "not a model file"),
         (EVERY_STAGE, ("network", "bias", 0), math.nan, r"bias\[0\]"),
         (EVERY_STAGE, ("network", "bias", 0), DELETE, "one bias for each output"),

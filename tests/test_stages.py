@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from networks import mixed_model, random_model, random_rows
+from networks import CURVED_KINDS, curved_model, mixed_model, random_model, random_rows
+from scipy.interpolate import CubicHermiteSpline
 
 
 def by_the_equations(model, x):
@@ -41,11 +42,33 @@ def test_predictions_and_statuses_follow_the_equations(seed):
     np.testing.assert_allclose((y[rows] - expected) / model.spans_at(expected), 0, atol=1e-10)
 
 
-@pytest.mark.parametrize("seed", range(32))
-def test_slopes_match_finite_differences(seed):
-    model = mixed_model(seed)
+def any_model(case):
+    return mixed_model(case) if isinstance(case, int) else curved_model(case)
+
+
+def test_a_curve_is_the_hermite_spline_of_its_knots_and_runs_straight_past_them():
+    (curve,) = curved_model("uneven").network.derived
+    slopes = [start for start, _ in curve.slopes] + [curve.slopes[-1][1]]
+    v = np.linspace(-1, 1, 501)
+    spline = CubicHermiteSpline(curve.knots, curve.values, slopes)
+    np.testing.assert_allclose(curve.at(v), spline(v), atol=1e-14)
+    straight = [curve.values[0] - slopes[0], curve.values[-1] + 2 * slopes[-1]]
+    np.testing.assert_allclose(curve.at(np.array([-2.0, 3.0])), straight)
+
+
+def test_an_angle_is_wrapped_before_its_range_is_checked():
+    model = curved_model("arc")  # trained from 300 through 0 to 90 degrees
+    y, status = model.predict([10, 370, -350, 310, 180, np.inf], return_status=True)
+    assert status.tolist() == [0, 0, 0, 0, 1, 2]
+    np.testing.assert_allclose(y[1:3], y[0])
+
+
+@pytest.mark.parametrize("case", [*range(32), *CURVED_KINDS])
+def test_slopes_match_finite_differences(case):
+    model = any_model(case)
     x = random_rows(model, 50)
-    x[0, 0] = 1e30  # past a limit, where the slope is zero
+    if not model.inputs[0].period:
+        x[0, 0] = 1e30  # past a limit, where the slope is zero
     slopes = model.jacobian(x)
     for i, column in enumerate(model.inputs):
         size = 1e-6 * (x[:, i : i + 1] if column.log else np.full((50, 1), column.scale))
@@ -55,9 +78,9 @@ def test_slopes_match_finite_differences(seed):
         np.testing.assert_allclose(slopes[:, :, i] * size / scale, change / scale, atol=1e-4)
 
 
-@pytest.mark.parametrize("seed", range(32))
-def test_the_bounds_of_each_stage_hold_its_values(seed):
-    model = mixed_model(seed)
+@pytest.mark.parametrize("case", [*range(32), *CURVED_KINDS])
+def test_the_bounds_of_each_stage_hold_its_values(case):
+    model = any_model(case)
     values = random_rows(model, 500).T
     low, high = values.min(axis=1), values.max(axis=1)
     for stage in model.stages:

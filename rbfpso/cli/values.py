@@ -1,5 +1,6 @@
 """The values of the options that have a syntax of their own: A,B and COL=VALUE."""
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -9,6 +10,7 @@ from typing import Any, Literal
 from rbfpso.errors import RbfpsoError
 from rbfpso.limits import MAX_LAG
 from rbfpso.names import matching_columns
+from rbfpso.options import limit
 
 
 def split_names(values: Sequence[str], columns: Sequence[str]) -> list[str]:
@@ -24,8 +26,10 @@ def split_names(values: Sequence[str], columns: Sequence[str]) -> list[str]:
 def parsed(typed: dict[str, Any]) -> dict[str, Any]:
     """A command's options as the Python calls take them."""
     parsers: dict[str, Callable[[Sequence[str]], Any]] = {
-        "goal": partial(_by_column, "--goal", float, "0.5 or COL=0.5"),
-        "max_error": partial(_by_column, "--max-error", float, "0.5 or COL=0.5"),
+        "goal": partial(_by_column, "--goal", limit, "0.5, 1% or COL=0.5"),
+        "max_error": partial(_by_column, "--max-error", limit, "0.5, 1% or COL=0.5"),
+        "angle": partial(_by_column, "--angle", _period, "COL=360, COL=4096 or COL=2pi"),
+        "through": lambda values: [_point(value) for value in values],
         "bounds": partial(_by_column, "--bounds", _ends, "COL=0:100 or COL=0:"),
         "decimals": partial(_by_column, "--decimals", int, "COL=D, such as pressure=2"),
         "lags": _lags,
@@ -34,13 +38,13 @@ def parsed(typed: dict[str, Any]) -> dict[str, Any]:
 
 
 def _by_column(flag: str, parse: Callable[[str], Any], like: str, values: Sequence[str]) -> Any:
-    """A setting for each of some columns. A lone number, where a float is wanted, is for all."""
+    """A setting for each of some columns. A lone number, where a limit is wanted, is for all."""
     settings: dict[str, Any] = {}
     for value in values:
         (column, _, text), setting = value.rpartition("="), None
         with suppress(ValueError):
             setting = parse(text)
-        if setting is None or not (column or parse is float):
+        if setting is None or not (column or parse is limit):
             raise RbfpsoError(f"{flag} is like {like}, not {value!r}")
         if not column and len(values) > 1:
             raise RbfpsoError(f"with several {flag}, each must name its column: COL=0.5")
@@ -48,6 +52,24 @@ def _by_column(flag: str, parse: Callable[[str], Any], like: str, values: Sequen
             raise RbfpsoError(f"{flag} gives {column!r} two values")
         settings[column] = setting
     return settings.get("", settings or None)
+
+
+def _period(text: str) -> float:
+    """A number, or a multiple of π as in 2pi."""
+    if multiple := re.fullmatch(r"(.*?)\s*\*?\s*(?:pi|π)\s*", text, re.IGNORECASE):
+        return float(multiple[1] or 1) * math.pi
+    return float(text)
+
+
+def _point(text: str) -> dict[str, float]:
+    """A=a,Y=y. A name may hold commas, since it runs up to its equals sign."""
+    pair = r"([^=]+)=([^,=]+)(?:,|$)"
+    pairs = re.findall(pair, text) if re.fullmatch(f"(?:{pair})+", text) else []
+    with suppress(ValueError):
+        point = {name.strip(): float(value) for name, value in pairs}
+        if point and len(point) == len(pairs):
+            return point
+    raise RbfpsoError(f"--through is like current=0,flux=0, with each column once, not {text!r}")
 
 
 def _ends(text: str) -> tuple[float | None, float | None]:

@@ -1,10 +1,11 @@
 """The Model, its stages and its file. This is all that an exporter is given."""
 
 from rbfpso.model.bells import BELLS
+from rbfpso.model.curves import Curve, Derived, Phase
 from rbfpso.model.dynamics import Dynamics, Lag
 from rbfpso.model.model import FLOAT_TOLERANCE, MAX_CONDITION, Model, load
 from rbfpso.model.network import Network
-from rbfpso.model.report import Report, Setting, SizePoint, StepResponse
+from rbfpso.model.report import Report, Setting, SizePoint, Source, StepResponse
 from rbfpso.model.scaling import (
     INVALID,
     OK,
@@ -31,6 +32,8 @@ __all__ = [
     "SCALED_LIMIT",
     "Budget",
     "Conventions",
+    "Curve",
+    "Derived",
     "Dynamics",
     "Flags",
     "Floats",
@@ -43,10 +46,12 @@ __all__ = [
     "Network",
     "Output",
     "OutputStage",
+    "Phase",
     "Reals",
     "Report",
     "Setting",
     "SizePoint",
+    "Source",
     "Stage",
     "State",
     "Statuses",

@@ -15,6 +15,7 @@ from rbfpso.atomic import atomic_write
 from rbfpso.errors import RbfpsoError
 from rbfpso.limits import MAX_MODEL_BYTES
 from rbfpso.model import schema
+from rbfpso.model.curves import Curve, Derived
 from rbfpso.model.dynamics import Dynamics
 from rbfpso.model.network import Network
 from rbfpso.model.report import Report
@@ -23,6 +24,7 @@ from rbfpso.model.stage import Floats
 
 _LINE_WIDTH = 100
 _SCALED_SLACK = 4  # a range only a few float32 steps wide is rounded far outward
+_LEAST_PIECE = 1e-30  # the cube of a narrower piece's width could underflow
 _PARTS = [field.name for field in fields(schema.Document)[2:]]
 
 
@@ -63,7 +65,14 @@ def _stored(network: Network) -> schema.StoredNetwork:
     tail = list(map(schema.StoredMonomial, network.monomials, network.coefficients.tolist()))
     sums = [[schema.Summand(i, w) for i, w in enumerate(row) if w] for row in network.feature_map]
     projection = None if network.projection is None else sums
-    return schema.StoredNetwork(network.bell, nodes, network.bias.tolist(), tail, projection)
+    derived = tuple(
+        schema.StoredVariable(curve=each)
+        if isinstance(each, Curve)
+        else schema.StoredVariable(phase=each)
+        for each in network.derived
+    )
+    bias = network.bias.tolist()
+    return schema.StoredNetwork(network.bell, nodes, bias, tail, projection, derived)
 
 
 def _plain(value: Any) -> Any:
@@ -176,6 +185,16 @@ def _check_input(column: Input) -> None:
     _check_values(column, [low, high, lowest, highest, column.offset])
     reach = np.abs(InputStage([column]).scaled(np.array([column.limits]))).max()
     _require(reach <= SCALED_LIMIT * _SCALED_SLACK, f"the scaling of {column.name!r} is wrong")
+    _check_turn(column, column.limits)
+
+
+def _check_turn(column: Input | Output, ends: tuple[float, float]) -> None:
+    """An angle's ends are one period apart, as nearly as float32 can hold them."""
+    if column.period:
+        turn = column.turn_start, column.turn_start + column.period
+        slack = 2 * np.finfo(np.float32).eps * np.abs(ends).max()
+        whole = np.abs(np.subtract(ends, turn)).max() <= slack
+        _require(whole and not column.log, f"the turn of the angle {column.name!r} is wrong")
 
 
 def _check_output(column: Output, inputs: Sequence[Input]) -> None:
@@ -183,7 +202,9 @@ def _check_output(column: Output, inputs: Sequence[Input]) -> None:
     _require(column.span > 0, f"the range of {column.name!r} is empty")
     _check_values(column, [*column.range, column.offset, *bounds])
     bounded = bounds == sorted(bounds) and (len(bounds) == 2 or not column.log)
+    bounded &= not (bounds and column.period)
     _require(bounded, f"the bounds of {column.name!r} are wrong")
+    _check_turn(column, column.range)
     known = {*column.increasing, *column.decreasing} <= {each.name for each in inputs}
     _require(known, f"{column.name!r} is monotone in a column that is no input")
 
@@ -199,7 +220,9 @@ def _network(
 ) -> Network:
     for column in outputs:
         _check_output(column, inputs)
-    shape = len(stored.nodes), len(stored.projection or inputs)
+    derived = tuple(_derived(each, k) for k, each in enumerate(stored.derived, len(inputs)))
+    variables = len(inputs) + len(derived)
+    shape = len(stored.nodes), len(stored.projection) if stored.projection else variables
     centres, widths = np.zeros(shape), np.full(shape, np.inf)
     for j, node in enumerate(stored.nodes):
         features = _slots([term.feature for term in node.terms], shape[1], "feature")
@@ -212,10 +235,24 @@ def _network(
     weights, coefficients = np.split(np.reshape(rows, (-1, len(outputs))), [len(stored.nodes)])
     monomials = tuple(tuple(sorted(each.inputs)) for each in stored.tail)
     _require(len(set(monomials)) == len(monomials), "the tail has one monomial twice")
-    _slots(list({i for monomial in monomials for i in monomial}), len(inputs), "input")
-    projection = None if stored.projection is None else _matrix(stored.projection, len(inputs))
+    _slots(list({i for monomial in monomials for i in monomial}), variables, "input")
+    projection = None if stored.projection is None else _matrix(stored.projection, variables)
     bias = np.array(stored.bias)
-    return Network(centres, widths, weights, bias, monomials, coefficients, projection, stored.bell)
+    return Network(
+        centres, widths, weights, bias, monomials, coefficients, projection, stored.bell, derived
+    )
+
+
+def _derived(stored: schema.StoredVariable, earlier_variables: int) -> Derived:
+    given = [each for each in (stored.curve, stored.phase) if each]
+    _require(len(given) == 1, "a derived variable is one curve or one phase")
+    _slots(list(given[0].sources), earlier_variables, "variable")
+    if curve := stored.curve:
+        pieces = len(curve.knots) - 1
+        complete = len(curve.values) == pieces + 1 and len(curve.slopes) in (0, pieces)
+        _require(complete, "a curve needs a value for each knot, and two slopes for each piece")
+        _require(np.diff(curve.knots).min() > _LEAST_PIECE, "the knots of a curve must rise")
+    return given[0]
 
 
 def _matrix(sums: list[list[schema.Summand]], inputs: int) -> Floats:

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from rbfpso.model.bells import BELLS, BellName
+from rbfpso.model.curves import Derived, derived_bounds
 from rbfpso.model.stage import Flags, Floats
 from rbfpso.model.tail import (
     Monomial,
@@ -20,9 +21,10 @@ from rbfpso.model.tail import (
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """t = bias + Σₘ coefficientsₘ monomialₘ(z) + Σⱼ weightsⱼ bell(−½ Σₖ ((fₖ − cⱼₖ) / wⱼₖ)²).
+    """t = bias + Σₘ coefficientsₘ monomialₘ(v) + Σⱼ weightsⱼ bell(−½ Σₖ ((fₖ − cⱼₖ) / wⱼₖ)²).
 
-    The features f are projection·z, or z where there is no projection; c and w are the centres and
+    The variables v are the scaled inputs z, followed by any `derived` curves and phases of them.
+    The features f are projection·v, or v where there is no projection; c and w are the centres and
     widths. A pruned (node, feature) term has an infinite width. Zeros in `coefficients` and
     `projection` are absent, and cost nothing. There may be no nodes, and no monomials.
     """
@@ -33,18 +35,25 @@ class Network:
     bias: Floats  # [outputs]
     monomials: tuple[Monomial, ...] = ()
     coefficients: Floats = field(default_factory=lambda: np.zeros(0))  # [monomials, outputs]
-    projection: Floats | None = None  # [features, inputs]
+    projection: Floats | None = None  # [features, variables]
     bell: BellName = "gaussian"
+    derived: tuple[Derived, ...] = ()
 
     def __post_init__(self) -> None:
         shape = len(self.monomials), len(self.bias)
         object.__setattr__(self, "coefficients", self.coefficients.reshape(shape))
 
     @classmethod
-    def polynomial(cls, inputs: int, monomials: tuple[Monomial, ...], weights: Floats) -> Self:
+    def polynomial(
+        cls,
+        inputs: int,
+        monomials: tuple[Monomial, ...],
+        weights: Floats,
+        derived: tuple[Derived, ...] = (),
+    ) -> Self:
         """No nodes. `weights`, [1 + monomials, outputs], starts with the bias."""
-        none = np.zeros((0, inputs))
-        return cls(none, none, weights[:0], weights[0], monomials, weights[1:])
+        none = np.zeros((0, inputs + len(derived)))
+        return cls(none, none, weights[:0], weights[0], monomials, weights[1:], derived=derived)
 
     @property
     def nodes(self) -> int:
@@ -52,6 +61,10 @@ class Network:
 
     @property
     def n_inputs(self) -> int:
+        return self.n_variables - len(self.derived)
+
+    @property
+    def n_variables(self) -> int:
         return (self.centres if self.projection is None else self.projection).shape[1]
 
     @property
@@ -61,13 +74,13 @@ class Network:
 
     @property
     def feature_map(self) -> Floats:
-        """[features, inputs]: the projection, or the identity where there is none."""
-        return np.eye(self.n_inputs) if self.projection is None else self.projection
+        """[features, variables]: the projection, or the identity where there is none."""
+        return np.eye(self.n_variables) if self.projection is None else self.projection
 
     @cached_property
     def linear(self) -> Floats:
-        """[inputs, outputs]: the coefficients of the monomials of degree 1."""
-        linear = np.zeros((self.n_inputs, len(self.bias)))
+        """[variables, outputs]: the coefficients of the monomials of degree 1."""
+        linear = np.zeros((self.n_variables, len(self.bias)))
         for monomial, row in zip(self.monomials, self.coefficients, strict=True):
             if len(monomial) == 1:
                 linear[monomial] = row
@@ -82,8 +95,13 @@ class Network:
 
     @cached_property
     def degrees(self) -> Floats:
-        """[inputs]: the highest degree of a monomial that holds each, or 0."""
-        degrees = [0] * self.n_inputs
+        """[inputs]: the highest degree of a monomial that holds each or a curve of it, or 0."""
+        return self._passed_to_sources(self.variable_degrees)[: self.n_inputs]
+
+    @cached_property
+    def variable_degrees(self) -> Floats:
+        """[variables]: the highest degree of a monomial that holds each, or 0."""
+        degrees = [0] * self.n_variables
         for monomial in compress(self.monomials, map(any, self.coefficients.tolist())):
             for i in monomial:
                 degrees[i] = max(degrees[i], len(monomial))
@@ -92,7 +110,21 @@ class Network:
     @cached_property
     def used_inputs(self) -> Flags:
         """[inputs]: those that can change an output."""
-        return self.feature_map[self.terms.any(axis=0)].any(axis=0) | (self.degrees > 0)
+        return self.used_variables[: self.n_inputs]
+
+    @cached_property
+    def used_variables(self) -> Flags:
+        """[variables]: those that can change an output."""
+        in_a_node = self.feature_map[self.terms.any(axis=0)].any(axis=0)
+        return self._passed_to_sources(self.variable_degrees + in_a_node) > 0
+
+    def _passed_to_sources(self, marks: Floats) -> Floats:
+        """[variables]: each one's mark, raised to the highest of those derived from it."""
+        marks = marks.copy()
+        for k, each in reversed(list(enumerate(self.derived, self.n_inputs))):
+            for source in each.sources:
+                marks[source] = max(marks[source], marks[k])
+        return marks
 
     @property
     def parameters(self) -> int:
@@ -103,6 +135,7 @@ class Network:
         """
         count = 2 * self.terms.sum() + self.weights.size + self.bias.size
         count += np.count_nonzero(self.coefficients)
+        count += sum(each.parameters for each in self.derived)
         if self.projection is not None:
             count += np.count_nonzero(self.projection) - (self.projection == 1).any(axis=1).sum()
         return int(count)
@@ -116,25 +149,45 @@ class Network:
         bias, coefficients, nodes = np.split(weights, [1, 1 + len(self.monomials)])
         return replace(self, bias=bias[0], coefficients=coefficients, weights=nodes)
 
+    def variables(self, z: Floats) -> Floats:
+        """[inputs, rows] -> [variables, rows]."""
+        if not self.derived:
+            return z
+        v = np.empty((self.n_variables, z.shape[1]))
+        v[: len(z)] = z
+        for k, each in enumerate(self.derived, len(z)):
+            v[k] = each.forward(v)
+        return v
+
     def basis(self, z: Floats) -> Floats:
         """[inputs, rows] -> [1 + monomials + nodes, rows]: the outputs are linear in these."""
-        activations = BELLS[self.bell].value(self._exponents(z))
-        return np.vstack([monomial_values(((), *self.monomials), z), activations])
+        v = self.variables(z)
+        activations = BELLS[self.bell].value(self._exponents(v))
+        return np.vstack([monomial_values(((), *self.monomials), v), activations])
 
     def forward(self, z: Floats) -> Floats:
-        t = self.bias[:, None] + self.weights.T @ BELLS[self.bell].value(self._exponents(z))
+        v = self.variables(z)
+        t = self.bias[:, None] + self.weights.T @ BELLS[self.bell].value(self._exponents(v))
         if self.monomials:
-            t += polynomial_values(self.monomials, self.coefficients, z)
+            t += polynomial_values(self.monomials, self.coefficients, v)
         return t
 
     def jacobian(self, z: Floats) -> Floats:
+        """By the chain rule, from the outputs back through exponents, features and variables."""
+        v = self.variables(z)
         square, first, _ = self._exponent
-        pulls = self.weights.T[:, :, None] * BELLS[self.bell].value_and_slope(self._exponents(z))[1]
-        by_feature = first.T @ pulls + 2 * (square.T @ pulls) * (self.feature_map @ z)
-        tail = polynomial_slopes(self.monomials, self.coefficients, z)
-        return self.feature_map.T @ by_feature + tail
+        _, bell_slopes = BELLS[self.bell].value_and_slope(self._exponents(v))
+        by_exponent = self.weights.T[:, :, None] * bell_slopes
+        by_feature = first.T @ by_exponent + 2 * (square.T @ by_exponent) * (self.feature_map @ v)
+        by_variable = self.feature_map.T @ by_feature
+        by_variable += polynomial_slopes(self.monomials, self.coefficients, v)
+        for k, each in reversed(list(enumerate(self.derived, len(z)))):
+            for source, slope in zip(each.sources, each.gradient(v), strict=True):
+                by_variable[:, source] += by_variable[:, k] * slope
+        return by_variable[:, : len(z)]
 
     def bounds(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
+        low, high = derived_bounds(self.derived, low, high)
         swing = self._tail_reach(np.maximum(np.abs(low), np.abs(high)))
         return (
             self.bias - swing + np.minimum(self.weights, 0).sum(axis=0),
@@ -143,6 +196,8 @@ class Network:
 
     def rounding_gain(self, reach: Floats) -> Floats:
         """[outputs]: how many times a relative rounding error can be magnified, for |z| ≤ reach."""
+        through_derived = self._gain_through_derived(len(reach))
+        reach = np.abs(derived_bounds(self.derived, -reach, reach)).max(axis=0)
         # A feature is rounded in proportion to its summands; a bare input matters near the centre.
         summands = np.abs(self.feature_map).sum(axis=1)
         bare = np.count_nonzero(self.feature_map, axis=1) == 1
@@ -153,7 +208,18 @@ class Network:
         gain = np.maximum(gain, np.linalg.norm(self.bias + self.weights.cumsum(axis=0), axis=0))
         # The errors of different nodes are independent, and add in squares.
         gain += BELLS[self.bell].steepest * np.linalg.norm(spread[:, None] * self.weights, axis=0)
-        return gain + self._tail_reach(reach)
+        return gain + self._tail_reach(reach) + through_derived
+
+    def _gain_through_derived(self, inputs: int) -> Floats:
+        """[outputs]: a steep curve magnifies the rounding of the variable that it reads."""
+        errors = np.ones(inputs)
+        for each in self.derived:
+            errors = np.append(errors, each.rounding_gain(errors))
+        errors[:inputs] = 0  # the inputs' own rounding is counted with the nodes and the tail
+        in_monomials = np.array([errors[list(monomial)].sum() for monomial in self.monomials])
+        in_nodes = np.linalg.norm(np.abs(self.feature_map) @ errors / self.widths, axis=1)
+        of_nodes = BELLS[self.bell].steepest * np.linalg.norm(self.weights.T * in_nodes, axis=1)
+        return in_monomials @ np.abs(self.coefficients) + of_nodes
 
     def _tail_reach(self, reach: Floats) -> Floats:
         largest = monomial_values(self.monomials, reach[:, None])[:, 0].astype(float)
@@ -163,11 +229,11 @@ class Network:
     def _exponent(self) -> tuple[Floats, Floats, Floats]:
         """Coefficients of f², f and 1, which make all the exponents two matrix products."""
         precision = self.widths**-2.0
-        pull = precision * self.centres
-        return -0.5 * precision, pull, -0.5 * (pull * self.centres).sum(axis=1, keepdims=True)
+        first = precision * self.centres
+        return -0.5 * precision, first, -0.5 * (first * self.centres).sum(axis=1, keepdims=True)
 
-    def _exponents(self, z: Floats) -> Floats:
-        features = z if self.projection is None else self.projection @ z
+    def _exponents(self, v: Floats) -> Floats:
+        features = v if self.projection is None else self.projection @ v
         square, first, constant = self._exponent
         exponents = square @ (features * features)
         exponents += first @ features

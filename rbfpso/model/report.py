@@ -35,6 +35,14 @@ class StepResponse:
 
 
 @dataclass(frozen=True)
+class Source:
+    """A file that the model was trained on: its name without the folder, and its bytes' hash."""
+
+    name: str
+    sha256: str
+
+
+@dataclass(frozen=True)
 class Report:
     """Errors are in the user's units, one for each output.
 
@@ -53,3 +61,4 @@ class Report:
     goal_met: bool | None = None
     notes: tuple[str, ...] = ()
     responses: tuple[StepResponse, ...] = ()
+    sources: tuple[Source, ...] = ()

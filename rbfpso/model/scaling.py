@@ -45,6 +45,9 @@ class Input:
 
     The range maps to about ±1. Range, limits and offset are float32 values, so every back end
     compares and centres alike.
+
+    An input with a `period` is an angle. Its limits are one turn, and x is first wrapped into
+    [limits[0], limits[0] + period). Its range is the arc that the data cover, or all of the turn.
     """
 
     name: Name
@@ -53,6 +56,21 @@ class Input:
     offset: Number
     scale: Positive
     log: bool = False
+    period: Positive | None = None
+
+    @classmethod
+    def angle(cls, name: str, period: float, start: float, arc: float) -> Self:
+        """The angle whose training values run from `start` over an `arc`, of at most a period."""
+        middle = start + arc / 2
+        first, _ = _outward(middle - period / 2, middle)
+        limits = _outward(first, first + period)
+        covered = limits if arc >= period else _outward(start, start + arc)
+        return cls(name, covered, limits, _nearest(middle), period / 2, period=period)
+
+    @property
+    def turn_start(self) -> float:
+        """The least value that an angle is wrapped to."""
+        return self.limits[0]
 
     @classmethod
     def spanning(cls, name: str, low: float, high: float, log: bool = False) -> Self:
@@ -66,6 +84,8 @@ class Input:
     @lru_cache(maxsize=1024)  # noqa: B019 (a search asks again and again)
     def for_degree(self, degree: float) -> Self:
         """With limits at which a monomial of this degree is no larger than a bare input at ±2."""
+        if self.period:
+            return self
         reach = SCALED_LIMIT ** (1 / max(degree, 1))
         return replace(self, limits=_widened(*self.range, self.log, reach))
 
@@ -76,6 +96,9 @@ class Output:
 
     The offset and the bounds are float32 values. Exports read how well the model does: they may
     add little to its `rmse`, and with a `max_error`, only what `worst_error` leaves of it.
+
+    An output with a `period` is an angle, and is wrapped into [turn_start, turn_start + period).
+    Its range is that turn, and it has neither a log nor bounds.
     """
 
     name: Name
@@ -89,6 +112,18 @@ class Output:
     max_error: Positive | None = None
     increasing: tuple[Name, ...] = ()  # the inputs that it never falls with, within their ranges
     decreasing: tuple[Name, ...] = ()
+    relative: bool = False  # whether `worst_error` and `max_error` are shares of the reading
+    period: Positive | None = None
+
+    def as_angle(self, period: float, centred: bool) -> Self:
+        """Wrapped into [0, period) or, if `centred`, into [−period / 2, period / 2)."""
+        start = -period / 2 if centred else 0.0
+        return replace(self, range=_outward(start, start + period), period=period)
+
+    @property
+    def turn_start(self) -> float:
+        """The least value that an angle is wrapped to."""
+        return -self.period / 2 if self.period and self.range[0] < 0 else 0.0
 
     @classmethod
     def standardising(cls, name: str, values: Floats, log: bool = False) -> Self:
@@ -109,6 +144,23 @@ class Output:
         return math.log(self.range[1] / self.range[0]) if self.log else self.span
 
 
+def wrapped(angles: Floats, start: float, period: float) -> Floats:
+    """Moved by whole periods into [start, start + period). What is not finite becomes NaN."""
+    with np.errstate(invalid="ignore"):
+        within = np.mod(angles - start, period)
+    # An angle a hair below the start is rounded up to a whole period.
+    return start + np.where(within == period, 0.0, within)
+
+
+def differences(outputs: Sequence[Output], predicted: Floats, measured: Floats) -> Floats:
+    """predicted − measured, [..., outputs]. That of an angle goes the short way round."""
+    difference = np.subtract(predicted, measured, dtype=float)
+    for k, column in enumerate(outputs):
+        if column.period:
+            difference[..., k] = wrapped(difference[..., k], -column.period / 2, column.period)
+    return difference
+
+
 class _Columns:
     """The warp and scaling of several columns at once."""
 
@@ -118,10 +170,19 @@ class _Columns:
         self._offset = np.array([[0.0 if column.log else column.offset] for column in columns])
         self._scale = np.array([[column.scale] for column in columns])
         self._gain = 1 / self._scale
+        self._turns = [(i, c.turn_start, c.period) for i, c in enumerate(columns) if c.period]
         self._lowest, self._highest = limits.T[:, :, None].copy()
 
+    def wrapped(self, values: Floats) -> Floats:
+        """With each angle in its own turn."""
+        if self._turns:
+            values = values.astype(float)
+            for i, start, period in self._turns:
+                values[i] = wrapped(values[i], start, period)
+        return values
+
     def scaled(self, values: Floats) -> Floats:
-        """From the user's units, with no clamp."""
+        """From the user's units, with no wrap and no clamp."""
         scaled = np.subtract(values, self._offset, order="C")
         if self._logs:
             scaled[self._logs] = np.log(scaled[self._logs] / self._reference)
@@ -148,32 +209,37 @@ class _Columns:
 
 
 class InputStage(_Columns):
-    """Clamp, warp and scale."""
+    """Wrap, clamp, warp and scale."""
 
     def __init__(self, inputs: Sequence[Input]) -> None:
         super().__init__(inputs, np.array([column.limits for column in inputs]))
         self._low, self._high = np.array([column.range for column in inputs]).T[:, :, None].copy()
 
     def forward(self, x: Floats) -> Floats:
-        return self.scaled(self.clamped(x))
+        return self.scaled(self.clamped(self.wrapped(x)))
 
     def jacobian(self, x: Floats) -> Floats:
-        units = self._units(x)
+        units = self._units(self.wrapped(x))
         return np.divide(1, units, out=units, where=units != 0)
 
     def bounds(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
-        return self.forward(low[:, None])[:, 0], self.forward(high[:, None])[:, 0]
+        ends = np.column_stack([low, high])
+        for i, start, period in self._turns:
+            ends[i] = start, start + period
+        least, most = self.scaled(self.clamped(ends)).T
+        return least, most
 
     def status(self, x: Floats, used: Flags) -> Statuses | None:
-        """[rows], from the inputs in use; or None if every input of every row is in range."""
-        if (inside := (x >= self._low) & (x <= self._high)).all():
+        """[rows], from the inputs in use; or None if no input of any row needs a wrap or clamp."""
+        x = self.wrapped(x)
+        if (inside := (x >= self._low) & (x <= self._high)).all() and not self._turns:
             return None
         finite = np.isfinite(x[used]).all(axis=0)
         return np.where(finite, ~inside[used].all(axis=0), INVALID).astype(np.int32)
 
 
 class OutputStage(_Columns):
-    """Unscale, undo the warp and saturate."""
+    """Unscale, undo the warp, and saturate or wrap."""
 
     def __init__(self, outputs: Sequence[Output]) -> None:
         bounds = np.array([column.bounds for column in outputs], float)  # None becomes NaN
@@ -181,10 +247,14 @@ class OutputStage(_Columns):
         self._saturates = np.isfinite(bounds).any()
 
     def forward(self, t: Floats) -> Floats:
-        return self.clamped(self.unscaled(t)) if self._saturates else self.unscaled(t)
+        y = self.unscaled(t)
+        return self.wrapped(self.clamped(y) if self._saturates else y)
 
     def jacobian(self, t: Floats) -> Floats:
         return self._units(self.unscaled(t))
 
     def bounds(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
-        return self.forward(low[:, None])[:, 0], self.forward(high[:, None])[:, 0]
+        ends = self.forward(np.column_stack([low, high]))
+        for i, start, period in self._turns:
+            ends[i] = start, start + period
+        return ends[:, 0], ends[:, 1]

@@ -13,6 +13,7 @@ from msgspec import Meta
 
 from rbfpso import limits
 from rbfpso.model.bells import BellName
+from rbfpso.model.curves import Curve, Phase
 from rbfpso.model.dynamics import Dynamics
 from rbfpso.model.population import Population
 from rbfpso.model.report import Report
@@ -21,7 +22,7 @@ from rbfpso.model.stage import Count, Number, Positive
 from rbfpso.model.usage import Budget, Conventions
 
 FORMAT = "rbfpso-model"
-VERSION = 2
+VERSION = 3
 
 Outputs = Annotated[tuple[Output, ...], Meta(min_length=1, max_length=limits.MAX_TARGETS)]
 
@@ -52,6 +53,14 @@ class StoredMonomial:
 
 
 @dataclass
+class StoredVariable:
+    """One of the two is given."""
+
+    curve: Curve | None = None
+    phase: Phase | None = None
+
+
+@dataclass
 class StoredNetwork:
     bell: BellName
     nodes: Annotated[list[StoredNode], Meta(max_length=limits.MAX_NODES)]
@@ -60,6 +69,7 @@ class StoredNetwork:
     projection: (  # a sum for each feature
         Annotated[list[list[Summand]], Meta(min_length=1, max_length=limits.MAX_FEATURES)] | None
     ) = None
+    derived: Annotated[tuple[StoredVariable, ...], Meta(max_length=limits.MAX_DERIVED)] = ()
 
 
 @dataclass
@@ -107,4 +117,9 @@ def _from_version_1(tree: dict[str, Any]) -> None:
         output["rmse"] = min(errors) if math.isfinite(min(errors)) else 0.0
 
 
-MIGRATIONS: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_version_1}  # each to the next
+def _from_version_2(tree: dict[str, Any]) -> None:
+    """Version 3 only adds keys, and each has a default that means what version 2 did."""
+
+
+# Each takes a file to the next version.
+MIGRATIONS: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_version_1, 2: _from_version_2}

@@ -23,3 +23,4 @@ class Budget:
     chip: Chip
     max_instructions: Count | None = None
     max_flash: Count | None = None
+    max_cycles: Count | None = None
