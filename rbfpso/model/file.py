@@ -162,11 +162,12 @@ def _parts(document: schema.Document) -> dict[str, Any]:
         _require(len({c.name for c in columns}) == len(columns), "two columns share a name")
     for column in inputs:
         _check_input(column)
+    states = document.dynamics.states if document.dynamics else ()
     if document.dynamics:
-        _check_dynamics(document.dynamics, inputs, outputs)
+        _check_dynamics(document.dynamics, inputs, outputs + states)
     _check_report(document.report, len(inputs), len(outputs))
     parts = {name: getattr(document, name) for name in _PARTS}
-    parts["network"] = _network(document.network, inputs, outputs)
+    parts["network"] = _network(document.network, inputs, outputs + states)
     if bars := document.error_bars:
         _require(len(bars.outputs) == len(outputs), "each output needs one error bar")
         parts["error_bars"] = bars.outputs, _network(bars.network, inputs, bars.outputs)
