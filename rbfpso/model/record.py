@@ -29,7 +29,18 @@ def fingerprint(model: Model) -> int:
         numbers += [*ends, output.offset, output.scale, output.log]
     numbers += model.population.modes.ravel().tolist() if model.population else []
     lags = model.dynamics and [model.dynamics.drivers, [*map(astuple, model.dynamics.lags)]]
-    shape = [model.input_names, model.output_names, network.bell, network.monomials, lags]
+    shape: list[object] = [
+        model.input_names,
+        model.output_names,
+        network.bell,
+        network.monomials,
+        lags,
+    ]
+    # These are added only where a model has them, so a record keeps its fingerprint for good.
+    periods = [column.period for column in (*model.inputs, *model.outputs)]
+    if network.derived or any(periods):
+        starts = [output.turn_start for output in model.outputs]
+        shape += [[astuple(each) for each in network.derived], periods, starts]
     text = json.dumps(shape, default=int).encode()
     return zlib.crc32(text + (np.array(numbers, "<f8") + 0.0).astype("<f8").tobytes())
 
