@@ -1,8 +1,9 @@
 """A Model as the arithmetic that every back end does, in exact numbers and in no language.
 
 Everything is a function of one list of features. It starts with the used inputs, each clamped and
-centred. After them come the mixes, which are sums of those. The inputs' scales are folded into the
-coefficients, and whatever is zero or pruned is left out.
+centred. Then come the curves and phases that are derived from those, and last the mixes, which are
+sums of both kinds. The inputs' scales are folded into the coefficients, and whatever is zero or
+pruned is left out.
 """
 
 import math
@@ -13,7 +14,8 @@ from typing import Self
 import numpy as np
 
 from rbfpso.errors import RbfpsoError
-from rbfpso.model import Floats, Input, Model, Monomial, Output, State
+from rbfpso.model import Derived, Floats, Input, Model, Monomial, Output, State
+from rbfpso.model.curves import derived_bounds
 
 _GAIN_OF_UNIT_WIDTH = {"gaussian": math.sqrt(0.5 / math.log(2)), "compact": math.sqrt(1 / 8)}
 _MOST_OCTAVES = 40  # that folded scales may move a coefficient; float32 has 126 each way
@@ -151,6 +153,7 @@ class Program:
 
     model: Model
     readings: list[InputFeature]
+    derived: list[Derived]  # their sources are features, and their knots in those features' units
     mixes: list[list[Product]]  # the first coefficient of each is 1
     nodes: list[list[Term]]
     sums: list[Sum]
@@ -162,8 +165,18 @@ class Program:
         readings = [_reading(model, k) for k in np.flatnonzero(model.network.used_inputs).tolist()]
         if scaled:
             readings = [replace(each, gain=each.gain * each.unit) for each in readings]
-        sums = [_sum(model, readings, output) for output in range(len(model.outputs))]
-        return cls(model, readings, *_nodes(model, readings), sums, _histories(model, readings))
+        # Each variable in use is a feature: the variable is units[k] times feature k.
+        network = model.network
+        variables = np.flatnonzero(network.used_variables).tolist()
+        units = [each.unit for each in readings] + [1.0] * (len(variables) - len(readings))
+        places = (np.cumsum(network.used_variables) - 1).tolist()
+        derived = [
+            network.derived[k - network.n_inputs].reading(places, [units[p] for p in places])
+            for k in variables[len(readings) :]
+        ]
+        mixes, nodes = _nodes(model, variables, units)
+        sums = [_sum(model, readings, variables, units, k) for k in range(len(model.outputs))]
+        return cls(model, readings, derived, mixes, nodes, sums, _histories(model, readings))
 
     @property
     def bell(self) -> str:
@@ -186,7 +199,9 @@ class Program:
     @cached_property
     def reaches(self) -> list[float]:
         """The largest size of each feature."""
-        own = [reading.reach for reading in self.readings]
+        ends = [[each.feature(limit) for limit in each.column.limits] for each in self.readings]
+        bounds = derived_bounds(self.derived, *np.reshape(ends, (-1, 2)).T)
+        own = [reach or 1.0 for reach in np.abs(bounds).max(axis=0).tolist()]
         return own + [sum(abs(p.coefficient) * own[p.feature] for p in mix) for mix in self.mixes]
 
     def sum_swing(self, total: Sum) -> float:
@@ -217,36 +232,42 @@ def _reading(model: Model, slot: int) -> InputFeature:
 
 
 def _nodes(
-    model: Model, readings: list[InputFeature]
+    model: Model, variables: list[int], units: list[float]
 ) -> tuple[list[list[Product]], list[list[Term]]]:
     """The mixes and each node's terms. A projection's row that holds one input is no mix."""
     network, gain = model.network, _GAIN_OF_UNIT_WIDTH[model.network.bell]
-    rows: Floats = network.feature_map[:, [reading.slot for reading in readings]]
+    rows: Floats = network.feature_map[:, variables]
     mixes: list[list[Product]] = []
     nodes: list[list[Term]] = [[] for _ in range(network.nodes)]
     for k in np.flatnonzero(network.terms.any(axis=0)):
         if not rows[k].any():
             raise RbfpsoError("a node reads a row of the projection that is all zeros")
         held = sorted(np.flatnonzero(rows[k]).tolist(), key=lambda i: -abs(rows[k, i]))
-        feature, unit = held[0], float(rows[k, held[0]]) * readings[held[0]].unit
+        feature, unit = held[0], float(rows[k, held[0]]) * units[held[0]]
         if len(held) > 1:
-            feature = len(readings) + len(mixes)
-            mixes.append([Product(float(rows[k, i]) * readings[i].unit / unit, i) for i in held])
+            feature = len(variables) + len(mixes)
+            mixes.append([Product(float(rows[k, i]) * units[i] / unit, i) for i in held])
         for j in np.flatnonzero(network.terms[:, k]):
             centre, width = float(network.centres[j, k]), float(network.widths[j, k])
             nodes[j].append(Term(feature, centre / unit, gain * abs(unit) / width))
     return mixes, [sorted(terms, key=lambda term: term.feature) for terms in nodes]
 
 
-def _sum(model: Model, readings: list[InputFeature], output: int) -> Sum:
+def _sum(
+    model: Model,
+    readings: list[InputFeature],
+    variables: list[int],
+    units: list[float],
+    output: int,
+) -> Sum:
     network, column = model.network, model.outputs[output]
     values = network.output_weights[:, output].tolist()
-    features = {reading.slot: k for k, reading in enumerate(readings)}
+    features = {variable: k for k, variable in enumerate(variables)}
     monomials: dict[Monomial, Weight] = {}
     for row, inputs in enumerate(((), *network.monomials)):
         if values[row] or not inputs:
             monomial = tuple(features[slot] for slot in inputs)
-            unit = math.prod(readings[k].unit for k in monomial)
+            unit = math.prod(units[k] for k in monomial)
             monomials[monomial] = Weight(values[row] * unit, row)
     weights = [Weight(values[row], row) for row in range(1 + len(network.monomials), len(values))]
 
