@@ -19,7 +19,7 @@ from rbfpso.model.network import Network
 from rbfpso.model.population import Population
 from rbfpso.model.report import Report
 from rbfpso.model.response import linearise
-from rbfpso.model.scaling import INVALID, Input, InputStage, Output, OutputStage
+from rbfpso.model.scaling import INVALID, Input, InputStage, Output, OutputStage, differences
 from rbfpso.model.stage import Floats, Reals, Stage, Statuses
 from rbfpso.model.state import State, first_sample, simulate
 from rbfpso.model.usage import Budget, Conventions
@@ -97,6 +97,10 @@ class Model:
         """[..., outputs]: what a tolerance is a share of. A log's span scales with the value."""
         logs, spans = np.array([(c.log, c.warped_span) for c in self.outputs]).T
         return np.where(logs, y, 1) * spans
+
+    def errors(self, predicted: Floats, measured: Floats) -> Floats:
+        """predicted − measured, [..., outputs]. That of an angle goes the short way round."""
+        return differences(self.outputs, predicted, measured)
 
     @property
     def nodes(self) -> int:
@@ -191,7 +195,9 @@ class Model:
         if bars := self.error_bars:
             bars = replace(bars, outputs=tuple(map(stretched, bars.outputs, growth)))
         new = replace(self, network=network, outputs=outputs, error_bars=bars, population=None)
-        before, after = (np.sqrt(np.mean((m.forward(x)[0] - y) ** 2, axis=0)) for m in (self, new))
+        before, after = (
+            np.sqrt(np.mean(m.errors(m.forward(x)[0], y) ** 2, axis=0)) for m in (self, new)
+        )
         errors = {"before": before, "training": after, "validation": expected}
         notes = [f"calibrated from {len(x):,} rows; the validation error is the one to expect"]
         if any(c.max_error or c.increasing or c.decreasing for c in self.outputs):
