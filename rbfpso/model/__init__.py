@@ -15,6 +15,7 @@ from rbfpso.model.scaling import (
     InputStage,
     Output,
     OutputStage,
+    Pin,
 )
 from rbfpso.model.stage import Flags, Floats, Ints, Reals, Stage, Statuses
 from rbfpso.model.state import State
@@ -47,6 +48,7 @@ __all__ = [
     "Output",
     "OutputStage",
     "Phase",
+    "Pin",
     "Reals",
     "Report",
     "Setting",

@@ -208,6 +208,8 @@ def _check_output(column: Output, inputs: Sequence[Input]) -> None:
     _check_turn(column, column.range)
     known = {*column.increasing, *column.decreasing} <= {each.name for each in inputs}
     _require(known, f"{column.name!r} is monotone in a column that is no input")
+    complete = all(len(pin.inputs) == len(inputs) for pin in column.pins)
+    _require(complete, f"a pin of {column.name!r} needs a value or null for each input")
 
 
 def _check_values(column: Input | Output, values: list[float]) -> None:

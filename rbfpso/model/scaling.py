@@ -91,6 +91,14 @@ class Input:
 
 
 @dataclass(frozen=True)
+class Pin:
+    """A point that an output meets exactly. An input that is None may have any value."""
+
+    inputs: tuple[Number | None, ...]
+    value: Number
+
+
+@dataclass(frozen=True)
 class Output:
     """y = offset + scale · t, or with `log`, offset · exp(scale · t); then held within `bounds`.
 
@@ -114,6 +122,10 @@ class Output:
     decreasing: tuple[Name, ...] = ()
     relative: bool = False  # whether `worst_error` and `max_error` are shares of the reading
     period: Positive | None = None
+    pins: tuple[Pin, ...] = ()
+    # These let an export keep the accuracy of small readings. Both leave out readings of zero.
+    worst_share: Error | None = None  # the largest error on a row, as a share of its reading
+    least_size: Error = 0.0  # the size of the smallest reading
 
     def as_angle(self, period: float, centred: bool) -> Self:
         """Wrapped into [0, period) or, if `centred`, into [−period / 2, period / 2)."""
@@ -147,7 +159,8 @@ class Output:
 def wrapped(angles: Floats, start: float, period: float) -> Floats:
     """Moved by whole periods into [start, start + period). What is not finite becomes NaN."""
     with np.errstate(invalid="ignore"):
-        within = np.mod(angles - start, period)
+        # The first remainder is exact, however large the angle. Subtracting first would round it.
+        within = np.mod(np.mod(angles, period) - start, period)
     # An angle a hair below the start is rounded up to a whole period.
     return start + np.where(within == period, 0.0, within)
 
