@@ -2,17 +2,19 @@
 
 C prints a Routine, the integer reference runs it, and the cost model counts its operations. So the
 three cannot disagree about what is computed. An operation is one of C's own operators, a cast to a
-`Kind`, or has a namesake in the header.
+`Kind`, or has a namesake in the header: a function or, in capitals, a macro. Three have names in
+place of C's signs: "negative" is −a, "address" is &a, and "select" is a ? b : c.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeVar
 
 from rbfpso.exporters.program import Program, Term, Weight
 
-Kind = Literal["float", "short", "int", "unsigned", "long"]  # of 32, 16, 32, 32 and 64 bits
+# Numbers of 32, 16, 32, 32 and 64 bits; a truth value; and a pointer to floats that are only read.
+Kind = Literal["float", "short", "int", "unsigned", "long", "bool", "floats"]
 Item = TypeVar("Item")
 
 _MOST_WRITTEN_TERMS = 100  # on Arm, a term takes three times the flash written out as in a table
@@ -52,7 +54,7 @@ class Op(Expression):
 
 @dataclass(frozen=True)
 class Variable(Expression):
-    """With an `index`, an element of an array."""
+    """With an `index`, an element of an array. The name may be a member's, as in "s->count"."""
 
     name: str
     kind: Kind
@@ -64,12 +66,15 @@ class Constants:
     """Constants in flash: a list of numbers, or of rows.
 
     With a `start`, it is a pointer to that cell of another, and as a statement is declared.
+    The `comment` says what the numbers mean, and each row may have a label.
     """
 
     name: str
     stored: str  # "float", or a type such as "int16"
     values: list[Any]
     start: "Cell | None" = None
+    comment: str = ""
+    labels: list[str] = field(default_factory=list)
 
 
 class Cell(Expression):
@@ -88,15 +93,36 @@ class Set:
 
 
 @dataclass
+class Do:
+    """An operation that is run for its effect. An array is passed as a Variable with no index."""
+
+    call: Op
+
+
+@dataclass
+class Array:
+    """Declares a local array. One that is only ever set at constant places needs no declaration."""
+
+    name: str
+    kind: Kind
+    size: "Operand"
+    zeroed: bool = False
+
+
+@dataclass
 class Loop:
-    rounds: int
+    """The `counter` runs from 0. The cost model takes `rounds` that are not constant to be 1."""
+
+    rounds: "Operand"
     body: "Routine"
+    counter: Variable = ROUND
 
 
 @dataclass
 class If:
-    test: Op
+    test: Expression
     body: "Routine"
+    otherwise: "Routine" = field(default_factory=list)
 
 
 @dataclass
@@ -114,7 +140,7 @@ class Fetch:
     values: list[Operand]
 
 
-Statement = Set | Loop | If | Apart | Constants | Fetch | str  # a str is a comment
+Statement = Set | Do | Array | Loop | If | Apart | Constants | Fetch | str  # a str is a comment
 Routine = list[Statement]  # it reads the array `x` and writes `y`
 
 
@@ -129,12 +155,17 @@ def walk(items: Iterable[Statement | Operand], runs: int = 1) -> Iterator[tuple[
                 yield from walk(item.arguments, runs)
             case Cell():
                 yield from walk(item.indices, runs)
-            case Variable(index=Cell() as cell) | Constants(start=Cell() as cell):
-                yield from walk([cell], runs)
+            case Variable(index=Expression() as inner) | Constants(start=Cell() as inner):
+                yield from walk([inner], runs)
+            case Do(call):
+                yield from walk([call], runs)
             case Loop(rounds, body):
-                yield from walk(body, runs * rounds)
-            case If(test, body):
-                yield from walk([test, *body], 0 if test.name == "RARELY" else runs)
+                yield from walk([rounds], runs)
+                yield from walk(body, runs * rounds if isinstance(rounds, int) else runs)
+            case If(test, body, otherwise):
+                rare = isinstance(test, Op) and test.name == "RARELY"
+                yield from walk([test, *body], 0 if rare else runs)
+                yield from walk(otherwise, runs)
 
 
 @dataclass(frozen=True)
@@ -154,19 +185,38 @@ class Builder:
         self.program = program
         self.body: Routine = []
 
-    def set(self, name: str, kind: Kind, value: Operand, index: int | None = None) -> Variable:
+    def set(self, name: str, kind: Kind, value: Operand, index: Operand | None = None) -> Variable:
         target = Variable(name, kind, index)
         if value != target:
             self.body.append(Set(target, value))
         return target
 
     @contextmanager
-    def when(self, test: Op) -> Iterator[None]:
-        """What is written within this runs only if the test holds."""
-        outer, self.body = self.body, []
-        outer.append(If(test, self.body))
+    def _within(self, block: Routine) -> Iterator[None]:
+        outer, self.body = self.body, block
         yield
         self.body = outer
+
+    def do(self, name: str, *arguments: Operand) -> None:
+        self.body.append(Do(Op(name, *arguments)))
+
+    def when(self, test: Expression) -> AbstractContextManager[None]:
+        """What is written within this runs only if the test holds."""
+        self.body.append(branch := If(test, []))
+        return self._within(branch.body)
+
+    def otherwise(self) -> AbstractContextManager[None]:
+        """Straight after `when`: what is written within this runs only if its test fails."""
+        branch = self.body[-1]
+        assert isinstance(branch, If)
+        return self._within(branch.otherwise)
+
+    @contextmanager
+    def loop(self, rounds: Operand, counter: str = "j") -> Iterator[Variable]:
+        """What is written within this runs for each value of the counter, from 0."""
+        self.body.append(loop := Loop(rounds, [], Variable(counter, "short")))
+        with self._within(loop.body):
+            yield loop.counter
 
     def rolled(self, name: str, items: Iterable[Item]) -> Iterator[Item]:
         """What is written for each item must be alike. Several become one loop, with a table."""
@@ -259,7 +309,9 @@ def _loop(name: str, rounds: list[Routine]) -> Loop:
             case Set():
                 return Set(*shared(*((item.target, item.value) for item in items)))
             case If():
-                return If(*shared(*((item.test, item.body) for item in items)))
+                return If(*shared(*((item.test, item.body, item.otherwise) for item in items)))
+            case Do():
+                return Do(shared(*(item.call for item in items)))
             case Op():
                 return Op(first.name, *shared(*(item.arguments for item in items)))
             case Variable():

@@ -12,7 +12,7 @@ from rbfpso.exporters.c.decimals import units_of
 from rbfpso.exporters.c.names import index_macros, prefix
 from rbfpso.exporters.c.printer import Printer
 from rbfpso.exporters.c.self_test import cases
-from rbfpso.exporters.c.text import render, without_unused
+from rbfpso.exporters.c.text import render_linked, without_unused
 from rbfpso.exporters.cost import FLOAT_CHIP, parts
 from rbfpso.exporters.floats import clamp_routine, float_routine, slopes_routine
 from rbfpso.exporters.integer.formats import NARROW, WIDE, Units, ratio
@@ -102,7 +102,7 @@ def _renderer(
         "NARROW": NARROW,
         "WIDE": WIDE,
     }
-    return lambda **part: without_unused(render("header.j2", name, **context, **part))
+    return lambda **part: without_unused(render_linked("header.j2", name, **context, **part))
 
 
 def _integer_cores(program: Program, units: Units | None) -> list[IntegerCore]:

@@ -5,11 +5,13 @@ from collections import Counter
 from collections.abc import Sequence
 
 from rbfpso.exporters.c.names import IndexMacros
-from rbfpso.exporters.c.text import initialiser, literal
+from rbfpso.exporters.c.text import comment, initialiser, literal
 from rbfpso.exporters.routine import (
     Apart,
+    Array,
     Cell,
     Constants,
+    Do,
     Fetch,
     If,
     Loop,
@@ -28,9 +30,15 @@ _TYPES = {
     "int": "int32_t",
     "unsigned": "uint32_t",
     "long": "int64_t",
+    "bool": "bool",
+    "floats": "const float *",
 }
-_INFIX = ("+", "-", "*", "/", "&", "<<", ">>", "<", ">", "!=")
-_PREFIX = {"negative": "-", "!": "!"} | {kind: f"({name})" for kind, name in _TYPES.items()}
+_INFIX = (
+    *("+", "-", "*", "/", "%", "&", "|", "^", "<<", ">>"),
+    *("<", ">", "<=", ">=", "==", "!=", "&&", "||"),
+)
+_PREFIX = {"negative": "-", "address": "&", "!": "!", "~": "~"}
+_PREFIX |= {kind: f"({name})" for kind, name in _TYPES.items()}
 _GIVEN = ("x", "y", "dy", "w", "basis", "held", "status", "x_residual", "y_residual")
 
 
@@ -40,11 +48,20 @@ class Printer:
     def __init__(self, prefix: str, macros: IndexMacros) -> None:
         self.m, self.M, self.macros = prefix, prefix.upper(), macros
 
-    def statements(self, routine: Routine, given: str = "") -> str:
-        """Indented by four. `given` is an array that the function has besides the usual ones."""
+    def statements(self, routine: Routine, given: str = "", parameters: str = "") -> str:
+        """Indented by four. The other two are lists of names, with spaces between.
+
+        `given` are the variables and arrays that the function has besides the usual ones. So are
+        the `parameters`, and each of those that the routine never names is cast to void.
+        """
+        outer = {*_GIVEN, *given.split(), *parameters.split()}
         items = [item for item, _ in walk(routine)]
         tables = dict.fromkeys(item.table for item in items if isinstance(item, Cell))
-        lines = [initialiser(t.values, t.name, t.stored, self.m) for t in tables if not t.start]
+        # The compiler folds a table into the code if each cell is named by constants.
+        self.indexed = {item.table for item in items if isinstance(item, Cell) and _varies(item)}
+        pointers = [item for item in items if isinstance(item, Constants) and item.start]
+        self.indexed |= {*pointers, *(each.start.table for each in pointers if each.start)}
+        lines = [self._definition(table) for table in tables if not table.start]
         fetches = [item for item in items if isinstance(item, Fetch)]
         if constants := [value for each in fetches if each.array == "c" for value in each.values]:
             lines += [
@@ -55,11 +72,19 @@ class Printer:
         targets += [Variable(each.array, "float", len(each.values) - 1) for each in fetches]
         cells = sorted((t.name, t.index, t.kind) for t in targets if isinstance(t.index, int))
         arrays = {name: f"{_TYPES[kind]} {name}[{last + 1}];" for name, last, kind in cells}
-        lines += [text for name, text in arrays.items() if name not in (*_GIVEN, given)]
+        declared = outer | {item.name for item in items if isinstance(item, Array)}
+        lines += [text for name, text in arrays.items() if _root(name) not in declared]
+        named = {_root(item.name) for item in items if isinstance(item, Variable)}
+        lines += [f"(void){name};" for name in parameters.split() if name not in named]
         self.assignments = Counter(target.name for target in targets)
         self.lines = [f"    {line}" for line in lines]
-        self._block(routine, 1, {"status"})
+        self._block(routine, 1, {"status", *given.split(), *parameters.split()})
         return "\n".join(self.lines).strip("\n")
+
+    def _definition(self, table: Constants) -> str:
+        prefix = self.m if table in self.indexed else None
+        text = initialiser(table.values, table.name, table.stored, prefix, table.labels)
+        return f"{comment(table.comment)}\n    {text}" if table.comment else text
 
     def _block(self, block: Routine, depth: int, declared: set[str]) -> None:
         def line(text: str) -> None:
@@ -76,11 +101,17 @@ class Printer:
                     line(f"/* {statement} */")
                 case Set(target, value):
                     declaration = ""
-                    if target.index is None and target.name not in declared:
+                    if target.index is None and _root(target.name) not in declared:
                         declared.add(target.name)
-                        constant = "const " * (self.assignments[target.name] == 1)
-                        declaration = f"{constant}{_TYPES[target.kind]} "
+                        declaration = _TYPES[target.kind]
+                        if target.kind != "floats":
+                            constant = "const " * (self.assignments[target.name] == 1)
+                            declaration = f"{constant}{declaration} "
                     line(f"{declaration}{self._text(target)} = {self._text(value)};")
+                case Do(call):
+                    line(f"{self._text(call)};")
+                case Array(name, kind, size, zeroed):
+                    line(f"{_TYPES[kind]} {name}[{self._text(size)}]{' = { 0 }' * zeroed};")
                 case Constants(name, stored, _, Cell() as start):
                     first = self._element(start.table.name, start.indices)
                     line(f"const {stored}_t *{name} = &{first};")
@@ -91,13 +122,16 @@ class Printer:
                     line(f"{self.m}_fetch{len(values)}(&next, c);")
                 case Fetch(array, values):
                     line(f"{self.m}_fetch_inputs{len(values)}(&{self._text(values[0])}, {array});")
-                case Loop(rounds, body):
-                    line(f"for (int j = 0; j < {rounds}; j++) {{")
+                case Loop(rounds, body, Variable(name=j)):
+                    line(f"for (int {j} = 0; {j} < {self._text(rounds, True)}; {j}++) {{")
                     self._block(body, depth + 1, set(declared))
                     line("}")
-                case If(test, body):
+                case If(test, body, otherwise):
                     line(f"if ({self._text(test)}) {{")
                     self._block(body, depth + 1, set(declared))
+                    if otherwise:
+                        line("} else {")
+                        self._block(otherwise, depth + 1, set(declared))
                     line("}")
 
     def _text(self, operand: Operand, nested: bool = False) -> str:
@@ -107,11 +141,18 @@ class Printer:
                     name, b = "-" if name == "+" else "+", -b
                 text = f"{self._text(a, True)} {name} {self._text(b, True)}"
                 return f"({text})" if nested else text
+            case Op(name="select", arguments=arguments):
+                text = "{} ? {} : {}".format(*(self._text(each, True) for each in arguments))
+                return f"({text})" if nested else text
+            case Op(name="void", arguments=(a,)):
+                return f"(void){self._text(a, True)}"
             case Op(name=name, arguments=(a,)) if name in _PREFIX:
                 return _PREFIX[name] + self._text(a, True)
             case Op(name=name, arguments=arguments):
                 listed = f"({', '.join(map(self._text, arguments))})" if arguments else ""
                 return f"{self.M if name.isupper() else self.m}_{name}{listed}"
+            case Cell(table=table, indices=indices) if table not in self.indexed:
+                return self._element(table.name, indices)
             case Cell(table=table, indices=indices):
                 return f"{self.M}_READ_{table.stored.upper()}({self._element(table.name, indices)})"
             case Variable(name, _, None):
@@ -125,3 +166,12 @@ class Printer:
 
     def _element(self, array: str, indices: Sequence[Operand]) -> str:
         return array + "".join(f"[{self._text(index)}]" for index in indices)
+
+
+def _root(name: str) -> str:
+    """The variable that a member belongs to."""
+    return name.partition("->")[0].partition(".")[0].partition("[")[0]
+
+
+def _varies(cell: Cell) -> bool:
+    return not all(isinstance(index, int) for index in cell.indices)

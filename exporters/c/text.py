@@ -1,6 +1,7 @@
 """Rendering the templates, and writing numbers as C."""
 
 import re
+import textwrap
 from collections.abc import Iterable, Sequence
 from functools import lru_cache, partial
 from pathlib import Path
@@ -28,6 +29,22 @@ _FUNCTION = re.compile(  # a definition, with the comment above it
 def render(template: str, prefix: str, /, **context: object) -> str:
     """Fill one of templates/c/. There, names start with model_ or MODEL_, in place of `prefix`."""
     return _environment(prefix).get_template(template).render(context)
+
+
+def render_linked(template: str, prefix: str, /, **context: object) -> str:
+    """As `render`, for templates that define helpers inside `{% if called("name") %}`.
+
+    That asks whether the code names model_name or MODEL_name. A helper may name others, so the text
+    is rendered again until no more are asked for.
+    """
+    named: set[str] = set()
+    while True:
+        text = render(template, prefix, called=named.__contains__, **context)
+        code = text[text.index("#include") :]  # users' names stand only in the comment before it
+        found = set(re.findall(rf"\b(?:{prefix}|{prefix.upper()})_(\w+)", code))
+        if found <= named:
+            return text
+        named |= found
 
 
 def without_unused(text: str) -> str:
@@ -67,12 +84,30 @@ def literal(value: Any) -> str:
     return "INT32_MIN" if value == -(2**31) else str(value)
 
 
-def initialiser(values: Sequence[Any], name: str, stored: str, prefix: str | None = None) -> str:
-    """The definition of a constant array, in a function. With the `prefix`, it stays in flash."""
+def comment(text: str) -> str:
+    """A comment in a function, without its first indent."""
+    return "/* " + "\n     * ".join(textwrap.wrap(text, _ROW_WIDTH)) + " */"
+
+
+def initialiser(
+    values: Sequence[Any],
+    name: str,
+    stored: str,
+    prefix: str | None = None,
+    labels: Sequence[str] = (),
+) -> str:
+    """The definition of a constant array, in a function. With the `prefix`, it stays in flash.
+
+    With `labels`, each row has a line of its own, which ends with its label.
+    """
     sizes = "".join(f"[{size}]" for size in np.shape(values))
     flash = f" {prefix.upper()}_FLASH" if prefix else ""
     kind = stored if stored == "float" else f"{stored}_t"
-    return f"static const {kind} {name}{sizes}{flash} = {{\n        {_listed(values, 8)}\n    }};"
+    rows = _listed(values, 8)
+    if labels:
+        pairs = zip(values, labels, strict=True)
+        rows = "\n        ".join(f"{_listed([row], 8)}, /* {label} */" for row, label in pairs)
+    return f"static const {kind} {name}{sizes}{flash} = {{\n        {rows}\n    }};"
 
 
 def _listed(values: Iterable[Any], indent: int) -> str:
