@@ -31,7 +31,7 @@ class Settings:
     least_gain: float = 4.0  # in noise variances: what a monomial must promise to be offered
     luck: float = 1.0  # times ln(inputs): what it must add for each factor, as the best of them all
     strictness: float = 0.5  # of the evidence's test: a weak term often pays once others join it
-    worth: float = 1e-4  # the share of the mean square error that an instruction must take off
+    worth: float = 2.5e-4  # the share of the mean square error that a term's cycles must take off
     overshoot: int = 2  # nodes: growing past a size and shrinking back finds a better network
     distillation: float = 10.0  # the weight of made-up rows against measured ones, at most
     starts: int = 4
@@ -57,7 +57,7 @@ class PartPrices:
 
     @classmethod
     def on(cls, chip: str, kind: str, scale: float = 1.0) -> Self:
-        """`kind` is instructions or flash."""
+        """`kind` is cycles, instructions or flash."""
         parts = (getattr(cost.prices(chip), part.name) for part in fields(cls))
         return cls(*(scale * getattr(part, kind) for part in parts))
 
@@ -77,7 +77,11 @@ class CostLimit:
 
 def chip_limits(options: Options) -> list[CostLimit]:
     chip = str(options.mcu)
-    given = {"instructions": options.max_instructions, "flash": options.max_flash}
+    given = {
+        "cycles": options.max_cycles,
+        "instructions": options.max_instructions,
+        "flash": options.max_flash,
+    }
     return [
         CostLimit(f"--max-{kind}", most, partial(_ceiling, chip, kind), PartPrices.on(chip, kind))
         for kind, most in given.items()
@@ -91,14 +95,13 @@ def _ceiling(chip: str, kind: str, model: Model) -> int:
     return math.ceil(getattr(cost.ceiling(model, chip, narrow=not rated), kind))
 
 
-def _scale(chip: str) -> float:
-    """So that `Settings.worth` means the same on a slow chip as on a fast one."""
-    return cost.prices(cost.FLOAT_CHIP).term.instructions / cost.prices(chip).term.instructions
-
-
 @dataclass(frozen=True)
 class Plan:
-    """`sizes` are in nodes. `prices` and `cost` follow the chip, scaled to a Cortex-M4F's."""
+    """`sizes` are in nodes.
+
+    `prices` and `cost` are the chip's cycles over those of one term of a node, so that
+    `Settings.worth` means the same on a slow chip as on a fast one.
+    """
 
     sizes: range
     limits: tuple[CostLimit, ...]
@@ -130,7 +133,7 @@ class Plan:
             CostLimit("--max-params", budget, attrgetter("parameters"), PARAMETERS),
             *chip_limits(options),
         )
-        thrifty = not (options.max_params or options.max_instructions or options.max_flash)
+        thrifty = not (options.max_params or chip_limits(options))
         worth = settings.worth * (1 if thrifty else _WORTH_IN_A_BUDGET)
         singly = settings.singly if options.goal is None else most  # a goal needs every size
         settings = replace(settings, singly=singly, swarm=swarm, passes=passes, worth=worth)
@@ -143,26 +146,26 @@ class Plan:
 
     @property
     def on_a_chip(self) -> bool:
-        """Whether it has a limit on instructions or flash."""
+        """Whether it has a limit on cycles, instructions or flash."""
         return len(self.limits) > 1
 
     @cached_property
     def prices(self) -> PartPrices:
-        return PartPrices.on(self.chip, "instructions", _scale(self.chip))
+        return PartPrices.on(self.chip, "cycles", 1 / cost.prices(self.chip).term.cycles)
 
     def cost(self, model: Model) -> float:
-        """About how many instructions it takes: enough to rank models by, and far quicker."""
+        """About how long a call takes: enough to rank models by, and quick to count."""
         network, prices = model.network, cost.prices(self.chip)
         parts = [
             (prices.input, network.used_inputs.sum()),
             (prices.log, (network.used_inputs & [column.log for column in model.inputs]).sum()),
+            (prices.log, len(network.derived)),
             (prices.mix, np.count_nonzero(network.feature_map) - len(network.feature_map)),
             (prices.node, network.weights.size),
             (prices.term, network.terms.sum()),
             (prices.monomial, np.count_nonzero(network.coefficients)),
         ]
-        total = sum(price.instructions * count for price, count in parts)
-        return float(total * _scale(self.chip))
+        return float(sum(price.cycles * count for price, count in parts) / prices.term.cycles)
 
     def passed(self, model: Model) -> tuple[CostLimit, float] | None:
         """The limit that the model passes by the greatest share, and by how much, if any."""
