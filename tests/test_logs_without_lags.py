@@ -8,6 +8,7 @@ from scipy.signal import lfilter
 
 import rbfpso
 from rbfpso.fit.splits import fold_labels
+from rbfpso.fit.time_order import arranged
 from rbfpso.fit.training_set import Rows, TrainingSet
 
 ROWS = 3000
@@ -31,7 +32,8 @@ def later_errors(relation, seed):
 
 
 def table(x):
-    rows = Rows(x, x.sum(axis=1, keepdims=True), np.arange(len(x)))
+    drift = lfilter([0.1], [1, -0.98], np.random.default_rng(0).normal(size=len(x)))
+    rows = arranged(Rows(x, (x.sum(axis=1) + drift)[:, None], np.arange(len(x))))
     return TrainingSet.of([f"x{i}" for i in range(len(x.T))], ["y"], rows)
 
 
@@ -60,7 +62,7 @@ def test_a_log_is_folded_in_stretches(seed):
     rng = np.random.default_rng(seed)
     x = np.round(signals(rng, rng.choice([0.9, 0.99, 0.998]), 3), 1)
     assert np.count_nonzero(np.diff(fold_labels(table(x), seed, 4))) == 3
-    assert not table(rng.permutation(x)).rows.is_log
+    assert not table(rng.permutation(x)).rows.time_series
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -70,12 +72,47 @@ def test_sweeps_with_noisy_readings_are_no_log(there_and_back, seed):
     sweep = np.linspace(0, 1, rng.integers(8, 200))
     sweep = np.append(sweep, sweep[::-1]) if there_and_back else sweep
     x = np.array(list(itertools.product(range(3), np.linspace(0, 1, 5), np.repeat(sweep, 3))))
-    assert not table(x + rng.normal(0, 0.003, x.shape)).rows.is_log
+    assert not table(x + rng.normal(0, 0.003, x.shape)).rows.time_series
 
 
 def test_a_log_with_validation_rows_is_not_said_to_be_validated_on_stretches():
     x = signals(np.random.default_rng(0), 0.97, 2)
-    y = x.sum(axis=1)
+    y = x.sum(axis=1) + 0.3 * signals(np.random.default_rng(1), 0.98, 1)[:, 0]
     model = rbfpso.train(x[:ROWS], y[:ROWS], validation=(x[ROWS:], y[ROWS:]), nodes=0, jobs=1)
-    assert table(x[:ROWS]).rows.is_log
+    assert table(x[:ROWS]).rows.time_series
     assert not any("stretches" in note for note in model.report.notes)
+
+
+def same_model(first, second):
+    probes = np.random.default_rng(0).normal(size=(50, len(first.inputs)))
+    return np.array_equal(first.predict(probes), second.predict(probes))
+
+
+@pytest.mark.parametrize("method", ["auto", "ols"])
+@pytest.mark.parametrize(("rows", "inputs", "noise"), [(30, 2, 0.01), (300, 5, 0.5)])
+def test_the_order_of_a_table_changes_nothing(rows, inputs, noise, method):
+    rng = np.random.default_rng(0)
+    x = rng.random((rows, inputs))
+    y = np.exp(2 * x[:, 0]) + 0.3 * x[:, 1] + noise * rng.normal(size=rows)
+    orders = np.arange(rows), np.argsort(y), np.argsort(-x[:, 0])
+    models = [rbfpso.train(x[k], y[k], method=method, max_nodes=3, jobs=1) for k in orders]
+    assert all(same_model(models[0], model) for model in models[1:])
+    assert len({model.report.errors["validation"] for model in models}) == 1
+
+
+def test_a_log_whose_errors_are_independent_is_a_table_even_if_the_law_is_hard_to_follow():
+    rng = np.random.default_rng(0)
+    x = signals(rng, 0.98, 1)
+    y = np.abs(x) + rng.normal(0, 0.01, x.shape)
+    assert not arranged(Rows(x, y, np.arange(len(x)))).time_series
+
+
+def test_time_none_makes_a_log_a_table():
+    rng = np.random.default_rng(0)
+    x = signals(rng, 0.97, 2)[:1000]
+    y = x[:, 0] + 0.3 * signals(rng, 0.98, 1)[:1000, 0]
+    order = rng.permutation(len(y))
+    told = rbfpso.train(x, y, time="none", nodes=0, jobs=1)
+    assert same_model(told, rbfpso.train(x[order], y[order], nodes=0, jobs=1))
+    assert not any("time series" in note for note in told.report.notes)
+    assert any("time series" in note for note in rbfpso.train(x, y, nodes=0, jobs=1).report.notes)

@@ -11,7 +11,6 @@ import pandas as pd
 from rbfpso.data.dataset import Dataset
 from rbfpso.errors import RbfpsoError
 from rbfpso.fit.repeats import levels, sampled, set_points
-from rbfpso.fit.time_order import in_time_order
 from rbfpso.limits import MAX_INPUTS, MAX_ROWS, MAX_TARGETS, check_limit
 from rbfpso.model import (
     Dynamics,
@@ -25,6 +24,7 @@ from rbfpso.model import (
     Output,
     OutputStage,
 )
+from rbfpso.model.scaling import differences
 
 MIN_ROWS = 2
 _LEVEL_ROWS = 4000  # show the levels that an input was set to
@@ -47,6 +47,7 @@ class Rows:
     unit: Ints | None = None  # [rows]: a place in `unit_names`
     unit_names: tuple[str, ...] = ()  # as written, in order of first appearance
     chronological: bool = False  # whether a time column runs on down the rows
+    time_series: bool = False  # whether neighbouring rows share their errors: see time_order.py
 
     @property
     def weights(self) -> Floats:
@@ -62,10 +63,9 @@ class Rows:
         """[rows]: a label from 0 that is shared by repeated readings."""
         return set_points(self.x)
 
-    @cached_property
+    @property
     def is_log(self) -> bool:
-        """Whether they are in time order."""
-        return in_time_order(self.x, self.chronological)
+        return self.time_series
 
     def take(self, index: Ints | Flags | slice) -> Self:
         return replace(
@@ -88,7 +88,7 @@ class Rows:
 
     def rmse(self, model: Model) -> Floats:
         """[targets]: weighted, in the user's units."""
-        squares = (model.forward(self.x)[0] - self.y) ** 2
+        squares = differences(model.outputs, model.forward(self.x)[0], self.y) ** 2
         return np.sqrt(np.average(squares, axis=0, weights=self.weight))
 
 
