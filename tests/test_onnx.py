@@ -11,13 +11,14 @@ import pytest
 from headers import with_network
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from networks import mixed_model, random_model, random_plant, random_rows
+from networks import CURVED_KINDS, curved_model, mixed_model, random_model, random_plant, random_rows
 from toolchains import outside_tool, require_package
 
 from rbfpso.errors import RbfpsoError
 from rbfpso.exporters import to_onnx
 from rbfpso.exporters.probes import probes
-from rbfpso.model import FLOAT_TOLERANCE, INVALID, MAX_CONDITION, OK, Input, Output
+from rbfpso.model import FLOAT_TOLERANCE, INVALID, MAX_CONDITION, OK, Curve, Input, Output
+from rbfpso.model.scaling import differences
 
 EVERY_STAGE = {"linear": True, "pruned": True, "features": 3, "logs": True}
 
@@ -29,7 +30,10 @@ def session(model, **options):
 
 
 def all_probes(model):
-    return np.vstack(list(probes(model, 300).values()))
+    """But for angles of many turns, of which float32 keeps too few digits."""
+    x = np.vstack(list(probes(model, 300).values()))
+    most = np.array([4 * (column.period or np.inf) for column in model.inputs])
+    return x[~(np.isfinite(x) & (np.abs(x) > most)).any(axis=1)]
 
 
 def assert_as_python(model, x, y, status):
@@ -37,7 +41,12 @@ def assert_as_python(model, x, y, status):
     np.testing.assert_array_equal(status, expected_status)
     np.testing.assert_array_equal(np.isnan(y), np.isnan(expected))
     allowed = FLOAT_TOLERANCE * model.spans_at(expected)
-    assert not (np.abs(y - expected) > allowed + np.spacing(np.abs(y))).any()
+    errors = np.abs(differences(model.outputs, y, expected))
+    assert not (errors > allowed + np.spacing(np.abs(y))).any()
+    for column, values in zip(model.outputs, y.astype(float).T, strict=True):
+        if column.period:
+            start = column.turn_start
+            assert not ((values < start) | (values >= start + column.period)).any()
 
 
 @settings(max_examples=80, deadline=None, derandomize=True)
@@ -72,7 +81,8 @@ def the_mean():
     return model
 
 
-EVERY_KIND = [*map(mixed_model, range(32)), random_model(0, 2, 3, degree=9), the_mean()]
+CURVED = list(map(curved_model, CURVED_KINDS))
+EVERY_KIND = [*map(mixed_model, range(32)), *CURVED, random_model(0, 2, 3, degree=9), the_mean()]
 
 
 @pytest.mark.parametrize("model", EVERY_KIND)
@@ -82,6 +92,23 @@ def test_every_stage(model):
     x = x[np.isfinite(x).all(axis=1)]
     [y] = session(model, bare=True).run(None, {"X": x})
     assert_as_python(model, x, y, model.forward(x)[1])
+
+
+def test_a_rough_curve_of_many_knots_keeps_the_tolerance():
+    rng, knots = np.random.default_rng(0), np.linspace(-1, 1, 1025)
+    curve = Curve.through(0, knots, knots + rng.normal(0, 0.002, 1025), rng.normal(1, 3, 1025))
+    model = with_network(curved_model("even"), derived=(curve,))
+    x = all_probes(model)
+    assert_as_python(model, x, *session(model).run(None, {"X": x}))
+
+
+def test_an_encoder_wraps_exactly_after_many_turns_and_any_number_has_an_answer():
+    model = curved_model("encoder")
+    x = np.float32([[5], [5 + 1000 * 16384], [5 - 1000 * 16384], [3e38], [-3e38]])
+    y, status = session(model).run(None, {"X": x})
+    assert y[0] == y[1] == y[2]
+    assert ((y >= 0) & (y < 360)).all()
+    assert (status == OK).all()
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -190,7 +217,8 @@ def test_an_integrator_at_rest_does_not_drift():
     assert np.abs(y - start).max() < 1e-6
 
 
-ARITHMETIC = {"Gemm", "Add", "Mul", "Exp", "Log", "Min", "Max", "Clip", "Relu"}
+ARITHMETIC = {"Gemm", "Add", "Sub", "Mul", "Div", "Exp", "Log", "Atan"}
+ARITHMETIC |= {"Min", "Max", "Clip", "Relu", "Floor"}
 
 
 def in_casadi(graph, path):
@@ -230,7 +258,7 @@ def test_casadi_runs_a_bare_step(tmp_path):
 def test_a_plain_network_takes_few_operators():
     """A single row's time goes on their number."""
     model = random_model(0)
-    assert len(to_onnx(model).graph.node) <= 19
+    assert len(to_onnx(model).graph.node) <= 17
     assert len(to_onnx(model, bare=True).graph.node) <= 10
 
 
@@ -244,9 +272,18 @@ import tract
 runnable = tract.onnx().load("graph.onnx").into_model().into_runnable()
 answers = [tensor.to_numpy() for tensor in runnable.run(list(feed.values()))]
 """
+OPENVINO = """
+import sys
+sys.modules["openvino_telemetry"] = None  # or else the import reports itself over the network
+import openvino
+compiled = openvino.Core().compile_model("graph.onnx", "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+answers = compiled(dict(feed)).to_tuple()
+"""
 
 
-@pytest.mark.parametrize("script", [OLD_ONNXRUNTIME, TRACT], ids=["onnxruntime-1.15", "tract"])
+@pytest.mark.parametrize(
+    "script", [OLD_ONNXRUNTIME, TRACT, OPENVINO], ids=["onnxruntime-1.15", "tract", "OpenVINO"]
+)
 def test_other_runtimes(script, tmp_path):
     python = outside_tool("bin/python")
 
@@ -259,7 +296,7 @@ def test_other_runtimes(script, tmp_path):
         subprocess.run([python, "-c", code], cwd=tmp_path, check=True)
         return list(np.load(tmp_path / "out.npz").values())
 
-    for model in (random_model(2, 1), *EVERY_KIND[:4], *EVERY_KIND[-2:]):
+    for model in (random_model(2, 1), *EVERY_KIND[:4], *EVERY_KIND[-6:]):
         x = all_probes(model)
         x[np.abs(x) < np.finfo(np.float32).tiny] = 0  # tract takes a subnormal number for zero
         assert_as_python(model, x, *run(to_onnx(model), X=x))

@@ -1,4 +1,14 @@
-"""A Program's arithmetic, in as few ONNX operators as float32 allows."""
+"""A Program's arithmetic, in as few ONNX operators as float32 allows.
+
+Tensors are [quantities, N]. The steps are those of `Program`:
+
+    features   the inputs, clamped and centred; then curves and phases; then mixes
+    t          a polynomial of the features + Σⱼ weightⱼ · bell(rⱼ²)
+    y          base + scale · t, or offset · exp(scale · t); then bounded, or wrapped
+
+A polynomial is evaluated as a quadratic form, and all the rⱼ² as one matrix product of squares, so
+the number of operators does not grow with the number of monomials or nodes.
+"""
 
 import math
 from collections import Counter
@@ -9,22 +19,27 @@ from itertools import combinations
 import numpy as np
 
 from rbfpso.exporters.onnx.builder import Affine, Graph
+from rbfpso.exporters.onnx.curves import add_curve, add_phase, wrap_outputs
 from rbfpso.exporters.program import Program
-from rbfpso.model import MAX_CONDITION, Floats, Monomial
+from rbfpso.model import MAX_CONDITION, Curve, Floats, Monomial, Output
 from rbfpso.model.tail import by_degree
 
 _CANCELLING_BUDGET = MAX_CONDITION / 2  # the most that sharing squares may add to the condition
 _SMALL_OFFSET = 4  # spans; rounding a sum that holds it then takes little of the tolerance
+_LARGEST_POWER = 80.0  # of e, which float32 still holds
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 def add_outputs(graph: Graph, program: Program, x: str, finite: str | None) -> str:
-    """x [readings, N] -> y [outputs, N]. y is NaN where `finite`, [1, N], is NaN and not 1."""
+    """x [readings, N], already wrapped -> y [outputs, N].
+
+    y is NaN where `finite`, [1, N], is NaN and not 1.
+    """
     columns = [total.column for total in program.sums]
     offsets, scales, logs = np.array([(c.offset, c.scale, c.log) for c in columns]).T
     features, one, clamped = _features(graph, program, x)
     t = _sums(graph, program, features, one, clamped) * scales
-    bounds = np.array([column.bounds for column in columns], float).T  # None becomes NaN
+    bounds = np.array([_bounds(column) for column in columns], float).T  # None becomes NaN
     anchors = np.array([np.arange(len(clamped)) == total.anchor for total in program.sums], float)
     small = len(columns) == 1 and abs(offsets[0]) <= _SMALL_OFFSET * columns[0].span
     if small and np.isnan(bounds).all() and not (logs.any() or anchors.any()):
@@ -32,52 +47,92 @@ def add_outputs(graph: Graph, program: Program, x: str, finite: str | None) -> s
     if logs.any():
         powers = t[logs > 0]
         if len(columns) > 1:  # an overflow would spread to the others
-            powers = Affine.of(graph("Min", graph.tensor(powers), np.array(80.0)), len(powers))
+            largest = np.array(_LARGEST_POWER)
+            powers = Affine.of(graph("Min", graph.tensor(powers), largest), len(powers))
         t = t * (1 - logs) + np.diag(offsets)[:, logs > 0] @ graph.apply("Exp", powers)
     # The base goes in last, so that a large one costs a single rounding.
     base = anchors @ clamped + offsets * (1 - logs) * (1 - anchors.sum(axis=1))
     y = graph.tensor(t)
     if anchors.any() or base.constant.any():
         y = graph("Add", y, graph.tensor(base) if anchors.any() else base.constant[:, None])
+    y = wrap_outputs(graph, y, columns)
     if not np.isnan(bounds).all():
         ends = np.where(np.isnan(bounds), [[-_FLOAT32_MAX], [_FLOAT32_MAX]], bounds)
         y = graph.tensor(graph.clamp(Affine.of(y, len(columns)), *ends))
     return graph("Mul", y, finite) if finite else y
 
 
+def _bounds(column: Output) -> tuple[float | None, float | None]:
+    """An angle's are the first and the last float32 of its turn, which rounding may have left."""
+    if not column.period:
+        return column.bounds
+    start, end = column.turn_start, column.turn_start + column.period
+    first, last = np.float32(start), np.float32(end)
+    first = first if float(first) >= start else np.nextafter(first, last)
+    last = last if float(last) < end else np.nextafter(last, first)
+    return float(first), float(last)
+
+
 def _features(graph: Graph, program: Program, x: str) -> tuple[Affine, Affine, Affine]:
     """The features; 1; and the clamped inputs of those that a difference or an anchor reads."""
-    readings, one = program.readings, Affine({}, np.ones(1))
-    if not readings:
+    if not program.readings:
         nothing = Affine.of(x, 1)[[]]
-        return nothing, one, nothing
-    wanted = {k for t in program.sums for d in t.differences for k in (d.feature, d.less)}
-    whole = sorted(wanted | {total.anchor for total in program.sums if total.anchor is not None})
-    # Gains are powers of two, so that an input is centred with one rounding, whatever its units.
+        return nothing, Affine({}, np.ones(1)), nothing
+    features, one, clamped = _readings(graph, program, x)
+    for each in program.derived:
+        sources, reach = features[list(each.sources)], program.reaches[each.sources[0]]
+        if isinstance(each, Curve):
+            value = add_curve(graph, each, sources, reach)
+        else:
+            value = add_phase(graph, each, sources, reach)
+        features = Affine.stack([features, Affine.of(graph.tensor(value), 1)])
+    if program.derived and (program.nodes or program.model.network.degrees.max() > 1):
+        features, one = _in_one_tensor(graph, features, program.reaches[: len(features)])
+    mixes = np.zeros((len(program.mixes), len(features)))
+    for mix, products in zip(mixes, program.mixes, strict=True):
+        mix[[p.feature for p in products]] = [p.coefficient for p in products]
+    return Affine.stack([features, mixes @ features]), one, clamped
+
+
+def _in_one_tensor(graph: Graph, features: Affine, reaches: list[float]) -> tuple[Affine, Affine]:
+    """The same features, and 1. Each later use of them then takes one operator."""
+    sizes = 2.0 ** np.round(np.log2(reaches))
+    rows = Affine.stack([features * (1 / sizes), Affine({}, np.ones(1))])
+    rows = Affine.of(graph.tensor(rows), len(rows))
+    return rows[:-1] * sizes, rows[-1:]
+
+
+def _readings(graph: Graph, program: Program, x: str) -> tuple[Affine, Affine, Affine]:
+    """As `_features`, but only the features that are inputs."""
+    readings, one = program.readings, Affine({}, np.ones(1))
     columns = [reading.column for reading in readings]
-    gains = np.array([2.0 ** -round(math.log2(c.offset if c.log else c.scale)) for c in columns])
     offsets, logs = np.array([(c.offset, c.log) for c in columns]).T
-    picks = [*range(len(readings)), *whole]
-    shifts = np.append(offsets * (1 - logs), np.zeros(len(whole)))
+    # Gains are powers of two, so that an input is centred with one rounding, whatever its units.
+    gains = np.array([2.0 ** -round(math.log2(c.offset if c.log else c.scale)) for c in columns])
+
+    # One clamp serves every input once centred and, where a plant needs that, once as it is.
+    wanted = {k for t in program.sums for d in t.differences for k in (d.feature, d.less)}
+    uncentred = sorted(wanted | {t.anchor for t in program.sums if t.anchor is not None})
+    picks = [*range(len(readings)), *uncentred]
+    shifts = np.append(offsets * (1 - logs), np.zeros(len(uncentred)))
     limits = (np.array([column.limits for column in columns])[picks].T - shifts) * gains[picks]
     rows = (Affine.of(x, len(readings))[picks] + -shifts) * gains[picks]
-    if tabled := program.model.network.degrees.max() > 1:  # factors can then be copied, 1 too
+    # A monomial's factors can be copied from this tensor if it also has a row of ones.
+    if has_products := program.model.network.degrees.max() > 1:
         rows, limits = Affine.stack([rows, one]), np.column_stack([limits, np.ones(2)])
     rows = graph.clamp(rows, *limits)
-    own = rows[: len(readings)] * (1 / gains)
+
+    features = rows[: len(readings)] * (1 / gains)
     if logs.any():
-        natural = graph.apply("Log", own[logs > 0] * (1 / offsets[logs > 0]))
+        natural = graph.apply("Log", features[logs > 0] * (1 / offsets[logs > 0]))
         both = graph("Concat", graph.tensor(rows), graph.tensor(natural), axis=0)
         joined = Affine.of(both, len(rows) + len(natural))
         rows, natural = joined[: len(rows)], joined[len(rows) :]
-        own = rows[: len(readings)] * ((1 - logs) / gains)
-        own += np.eye(len(own))[:, logs > 0] @ natural * (1 / math.log(2))
-    mixes = np.zeros((len(program.mixes), len(readings)))
-    for mix, products in zip(mixes, program.mixes, strict=True):
-        mix[[p.feature for p in products]] = [p.coefficient for p in products]
-    own *= [reading.gain for reading in readings]
-    clamped = np.diag(1 / gains)[:, whole] @ rows[len(readings) : len(picks)]
-    return Affine.stack([own, mixes @ own]), rows[-1:] if tabled else one, clamped
+        features = rows[: len(readings)] * ((1 - logs) / gains)
+        features += np.eye(len(features))[:, logs > 0] @ natural * (1 / math.log(2))
+    features *= [reading.gain for reading in readings]
+    clamped = np.diag(1 / gains)[:, uncentred] @ rows[len(readings) : len(picks)]
+    return features, rows[-1:] if has_products else one, clamped
 
 
 def _sums(graph: Graph, program: Program, features: Affine, one: Affine, clamped: Affine) -> Affine:

@@ -91,7 +91,7 @@ class Graph:
         read = {name: m for name, m in rows.matrices.items() if m.any()} or rows.matrices
         (name, matrix), *others = read.items()
         picks = matrix.argmax(axis=1)
-        copies = np.allclose(matrix, np.eye(matrix.shape[1])[picks], rtol=1e-12, atol=0)
+        copies = np.allclose(matrix, picks[:, None] == range(matrix.shape[1]), rtol=1e-12, atol=0)
         if copies and not (others or ones or rows.constant.any() or self._is_input(name)):
             unchanged = np.array_equal(picks, np.arange(matrix.shape[1]))
             return name if unchanged else self("Gather", name, picks.astype(np.int64), axis=0)

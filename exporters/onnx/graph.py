@@ -1,6 +1,7 @@
 """A Model as an ONNX graph: what goes in and out, the status, the state of a step, the metadata."""
 
 import json
+import math
 from typing import Any
 
 import numpy as np
@@ -10,17 +11,17 @@ from onnx import TensorProto, helper
 from rbfpso.errors import RbfpsoError
 from rbfpso.exporters.onnx.arithmetic import add_outputs
 from rbfpso.exporters.onnx.builder import Graph, Operand
+from rbfpso.exporters.onnx.curves import covers_turn, wrap_inputs
 from rbfpso.exporters.program import Program
 from rbfpso.exporters.tolerance import require_conditioned
-from rbfpso.model import INVALID, Lag, Model, State
+from rbfpso.model import Lag, Model, State
 
 _DESCRIPTION = "An RBF network in the user's own units; names and ranges are in the metadata."
 _STATUSES = (
     " STATUS is 0 in range, 1 out of range (inputs are clamped), 2 for a non-finite input (Y is "
     "NaN)."
 )
-_FLOAT32 = np.finfo(np.float32)
-_HUGE = 1e30  # a finite input's distance from an end of the range can overflow only beyond this
+_ANY = float(np.finfo(np.float32).min), float(np.finfo(np.float32).max)  # the range of all numbers
 _ONE = np.ones((1, 1))
 
 
@@ -48,6 +49,9 @@ def metadata(model: Model, stateful: bool) -> dict[str, str]:
         "outputs": model.output_names,
         "output_ranges": [column.range for column in model.outputs],
     }
+    periods = {c.name: c.period for c in (*model.inputs, *model.outputs) if c.period}
+    if periods:
+        facts["periods"] = periods
     if model.dynamics:
         facts["lags"] = [[lag.column, lag.delay] for lag in model.dynamics.lags]
         facts["drivers"] = model.dynamics.drivers
@@ -63,9 +67,10 @@ def _add_predict(graph: Graph, program: Program, bare: bool) -> None:
     if len(program.readings) < len(program.model.inputs):
         x = _pick(graph, _turn(graph, x), [reading.slot for reading in program.readings], bare)
     finite = None if bare else _finite(graph, x, len(program.readings), _ONE)
+    x = wrap_inputs(graph, x, [reading.column for reading in program.readings])
     _write(graph, "Y", add_outputs(graph, program, x, finite), len(program.sums))
     if finite:
-        _add_status(graph, program, x, finite)
+        _add_status(graph, program, x)
 
 
 def state_entries(state: State) -> list[Lag]:
@@ -90,6 +95,7 @@ def _add_step(graph: Graph, program: Program, bare: bool) -> None:
         history = graph("Concat", history, held, axis=0)
     x = _pick(graph, history, [rows.index(lag) for lag in state.lags_in_use], bare)
     finite = None if bare else _finite(graph, x, len(program.readings), _ONE)
+    x = wrap_inputs(graph, x, [reading.column for reading in program.readings])
     y = fed = add_outputs(graph, program, x, finite)
     if finite:  # a NaN that the caller wrote into STATE is not fed back, so it ages out
         fed = graph("Where", graph("IsNaN", y), state.resting[drivers:, None], y)
@@ -98,7 +104,7 @@ def _add_step(graph: Graph, program: Program, bare: bool) -> None:
             y = graph("Mul", y, finite)
     _write(graph, "Y", y, len(state.outputs))
     if finite:
-        _add_status(graph, program, x, finite)
+        _add_status(graph, program, graph("Mul", x, finite))
     shifted = [rows.index(Lag(lag.column, lag.delay - 1)) for lag in entries]
     next_state = _pick(graph, graph("Concat", history, fed, axis=0), shifted)
     _write(graph, "NEXT_STATE", next_state, len(entries))
@@ -109,19 +115,25 @@ def _finite(graph: Graph, x: str, rows: int, ones: Operand) -> str:
     return graph.gemm(np.zeros((1, max(rows, 1))), x, ones)
 
 
-def _add_status(graph: Graph, program: Program, x: str, finite: str) -> None:
-    """2, less 1 if x is finite, less 1 if it is in range too."""
-    ranges = np.array([r.column.range for r in program.readings] or [(0.0, 0.0)])
-    ends = np.concatenate([ranges[:, 0], -ranges[:, 1]])[:, None]
-    gains = np.where(np.abs(ends) > _HUGE, 0.5, 1.0)
-    signs = np.vstack([-np.eye(len(ranges)), np.eye(len(ranges))])
-    excess = graph("Relu", graph.gemm(gains * signs, x, gains * ends))
-    # Even a subnormal excess takes the first flag under the threshold, and a NaN is never over it.
-    # onnxruntime fuses each activation with the product before it.
-    tests = np.array([[-_FLOAT32.max], [0.0]]).repeat(len(ends), axis=1)
-    flags = graph("ThresholdedRelu", graph.gemm(tests, excess, finite), alpha=1 - 2.0**-22)
-    status = graph("Sub", np.array(float(INVALID)), graph("MatMul", np.ones(2), flags))
-    graph("Cast", status, to=TensorProto.INT32, name="STATUS")
+def _add_status(graph: Graph, program: Program, x: str) -> None:
+    """From x, [readings, N], by comparisons: they alone treat NaN alike on every runtime.
+
+    The tests are −x ≤ −low and x ≤ high for each input, and 0 · x ≤ 0, which fails only where some
+    input is not finite. The status is the whole part of a weighted count of the failures. With none
+    it is just under 1, the tests of range together add at most ½, and the last test adds 1.
+    """
+    columns = [reading.column for reading in program.readings]
+    ranges = [_ANY if covers_turn(column) else column.range for column in columns] or [_ANY]
+    low, high = np.transpose(ranges)
+    signs = np.vstack([-np.eye(len(low)), np.eye(len(low)), np.zeros(len(low))])
+    limits = np.concatenate([-low, high, [0.0]])
+    passed = graph("LessOrEqual", graph.gemm(signs, x, np.zeros(1)), limits[:, None])
+
+    step = 2.0 ** -math.ceil(math.log2(4 * len(low)))  # a power of two, so that no sum is rounded
+    weights = np.append(np.full(2 * len(low), step), 1.0)
+    earned = graph("MatMul", weights, graph("Cast", passed, to=TensorProto.FLOAT))
+    count = graph("Sub", np.array(1 - step / 2 + weights.sum()), earned)
+    graph("Cast", count, to=TensorProto.INT32, name="STATUS")
     graph.outputs.append(helper.make_tensor_value_info("STATUS", TensorProto.INT32, ["N"]))
 
 
