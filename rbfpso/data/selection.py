@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -36,6 +37,7 @@ class Selection:
     unasked: list[str]  # those of them that no option told it to skip
     texts: list[str]  # those of these that are skipped for holding text
     notes: list[str]
+    sources: tuple[tuple[str, str], ...] = ()  # the name and the SHA-256 of each training file
 
 
 def select(
@@ -75,7 +77,8 @@ def select(
     skipped = {column.name: choice.reasons.get(column, "not in --inputs") for column in left}
     unasked = [column for column in left if column in choice.reasons and column in choice.free]
     texts = [c.name for c in unasked if c.is_text and not axes.axis_reason(c)]
-    return Selection(dataset, validation, skipped, [c.name for c in unasked], texts, notes)
+    sources = tuple((Path(t.source).name, t.sha256) for t in tables if t.sha256)
+    return Selection(dataset, validation, skipped, [c.name for c in unasked], texts, notes, sources)
 
 
 class _Choice:

@@ -55,6 +55,7 @@ class Table:
     columns: list[Column]
     messages: Messages = ()
     notes: list[str] = field(default_factory=list)
+    sha256: str | None = None  # of the file's bytes, if it was read whole
 
     def __len__(self) -> int:
         return len(self.columns[0].values) if self.columns else 0
@@ -113,7 +114,7 @@ def join(blocks: Iterable[Table]) -> Table:
         messages += [(rows + row, text) for row, text in block.messages]
         rows += len(block)
     columns = [_joined(parts.pop(0)) for _ in range(len(parts))]  # freeing each as it is copied
-    return Table(block.source, columns, tuple(messages), block.notes)
+    return replace(block, columns=columns, messages=tuple(messages))
 
 
 def _joined(parts: list[Column]) -> Column:

@@ -7,6 +7,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, islice
@@ -20,7 +21,7 @@ import pandas as pd
 from rbfpso.data.files.body import PANDAS_IS_EXACT, BlockParser, mend_ending
 from rbfpso.data.files.labelled import as_table, is_labelled, with_settings
 from rbfpso.data.files.layout import FileLayout, find_layout
-from rbfpso.data.files.source import FilePath, open_source
+from rbfpso.data.files.source import FilePath, open_bytes, open_content, sha256
 from rbfpso.data.pivot import may_be_long, pivoted
 from rbfpso.data.reading import Reading
 from rbfpso.data.table import Table, frame_table, join
@@ -80,7 +81,9 @@ def _blocks(
     source, rows = "standard input" if str(path) == "-" else str(path), 0
     notes: list[str] = []
     try:
-        with open_source(path, reading, notes) as content:
+        with open_bytes(path) as raw, ExitStack() as stack:
+            digest = None if small else sha256(raw)
+            content = stack.enter_context(open_content(raw, reading, notes))
             if isinstance(content, pd.DataFrame):
                 blocks: Iterable[Table] = [frame_table(content, reading, labels)]
             else:
@@ -91,7 +94,7 @@ def _blocks(
                 if (rows := rows + len(block)) > MAX_ROWS:
                     raise RbfpsoError(_TOO_MANY_ROWS)
                 notes += [note for note in block.notes if note not in notes]
-                yield replace(block, source=source, notes=notes)
+                yield replace(block, source=source, notes=notes, sha256=digest)
             if not rows:
                 raise RbfpsoError("there are no rows of data")
     except (RbfpsoError, csv.Error) as error:

@@ -1,6 +1,7 @@
 """From a path to text or a data frame, by the file's content and whatever its name."""
 
 import gzip
+import hashlib
 import io
 import math
 import os
@@ -36,16 +37,25 @@ _CONTROL = re.compile(r"[\x01\x04-\x06\x0e-\x19\x1c-\x1f]|[^\0]\0+[^\0]+\0")  # 
 
 
 @contextmanager
-def open_source(
-    path: FilePath, reading: Reading, notes: list[str]
-) -> Iterator[IO[str] | pd.DataFrame]:
-    """Text is seekable, and its lines end in "\\n". What the user should know goes to `notes`."""
+def open_bytes(path: FilePath) -> Iterator[IO[bytes]]:
+    """A file, or for "-" standard input, as a stream that can be read more than once."""
     with ExitStack() as stack:
-        raw: Any
         raw = sys.stdin.buffer if str(path) == "-" else stack.enter_context(Path(path).open("rb"))
-        if str(path) == "-" or not Path(path).is_file():  # a pipe cannot be read twice
+        if str(path) == "-" or not Path(path).is_file():
             pipe, raw = raw, stack.enter_context(tempfile.TemporaryFile())
             shutil.copyfileobj(pipe, raw)
+        yield raw
+
+
+def sha256(raw: Any) -> str:
+    raw.seek(0)
+    return hashlib.file_digest(raw, "sha256").hexdigest()
+
+
+@contextmanager
+def open_content(raw: Any, reading: Reading, notes: list[str]) -> Iterator[IO[str] | pd.DataFrame]:
+    """Text is seekable, and its lines end in "\\n". What the user should know goes to `notes`."""
+    with ExitStack() as stack:
         magic = _head(raw)
         if magic.startswith(_OLD_EXCEL):
             raise RbfpsoError("this is an .xls or a locked workbook; save it as .xlsx or CSV")
