@@ -18,8 +18,8 @@ from itertools import combinations
 
 import numpy as np
 
-from rbfpso.exporters.onnx.builder import Affine, Graph
-from rbfpso.exporters.onnx.curves import add_curve, add_phase, wrap_outputs
+from rbfpso.exporters.onnx.builder import Affine, Graph, Operand
+from rbfpso.exporters.onnx.curves import add_curve, add_phase, wrap
 from rbfpso.exporters.program import Program
 from rbfpso.model import MAX_CONDITION, Curve, Floats, Monomial, Output
 from rbfpso.model.tail import by_degree
@@ -30,10 +30,10 @@ _LARGEST_POWER = 80.0  # of e, which float32 still holds
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
-def add_outputs(graph: Graph, program: Program, x: str, finite: str | None) -> str:
+def add_outputs(graph: Graph, program: Program, x: str, guarded: bool) -> str:
     """x [readings, N], already wrapped -> y [outputs, N].
 
-    y is NaN where `finite`, [1, N], is NaN and not 1.
+    If `guarded`, y is NaN wherever x is not finite, which a clamp alone might hide.
     """
     columns = [total.column for total in program.sums]
     offsets, scales, logs = np.array([(c.offset, c.scale, c.log) for c in columns]).T
@@ -41,9 +41,14 @@ def add_outputs(graph: Graph, program: Program, x: str, finite: str | None) -> s
     t = _sums(graph, program, features, one, clamped) * scales
     bounds = np.array([_bounds(column) for column in columns], float).T  # None becomes NaN
     anchors = np.array([np.arange(len(clamped)) == total.anchor for total in program.sums], float)
-    small = len(columns) == 1 and abs(offsets[0]) <= _SMALL_OFFSET * columns[0].span
+
+    def checked(values: Operand) -> str:
+        return graph.nan_unless_finite(values, len(columns), x, len(program.readings))
+
+    small = all(abs(column.offset) <= _SMALL_OFFSET * column.span for column in columns)
     if small and np.isnan(bounds).all() and not (logs.any() or anchors.any()):
-        return graph.tensor(t + offsets, finite)
+        t += offsets
+        return graph.tensor(t, start=checked(t.constant[:, None]) if guarded else "")
     if logs.any():
         powers = t[logs > 0]
         if len(columns) > 1:  # an overflow would spread to the others
@@ -55,11 +60,11 @@ def add_outputs(graph: Graph, program: Program, x: str, finite: str | None) -> s
     y = graph.tensor(t)
     if anchors.any() or base.constant.any():
         y = graph("Add", y, graph.tensor(base) if anchors.any() else base.constant[:, None])
-    y = wrap_outputs(graph, y, columns)
+    y = wrap(graph, y, columns)
     if not np.isnan(bounds).all():
         ends = np.where(np.isnan(bounds), [[-_FLOAT32_MAX], [_FLOAT32_MAX]], bounds)
         y = graph.tensor(graph.clamp(Affine.of(y, len(columns)), *ends))
-    return graph("Mul", y, finite) if finite else y
+    return checked(y) if guarded else y
 
 
 def _bounds(column: Output) -> tuple[float | None, float | None]:

@@ -78,31 +78,35 @@ class Graph:
         self._nodes.append(helper.make_node(operator, inputs, [name], name, **attributes))
         return name
 
-    def gemm(self, matrix: Floats, tensor: str, addend: Operand, beta: float = 1.0) -> str:
-        """matrix · tensor + beta · addend. The graph's inputs, one sample a row, are turned."""
+    def gemm(self, matrix: Floats, tensor: str, addend: Operand) -> str:
+        """matrix · tensor + addend. The graph's inputs, one sample a row, are turned."""
         addends = [addend] if isinstance(addend, str) or addend.any() else []
-        return self("Gemm", matrix, tensor, *addends, beta=beta, transB=int(self._is_input(tensor)))
+        return self("Gemm", matrix, tensor, *addends, transB=int(self._is_input(tensor)))
 
-    def tensor(self, rows: Affine, ones: str | None = None) -> str:
+    def by_quantity(self, tensor: str) -> str:
+        """[quantities, N], as every tensor but the graph's inputs already is."""
+        return self("Transpose", tensor, perm=[1, 0]) if self._is_input(tensor) else tensor
+
+    def tensor(self, rows: Affine, start: str = "") -> str:
         """Compute `rows`, in an operator for each tensor that they read.
 
-        The constant of a single row may be taken as a multiple of `ones`, whose NaNs then show.
+        A tensor that is given as the `start` takes the place of their constant.
         """
         read = {name: m for name, m in rows.matrices.items() if m.any()} or rows.matrices
         (name, matrix), *others = read.items()
         picks = matrix.argmax(axis=1)
         copies = np.allclose(matrix, picks[:, None] == range(matrix.shape[1]), rtol=1e-12, atol=0)
-        if copies and not (others or ones or rows.constant.any() or self._is_input(name)):
+        if copies and not (others or start or rows.constant.any() or self._is_input(name)):
             unchanged = np.array_equal(picks, np.arange(matrix.shape[1]))
             return name if unchanged else self("Gather", name, picks.astype(np.int64), axis=0)
-        if ones:  # a beta of 0 would let a runtime skip the addend
-            beta = float(float32_constants(rows.constant)[0] or np.finfo(np.float32).tiny)
-            total = self.gemm(matrix, name, ones, beta)
-        else:
-            total = self.gemm(matrix, name, rows.constant[:, None])
+        total = self.gemm(matrix, name, start or rows.constant[:, None])
         for name, matrix in others:
             total = self.gemm(matrix, name, total)
         return total
+
+    def nan_unless_finite(self, values: Operand, rows: int, tested: str, tested_rows: int) -> str:
+        """values + 0 · Σ tested, [rows, N]. It is NaN for a sample that holds a NaN or infinity."""
+        return self.gemm(np.zeros((rows, max(tested_rows, 1))), tested, values)
 
     def apply(self, operator: str, rows: Affine) -> Affine:
         return Affine.of(self(operator, self.tensor(rows)), len(rows))

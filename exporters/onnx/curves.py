@@ -58,14 +58,15 @@ def add_phase(graph: Graph, phase: Phase, signals: Affine, reach: float) -> Affi
 
 def wrap_inputs(graph: Graph, x: str, columns: Sequence[Input]) -> str:
     """[columns, N], with each angle in its own turn, to rounding."""
-    if not any(column.period for column in columns):
+    angles = [column for column in columns if column.period]
+    if not angles:
         return x
-    rows = Affine.of(x, len(columns))
-    if not all(map(covers_turn, filter(lambda column: column.period, columns))):
+    x = graph.by_quantity(x)
+    if not all(map(covers_turn, angles)):
         # A model of an arc may jump at the seam of its turn, so the side must be told exactly.
         # Brought next to that seam, an angle's distance from it has no rounding error.
-        rows = Affine.of(graph.tensor(_wrapped(graph, rows, columns, lead=0.5)), len(columns))
-    return graph.tensor(_wrapped(graph, rows, columns))
+        x = wrap(graph, x, columns, lead=0.5)
+    return wrap(graph, x, columns)
 
 
 def covers_turn(column: Input) -> bool:
@@ -73,22 +74,17 @@ def covers_turn(column: Input) -> bool:
     return bool(column.period) and column.range == column.limits
 
 
-def wrap_outputs(graph: Graph, y: str, columns: Sequence[Output]) -> str:
-    """[columns, N], with each angle in its own turn, to rounding."""
-    if not any(column.period for column in columns):
-        return y
-    return graph.tensor(_wrapped(graph, Affine.of(y, len(columns)), columns))
+def wrap(graph: Graph, values: str, columns: Sequence[Input | Output], lead: float = 0.0) -> str:
+    """value − period · ⌊(value − start) / period⌋ for each angle among `values`, [columns, N].
 
-
-def _wrapped(
-    graph: Graph, rows: Affine, columns: Sequence[Input | Output], lead: float = 0.0
-) -> Affine:
-    """value − period · ⌊(value − start) / period⌋, where the turn starts `lead` turns early."""
-    angles = [k for k, column in enumerate(columns) if column.period]
-    periods = np.array([columns[k].period for k in angles], float)
-    starts = np.array([columns[k].turn_start for k in angles]) - lead * periods
-    # Subtracting first keeps the sign of a small distance from the start.
-    distances = graph.tensor(rows[angles] + -starts)
-    turns = graph("Floor", graph("Div", distances, periods[:, None]))
+    Each turn starts `lead` turns before the column's own.
+    """
+    is_angle = np.array([[bool(column.period)] for column in columns])
+    if not is_angle.any():
+        return values
+    periods = np.array([[column.period or 1.0] for column in columns], float)
+    starts = np.array([[column.turn_start] for column in columns]) - lead * periods
+    distances = graph("Sub", values, starts * is_angle) if starts[is_angle].any() else values
+    turns = graph("Floor", graph("Div", distances, periods))
     turns = graph("Clip", turns, np.array(-_MOST_TURNS), np.array(_MOST_TURNS))
-    return rows + np.eye(len(rows))[:, angles] * -periods @ Affine.of(turns, len(angles))
+    return graph("Sub", values, graph("Mul", turns, periods * is_angle))

@@ -10,7 +10,7 @@ from onnx import TensorProto, helper
 
 from rbfpso.errors import RbfpsoError
 from rbfpso.exporters.onnx.arithmetic import add_outputs
-from rbfpso.exporters.onnx.builder import Graph, Operand
+from rbfpso.exporters.onnx.builder import Graph
 from rbfpso.exporters.onnx.curves import covers_turn, wrap_inputs
 from rbfpso.exporters.program import Program
 from rbfpso.exporters.tolerance import require_conditioned
@@ -22,7 +22,6 @@ _STATUSES = (
     "NaN)."
 )
 _ANY = float(np.finfo(np.float32).min), float(np.finfo(np.float32).max)  # the range of all numbers
-_ONE = np.ones((1, 1))
 
 
 def to_onnx(model: Model, *, stateful: bool = False, bare: bool = False) -> onnx.ModelProto:
@@ -66,10 +65,9 @@ def _add_predict(graph: Graph, program: Program, bare: bool) -> None:
     x = _declare(graph, "X", len(program.model.inputs))
     if len(program.readings) < len(program.model.inputs):
         x = _pick(graph, _turn(graph, x), [reading.slot for reading in program.readings], bare)
-    finite = None if bare else _finite(graph, x, len(program.readings), _ONE)
     x = wrap_inputs(graph, x, [reading.column for reading in program.readings])
-    _write(graph, "Y", add_outputs(graph, program, x, finite), len(program.sums))
-    if finite:
+    _write(graph, "Y", add_outputs(graph, program, x, guarded=not bare), len(program.sums))
+    if not bare:
         _add_status(graph, program, x)
 
 
@@ -94,25 +92,20 @@ def _add_step(graph: Graph, program: Program, bare: bool) -> None:
             held = graph("Where", graph("IsNaN", graph("Sub", u, u)), last_good, u)
         history = graph("Concat", history, held, axis=0)
     x = _pick(graph, history, [rows.index(lag) for lag in state.lags_in_use], bare)
-    finite = None if bare else _finite(graph, x, len(program.readings), _ONE)
     x = wrap_inputs(graph, x, [reading.column for reading in program.readings])
-    y = fed = add_outputs(graph, program, x, finite)
-    if finite:  # a NaN that the caller wrote into STATE is not fed back, so it ages out
+    y = fed = add_outputs(graph, program, x, guarded=not bare)
+    if not bare:  # a NaN that the caller wrote into STATE is not fed back, so it ages out
         fed = graph("Where", graph("IsNaN", y), state.resting[drivers:, None], y)
         if read := np.flatnonzero(state.read[:drivers]).tolist():
-            finite = _finite(graph, _pick(graph, u, read), len(read), finite)
-            y = graph("Mul", y, finite)
+            given = _pick(graph, u, read)
+            y = graph.nan_unless_finite(y, len(state.outputs), given, len(read))
+            x = graph.nan_unless_finite(x, len(program.readings), given, len(read))
     _write(graph, "Y", y, len(state.outputs))
-    if finite:
-        _add_status(graph, program, graph("Mul", x, finite))
+    if not bare:
+        _add_status(graph, program, x)
     shifted = [rows.index(Lag(lag.column, lag.delay - 1)) for lag in entries]
     next_state = _pick(graph, graph("Concat", history, fed, axis=0), shifted)
     _write(graph, "NEXT_STATE", next_state, len(entries))
-
-
-def _finite(graph: Graph, x: str, rows: int, ones: Operand) -> str:
-    """[1, N]: ones + 0 · x, which is NaN where x is not finite. A clamp may swallow a NaN."""
-    return graph.gemm(np.zeros((1, max(rows, 1))), x, ones)
 
 
 def _add_status(graph: Graph, program: Program, x: str) -> None:
