@@ -178,6 +178,7 @@ class _Columns:
     """The warp and scaling of several columns at once."""
 
     def __init__(self, columns: Sequence[Input | Output], limits: Floats) -> None:
+        self.columns = tuple(columns)
         self._logs = [i for i, column in enumerate(columns) if column.log]
         self._reference = np.array([[columns[i].offset] for i in self._logs])
         self._offset = np.array([[0.0 if column.log else column.offset] for column in columns])
