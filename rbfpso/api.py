@@ -15,7 +15,7 @@ from rbfpso.errors import RbfpsoError
 from rbfpso.limits import MAX_TARGETS
 from rbfpso.methods.contract import Progress
 from rbfpso.methods.training import fit
-from rbfpso.model import Model
+from rbfpso.model import Model, Source
 from rbfpso.options import Options
 
 
@@ -74,7 +74,8 @@ def fit_selection(
     model = fit(selection.dataset, options, selection.validation, progress)
     time, run = (name if isinstance(name, str) else None for name in (options.time, options.run))
     conventions = replace(model.conventions, missing=reading.missing, time=time, run=run)
-    return replace(model, conventions=conventions)
+    report = replace(model.report, sources=tuple(Source(*each) for each in selection.sources))
+    return replace(model, conventions=conventions, report=report)
 
 
 def _is_names(y: Any) -> bool:
