@@ -117,3 +117,47 @@ def test_the_report_covers_every_row_and_gives_the_error_both_ways():
     assert errors["training_kept"][0] < 0.025
     assert errors["validation"][0] < 0.03
     assert not rbfpso.train(x, y, max_nodes=1, jobs=1, keep_outliers=True).report.wild_rows
+
+
+@pytest.mark.parametrize("rows", [8, 12, 19])
+@pytest.mark.parametrize("factor", [0.1, 10])
+def test_a_slip_is_found_in_a_short_table(rows, factor):
+    x = np.linspace(0, 1, rows)
+    for row in (2, rows // 2, rows - 1):
+        y = 40 + 300 * x + 50 * x**2 + np.random.default_rng(row).normal(0, 0.05, rows)
+        assert outliers(x, y) == []
+        y[row] *= factor
+        assert outliers(x, y) == [row]
+
+
+SHARP = {
+    "diode": lambda x: np.round(np.exp(25 * (x - 1)), 4),
+    "knee": lambda x: 3 + x - 0.6 * np.exp(-60 * x),
+    "rails": lambda x: np.clip(1.3 * x - 0.15, 0, 1),
+    "resonance": lambda x: 1 / np.hypot(1 - 4 * x**2, 0.3 * x),
+    "step": lambda x: x + (x > 0.5),
+}
+
+
+@pytest.mark.parametrize("kind", SHARP)
+@pytest.mark.parametrize("rows", [6, 9, 14, 22])
+def test_a_short_table_keeps_its_sharp_bends(kind, rows):
+    x = np.linspace(0, 1, rows)
+    assert outliers(x, SHARP[kind](x)) == []
+
+
+@pytest.mark.parametrize(("levels", "repeats"), [(3, 5), (6, 20), (20, 10)])
+@pytest.mark.parametrize("noise", [0.3, 3])
+def test_spikes_in_the_raw_readings_of_a_held_target_are_found(levels, repeats, noise):
+    rng = np.random.default_rng(0)
+    y = np.repeat(np.linspace(0, 100, levels), repeats)
+    counts = np.round(300 + 30 * y + 0.05 * y**2 + rng.normal(0, noise, len(y)))
+    assert outliers(counts, y) == []
+    spiked = np.arange(2, len(y), 13)
+    counts[spiked] += rng.choice([-1, 1], len(spiked)) * rng.integers(150, 900, len(spiked))
+    assert outliers(counts, y) == spiked.tolist()
+
+
+def test_a_coarse_target_is_not_taken_for_repeats():
+    x = np.linspace(0, 1, 400)
+    assert outliers(x, np.round(np.minimum(12 * x, 70 * (1 - x)))) == []

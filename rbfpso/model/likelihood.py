@@ -28,7 +28,7 @@ _FREEDOMS = (3.0, 6.0, 12.0, 24.0)  # from the heaviest tail with a variance, to
 _MISTAKE_SHARES = np.array([0.003, 0.03, 0.15])  # from a stray typing error to a noisy converter
 _MISTAKE_FREEDOM = 0.25
 _LEAP_SHARE = 0.1  # of the readings that may leap, such as the ends of curves: those that do
-_ALMOST_NO_WEIGHT = 0.05  # dropping a real reading harms more than keeping a doubtful one
+_ALMOST_NO_WEIGHT = 0.02  # dropping a real reading harms more than keeping a doubtful one
 _NORMAL_MEDIAN = 0.6745  # of the size of a standard normal variable
 
 

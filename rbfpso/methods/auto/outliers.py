@@ -1,136 +1,192 @@
 """Finding the rows that are not measurements: glitches, typing errors, slipped decimal points.
 
-A row is an outlier only if the rows around it contradict it, by more than the tail of the other
-rows' errors accounts for, and no input predicts where such rows fall.
+Every cell is judged by the one likelihood of `rbfpso.model.likelihood`, which needs to be told what
+the other rows predict for it, and how surely:
+
+- for an input, the range of the others, or its repeats where the target was held and read again;
+- for a target, a pilot polynomial, corrected by the residuals of the nearest rows.
+
+Mistakes fall on rows at random. So if the rows that look wrong crowd into a band of one input, they
+are a peak or a rare mode, and they stay. Inputs x are [rows, inputs], and y is one target, [rows].
 """
 
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 from scipy.special import bdtrc
 
-from rbfpso.fit.polynomial import robust_residuals
-from rbfpso.fit.training_set import Rows, TrainingSet
-from rbfpso.methods.auto.warp import skewed, spans_decades
+from rbfpso.fit.pilot import Pilot, pilot
+from rbfpso.fit.repeats import set_points
+from rbfpso.fit.training_set import TrainingSet
+from rbfpso.methods.auto.warp import skewed, wide
 from rbfpso.model import Flags, Floats, Input, Ints
+from rbfpso.model.likelihood import DECIMAL_SLIPS, mistaken, soundness
 
-_LEAST_ROWS = 20  # fewer show too little of their errors' tail to call any one a mistake
-_CHANCE = 0.01  # of each test's being wrong
-_SUSPECT, _CONTRADICTED = 3.0, 6.0  # standard deviations
-_HARMLESS = 1e-3  # of the target's spread
-_NEIGHBOURS = 8  # that judge a suspect: on a grid of two inputs, the ring around it
-_STEEPEST_END = 40.0  # times the climb of its neighbours
-_TAIL = 0.05  # of the rows: the most that can be outliers
-_NORMAL_TAIL = (1.96, 1.28)  # a normal error passes these in that share, and in four times it
-_STRAY_SHARE, _STRAY_SPANS = 0.01, 30.0  # of the rows; and of the range of all the others
+_LEAST_ROWS = 5  # with fewer, those that are left could not check one another
+_LEAST_REPEATS = 3  # of two readings that differ, either may be the wrong one
+_LEAST_NOISE = 1e-4  # of a column's spread: to follow a smaller error would do no harm
+_ONE_DEVIATION = 0.68  # the share of normal errors that are within it
+_SUSPECT = 3.0  # standard deviations: nearer rows are sound, so their neighbours are not sought
+_NEIGHBOURS = 8  # on a grid of two inputs, the ring around a row
+_LEAP = 4.0  # the scale of a step beyond the last row, over the range of the rows before it
+_SPARSE_ROWS = 30  # along each input: with fewer, a real bend may show in only a row or two
+_CHANCE = 0.01  # that mistakes would crowd as closely as the rows that stay
 _MOST_COMPARED = 2e9  # suspects x rows x inputs, past which neighbours come from a sample
 
 
 def without_outliers(data: TrainingSet) -> tuple[TrainingSet, Ints]:
-    """The rows to fit, and the places of the others. Only a stray input leaves the ranges."""
-    aside = stray_rows(data.rows.x)
+    """The rows to fit, and the places of the others. Only a wrong input leaves the ranges."""
+    x, y = data.rows.x[:, data.varying], data.rows.y
+    aside = stray_rows(x)
+    aside[~aside] = _spikes_among_repeats(x[~aside], y[~aside])
     if aside.any():
-        x, names = data.rows.x[~aside], [column.name for column in data.inputs]
-        inputs = map(Input.spanning, names, x.min(axis=0).tolist(), x.max(axis=0).tolist())
+        kept, names = data.rows.x[~aside], [column.name for column in data.inputs]
+        inputs = map(Input.spanning, names, kept.min(axis=0).tolist(), kept.max(axis=0).tolist())
         data = replace(data, inputs=tuple(inputs))
-    aside[~aside] = _outlier_rows(data.rows.take(~aside))
+    rest = np.flatnonzero(~aside)
+    for target in y[rest].T:
+        # A target that mostly rests at one value shows its errors only where it leaves it.
+        moving = target != np.median(target)
+        judged = np.flatnonzero(moving | (moving.mean() > 0.5))
+        if len(judged) >= _LEAST_ROWS and np.ptp(target[judged]):
+            aside[rest[judged[_wrong_targets(x[rest[judged]], target[judged])]]] = True
     return data.take(~aside) if aside.any() else data, np.flatnonzero(aside)
 
 
-def stray_rows(x: Floats, spans: float = _STRAY_SPANS) -> Flags:
+def stray_rows(x: Floats, spans: float = 30.0) -> Flags:
     """[rows]: those with an input so far off that it would squeeze all the others into a point."""
     stray = np.zeros(len(x), bool)
     for column in x.T if len(x) >= _LEAST_ROWS else ():
-        far = _beyond(column, spans)
-        if far.any() and column.min() > 0:  # it may only span decades
-            far &= _beyond(np.log(column), min(1, spans / 4))
-        stray |= far
+        usual = _within_the_bulk(column)
+        if skewed(column[usual, None])[0] and column.min() > 0:
+            column = np.log(column)
+        if reach := _LEAP * np.ptp(column[usual]) * spans / 30:
+            offsets = column - np.median(column[usual])
+            if np.abs(offsets).max() > _SUSPECT * reach:
+                stray |= mistaken(soundness(offsets, reach))
     return stray
 
 
-def _outlier_rows(rows: Rows) -> Flags:
-    """[rows]: those that are outliers in any target."""
-    x, found = rows.x[:, np.ptp(rows.x, axis=0) > 0], np.zeros(len(rows.x), bool)
+def _within_the_bulk(values: Floats) -> Flags:
+    """[rows]: all but the extremes, which are a hundredth of the rows at each end."""
+    extremes = max(min(2, len(values) // 5), len(values) // 100)
+    low, high = np.partition(values, [extremes, -1 - extremes])[[extremes, -1 - extremes]]
+    return (values >= low) & (values <= high)
+
+
+def _spikes_among_repeats(x: Floats, y: Floats) -> Flags:
+    """[rows]: those whose input is far from its other readings at the same set point.
+
+    A bench holds the targets, [rows, targets], and reads a sensor again and again. A spike in that
+    reading may land between two set points, where no other row could contradict its target.
+    """
+    spikes = np.zeros(len(x), bool)
+    levels = set_points(y).max() + 1
+    if not 1 < levels <= len(x) / _LEAST_REPEATS:
+        return spikes
+    for i, readings in enumerate(x.T):
+        labels = set_points(np.column_stack([np.delete(x, i, axis=1), y]))
+        repeated = np.bincount(labels)[labels] >= _LEAST_REPEATS
+        if repeated.mean() <= 0.5:
+            continue
+        readings, labels = readings[repeated], labels[repeated]
+        middles = pd.Series(readings).groupby(labels).transform("median").to_numpy()
+        offsets, step = readings - middles, np.ptp(middles) / levels
+        sizes, one_count = pd.Series(np.abs(offsets)), float((readings % 1 == 0).all())
+        noise = max(sizes.quantile(_ONE_DEVIATION), _LEAST_NOISE * step, one_count)
+        # Where a coarse target merely holds its value while the input moves, those fill the step.
+        if 2 * _SUSPECT * noise < step:
+            # A set point has its own scale if many of its readings lie apart, as on a rail.
+            own = sizes.groupby(labels).transform("quantile", _ONE_DEVIATION, "lower").to_numpy()
+            spikes[repeated] |= mistaken(soundness(offsets, np.maximum(own, noise)))
+    return spikes
+
+
+def _wrong_targets(x: Floats, y: Floats) -> Ints:
+    """The rows whose target is a mistake, judged on a plain or a logarithmic axis."""
+    x = x[:, np.ptp(x, axis=0) > 0]
+    if not x.size:
+        return np.arange(0)
     np.log(x, out=x, where=skewed(x))
-    for y, log in zip(rows.y.T, spans_decades(rows.y), strict=True):
-        # A target that mostly rests at one value shows its errors only where it leaves it.
-        moving = y != np.median(y)
-        judged = np.flatnonzero(moving | (moving.mean() > 0.5))
-        if len(judged) >= _LEAST_ROWS:
-            warped = np.log(y) if log else y
-            found[judged[_outliers(x[judged], warped[judged])]] = True
-    return found
-
-
-def _beyond(values: Floats, spans: float) -> Flags:
-    """Outside the range of all but the extremes, widened by `spans` of that range."""
-    ends = [extremes := max(2, int(_STRAY_SHARE * len(values))), -1 - extremes]
-    low, high = np.partition(values, ends)[ends]
-    margin = spans * (high - low) if high > low else np.inf
-    return (values < low - margin) | (values > high + margin)
-
-
-def _outliers(x: Floats, y: Floats) -> Ints:
-    misses, spread = robust_residuals(x, y)
-    spread = max(spread, _HARMLESS * np.ptp(np.quantile(y, [0.16, 0.84])) / _CONTRADICTED)
-    scores = np.abs(misses) / spread
-    suspects, found = np.flatnonzero(scores > _SUSPECT), np.arange(0)
-    if scores.max() < _CONTRADICTED:
+    fit, values, repaired = _pilot(x, y), y, DECIMAL_SLIPS[:, None] * y
+    rounding = np.zeros(len(y))
+    if wide(y[:, None])[0]:
+        on_logs = _pilot(x, np.log(y))
+        if on_logs.log_likelihood - np.log(y).mean() > fit.log_likelihood:  # both as densities of y
+            fit, values, repaired = on_logs, np.log(y), np.log(repaired)
+            rounding = np.diff(np.unique(y)).min() / y / 2  # a logarithm magnifies that of 0.01
+    suspects = np.flatnonzero(np.abs(fit.residuals) > _SUSPECT * fit.noise * fit.inflation)
+    found = np.arange(0)
+    for _ in range(2 * bool(len(suspects))):  # the second time, mistakes vouch for no other row
+        residuals, scales, leaps = _against_neighbours(x, values, fit, suspects, ignored=found)
+        scales = np.hypot(scales, rounding)
+        slipped = residuals + (repaired - values)
+        weights = soundness(residuals, scales, freedom=fit.freedom, leaps=leaps, slipped=slipped)
+        found = np.flatnonzero(mistaken(weights))
+        if not 0 < len(found) <= len(y) - _LEAST_ROWS + 1:
+            return np.arange(0)
+    if not len(found):
         return found
-    for _ in range(2):  # the second time, outliers no longer vouch for one another
-        scores[suspects] = _contradiction(x, y, misses, spread, suspects, found)
-        if not len(found := _past_the_tail(scores)):
-            return found
-    alike = np.flatnonzero(np.abs(misses) > np.abs(misses[found]).min() / 2)
-    return np.intersect1d(found, _unpredicted(x, alike))
+    sizes = np.abs(fit.residuals)
+    alike = np.flatnonzero(sizes > sizes[found].min() / 2)
+    return np.intersect1d(found, _scattered(x, alike))
 
 
-def _contradiction(
-    x: Floats, y: Floats, misses: Floats, spread: float, suspects: Ints, ignored: Ints
-) -> Floats:
-    """[suspects]: how far each one's miss is from its neighbours', against how much theirs vary."""
+def _pilot(x: Floats, y: Floats) -> Pilot:
+    spread = np.ptp(y[_within_the_bulk(y)]) or np.ptp(y)
+    return pilot(x, y, _LEAST_NOISE * spread)
+
+
+def _against_neighbours(
+    x: Floats, y: Floats, fit: Pilot, suspects: Ints, ignored: Ints
+) -> tuple[Floats, Floats, Floats]:
+    """Each row's residual, its scale, and its scale if it ends a curve.
+
+    Where the polynomial cannot follow a knee or a step, the rows nearby miss it too. So a suspect's
+    residual is taken from the median of theirs, and its scale is at least their scatter.
+    """
+    around = _nearest(x, suspects, ignored)
+    nearby = (fit.residuals / fit.inflation)[around]
+    usual = np.median(nearby, axis=1)
+    # The second largest, since one neighbour may be a mistake too.
+    scatter = np.sort(np.abs(nearby - usual[:, None]), axis=1)[:, -2]
+    residuals, scales, leaps = fit.residuals.copy(), fit.noise * fit.inflation, np.zeros(len(y))
+    residuals[suspects] -= usual
+    scales[suspects] = np.maximum(fit.noise, scatter) * fit.inflation[suspects]
+    # Nothing lies beyond the end of a curve, so it may leap by more than its neighbours climb.
+    own = x[suspects]
+    extreme = (own == x.min(axis=0)) | (own == x.max(axis=0))
+    alone = (x[around] != own[:, None]).all(axis=1)
+    is_end = extreme.all(axis=1) | (extreme & alone).any(axis=1)
+    leaps[suspects] = is_end * _LEAP * np.ptp(y[around], axis=1)
+    if len(y) < _SPARSE_ROWS ** x.shape[1]:
+        # So few rows may catch a sharp bend with only its last row, or with two side by side.
+        beside = nearby[:, :2] * np.sign(residuals[suspects, None])
+        seen = suspects[is_end | (beside > _SUSPECT * fit.noise).any(axis=1)]
+        leaps[seen] = np.abs(residuals[seen])
+    return residuals, scales, leaps
+
+
+def _nearest(x: Floats, rows: Ints, ignored: Ints) -> Ints:
+    """[rows, neighbours]: the nearest other rows, apart from those that are `ignored`."""
     from scipy.spatial import KDTree  # slow to import, and most tables have no suspect
 
-    u = x / (x.std(axis=0) + 1e-300)
-    step = 1 + int(len(suspects) * x.size / _MOST_COMPARED) * (x.shape[1] > 4)
-    witnesses = np.arange(len(x)) % step == 0
-    witnesses[ignored] = False
-    pool = np.flatnonzero(witnesses)
+    u = x / x.std(axis=0)
+    stride = 1 + int(len(rows) * x.size / _MOST_COMPARED) * (x.shape[1] > 4)
+    pool = np.setdiff1d(np.arange(0, len(x), stride), ignored, assume_unique=True)
     tree = KDTree(u[pool], balanced_tree=False)
-    around = pool[tree.query(u[suspects], _NEIGHBOURS + 1, eps=step - 1)[1]]
-    itself_last = np.argsort(around == suspects[:, None], axis=1, kind="stable")
-    around = np.take_along_axis(around, itself_last, axis=1)[:, :-1]
-    usual = np.median(misses[around], axis=1)
-    # The second largest, since one neighbour may be an outlier too.
-    variation = np.sort(np.abs(misses[around] - usual[:, None]), axis=1)[:, -2]
-    # Nothing lies beyond the end of a curve, so it may leap by more than its neighbours climb.
-    own, near = x[suspects], x[around]
-    extreme = (own == x.min(axis=0)) | (own == x.max(axis=0))
-    alone = (near != own[:, None]).all(axis=1)
-    end = extreme.all(axis=1) | (extreme & alone).any(axis=1)
-    leap = np.abs(misses[suspects] - usual)
-    steep = end & (leap < _STEEPEST_END * np.ptp(y[around], axis=1))
-    return leap / np.maximum(spread, variation) * ~steep
+    around = pool[tree.query(u[rows], min(_NEIGHBOURS + 1, len(pool)), eps=stride - 1)[1]]
+    itself_last = np.argsort(around == rows[:, None], axis=1, kind="stable")
+    return np.take_along_axis(around, itself_last, axis=1)[:, :-1]
 
 
-def _past_the_tail(scores: Floats) -> Ints:
-    """The rows that a power law through the other scores' tail would hardly ever reach.
+def _scattered(x: Floats, rows: Ints) -> Ints:
+    """Those of `rows` that are left once each crowded band of one input has been taken out.
 
-    This is Benjamini and Hochberg's rule: the top k go if under `_CHANCE` · k are expected there.
+    If n rows fell at random, the chance that a band which starts at one of them, and covers the
+    share w of the table, holds k more is the tail of a binomial (n − 1, w): a scan statistic.
     """
-    count = max(3, int(_TAIL * len(scores)))
-    top = np.argpartition(-scores, 4 * count)[: 4 * count]
-    top = top[np.argsort(-scores[top])]
-    high, low = np.maximum(scores[top[[count - 1, -1]]], _NORMAL_TAIL)
-    exponent = np.log(4) / np.log(max(high / low, np.divide(*_NORMAL_TAIL)))
-    top = top[:count][scores[top[:count]] > _CONTRADICTED]
-    expected = count * (high / scores[top]) ** exponent
-    ranks = np.arange(1, len(top) + 1)
-    return top[: ranks[expected < _CHANCE * ranks].max(initial=0)]
-
-
-def _unpredicted(x: Floats, rows: Ints) -> Ints:
-    """Without those that crowd into a band of one input: they are a peak, or a rare mode."""
     ordered = np.sort(x, axis=0) if len(rows) > 2 else x
     while len(rows) > 2:
         bands = []
