@@ -24,7 +24,7 @@ from rbfpso.model.stage import Flags, Floats
 
 DECIMAL_SLIPS = np.array([0.01, 0.1, 10.0, 100.0])  # the factors that undo a slipped point
 
-_FREEDOMS = (3.0, 6.0, 12.0, 24.0)  # from the heaviest tail with a variance, to nearly a Gaussian
+_FREEDOMS = (3.0, 4.0, 6.0, 10.0, 20.0)  # from the heaviest tail with a variance, to nearly normal
 _MISTAKE_SHARES = np.array([0.003, 0.03, 0.15])  # from a stray typing error to a noisy converter
 _MISTAKE_FREEDOM = 0.25
 _LEAP_SHARE = 0.1  # of the readings that may leap, such as the ends of curves: those that do

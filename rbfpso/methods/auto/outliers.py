@@ -30,7 +30,7 @@ _ONE_DEVIATION = 0.68  # the share of normal errors that are within it
 _SUSPECT = 3.0  # standard deviations: nearer rows are sound, so their neighbours are not sought
 _NEIGHBOURS = 8  # on a grid of two inputs, the ring around a row
 _LEAP = 4.0  # the scale of a step beyond the last row, over the range of the rows before it
-_SPARSE_ROWS = 30  # along each input: with fewer, a real bend may show in only a row or two
+_SPARSE_ROWS = 30  # for each input: with fewer, a real bend may show in only a row or two
 _CHANCE = 0.01  # that mistakes would crowd as closely as the rows that stay
 _MOST_COMPARED = 2e9  # suspects x rows x inputs, past which neighbours come from a sample
 
@@ -126,11 +126,13 @@ def _wrong_targets(x: Floats, y: Floats) -> Ints:
         found = np.flatnonzero(mistaken(weights))
         if not 0 < len(found) <= len(y) - _LEAST_ROWS + 1:
             return np.arange(0)
-    if not len(found):
-        return found
-    sizes = np.abs(fit.residuals)
-    alike = np.flatnonzero(sizes > sizes[found].min() / 2)
-    return np.intersect1d(found, _scattered(x, alike))
+    # A crowd of small errors cannot excuse a far larger one, so each decade is taken on its own.
+    sizes, scattered = np.abs(fit.residuals), [found[:0]]
+    decades = np.floor(np.log10(sizes[found] / sizes[found].min(initial=np.inf)))
+    for rows in (found[decades == decade] for decade in np.unique(decades)):
+        alike = np.flatnonzero(sizes > sizes[rows].min() / 2)
+        scattered.append(np.intersect1d(rows, _scattered(x, alike)))
+    return np.concatenate(scattered)
 
 
 def _pilot(x: Floats, y: Floats) -> Pilot:
@@ -160,11 +162,11 @@ def _against_neighbours(
     alone = (x[around] != own[:, None]).all(axis=1)
     is_end = extreme.all(axis=1) | (extreme & alone).any(axis=1)
     leaps[suspects] = is_end * _LEAP * np.ptp(y[around], axis=1)
-    if len(y) < _SPARSE_ROWS ** x.shape[1]:
+    if len(y) < _SPARSE_ROWS * x.shape[1]:
         # So few rows may catch a sharp bend with only its last row, or with two side by side.
         beside = nearby[:, :2] * np.sign(residuals[suspects, None])
         seen = suspects[is_end | (beside > _SUSPECT * fit.noise).any(axis=1)]
-        leaps[seen] = np.abs(residuals[seen])
+        leaps[seen] = _LEAP * np.abs(residuals[seen])
     return residuals, scales, leaps
 
 
