@@ -25,6 +25,8 @@ from rbfpso.model import Curve, Input, Model, Output, Phase
 FORMULA_MARK = "# Equations written by rbfpso"
 _FORMULA_DIGITS = 12  # their rounding is far below that of the C, whatever an input's offset
 _RESERVED = re.compile(r"(?:[zvm]|node)\d+|min|max|mod|exp|ln|atan2|pi|d|t")
+# Up to the next sign that is neither in a quoted name nor in a short bracket.
+_TERM = re.compile(r"""(?:^| [-+] )(?:"(?:\\.|[^"\\])*"|\([^()"]{,32}\)|(?! [-+] ).)*""")
 
 
 @dataclass(frozen=True)
@@ -314,7 +316,7 @@ def lines(
 
 
 def _folded(line: str, width: int) -> list[str]:
-    first, *terms = re.findall(r'(?:^| [-+] )(?:"(?:\\.|[^"\\])*"|(?! [-+] ).)*', line)
+    first, *terms = _TERM.findall(line)
     folded = [first]
     for term in terms:
         if len(folded[-1]) + len(term) > width:

@@ -195,7 +195,7 @@ def test_sizes_are_kept_to(size):
 
 @pytest.mark.parametrize(
     "option",
-    [{"goal": 1}, {"max_error": 1}, {"method": "ols"}, {"mcu": "avr"}, {"lags": {"kpa": [1]}}],
+    [{"goal": 1}, {"increasing": "counts"}, {"method": "ols"}, {"mcu": "avr"}, {"lags": {"kpa": [1]}}],
     ids=str,
 )
 def test_what_cannot_be_combined_is_refused(option):

@@ -2,12 +2,13 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from rbfpso.cli import common
 from rbfpso.cli.common import FILE, echo, notice
+from rbfpso.cli.values import parsed
 from rbfpso.data.reading import Reading
 from rbfpso.errors import RbfpsoError
 from rbfpso.options import Options
@@ -15,7 +16,10 @@ from rbfpso.options import Options
 if TYPE_CHECKING:
     from rbfpso.fit.training_set import Rows
     from rbfpso.model import Model
+    from rbfpso.model.calibration import Calibration
+    from rbfpso.model.limit import Limits
 
+_AS_TRAINED = 0  # the value of a --plan without a number
 _MOST_SHOWN = 30  # units; the report has them all
 _REPORT = "report.csv"
 _REPORT_FILE = common.FileKind("a folder of records, or its report", rb"^unit,points,")
@@ -23,7 +27,7 @@ _REPORT_FILE = common.FileKind("a folder of records, or its report", rb"^unit,po
 
 @common.subcommand(
     "calibrate model.json --plan 7",
-    "calibrate model.json line.csv -o records",
+    "calibrate model.json line.csv --max-error 0.5 -o records",
     "calibrate drifted.json recent.csv -o new.json",
 )
 @common.model_argument
@@ -35,7 +39,18 @@ _REPORT_FILE = common.FileKind("a folder of records, or its report", rb"^unit,po
     help="The folder of records or, for a model without units, the new model.",
 )
 @click.option(
-    "--plan", type=click.IntRange(1, 1000), metavar="N", help="Print N points to measure."
+    "--plan",
+    type=click.IntRange(_AS_TRAINED, 1000),
+    is_flag=False,
+    flag_value=_AS_TRAINED,
+    metavar="[N]",
+    help="Print N points to measure.  [default: as many as the model's limit takes]",
+)
+@click.option(
+    "--max-error",
+    multiple=True,
+    metavar="[COL=]E",
+    help="Flag a unit that cannot be shown to stay within E, or E%.  [default: as in training]",
 )
 @click.option("--force", is_flag=True, help="Write a record for a flagged unit too.")
 @common.reading_options
@@ -50,6 +65,7 @@ def command(
     reading: Reading,
     keep: tuple[float, ...],
     as_json: bool,
+    **typed: Any,
 ) -> None:
     """Calibrate each unit in DATA from its few points, or correct a model that has drifted.
 
@@ -57,20 +73,29 @@ def command(
     """
     from rbfpso.data.codes import refuse_codes
     from rbfpso.evaluate.binding import read_for_model
+    from rbfpso.evaluate.limits import limits_of
     from rbfpso.fit.training_set import static_rows
     from rbfpso.model import load
 
     if (plan is None) == (data is None):
         raise RbfpsoError("give either DATA, to calibrate from, or --plan N")
     model = load(model_path)
+    limits = limits_of(parsed(typed)["max_error"], model.output_names)
     if data is None:
         if output or force:
             raise RbfpsoError("--plan prints its points, and takes neither -o nor --force")
-        _echo_plan(model, plan or 0, as_json)
+        if limits:
+            raise RbfpsoError("give --max-error to train --unit, which finds the points it takes")
+        _echo_plan(model, plan, as_json)
         return
     model.refuse_lags("calibrate")
     if force and not model.population:
         raise RbfpsoError("--force needs a model trained with --unit")
+    if limits and not model.population:
+        raise RbfpsoError(
+            "--max-error needs a model trained with --unit; "
+            "judge a corrected model on other rows, with evaluate --max-error"
+        )
     if keep and model.population:
         raise RbfpsoError("--keep is for a model without units; here a code flags its own unit")
     if str(output) == "-":
@@ -95,18 +120,28 @@ def command(
     # A unit with no complete row is reported too.
     named = [name for each in dataset.recordings if each.unit is not None for name in each.unit]
     names = [name for name in dict.fromkeys([*rows.unit_names, *named]) if name]
-    _calibrate_units(model, rows, names, output, force, as_json)
+    _calibrate_units(model, rows, names, limits or model.population.limits, output, force, as_json)
 
 
-def _echo_plan(model: "Model", count: int, as_json: bool) -> None:
+def _echo_plan(model: "Model", count: int | None, as_json: bool) -> None:
     from rbfpso.evaluate.writer import csv_lines
 
+    population = model.calibrator.population
+    if not (count := count or population.points):
+        raise RbfpsoError("--plan needs a number of points, or a model trained with --max-error")
     names = [*model.input_names, *model.output_names]
-    rows = [[float(f"{value:.7g}") for value in row] for row in model.plan(count)]
+    rows = [[int(v) if v.is_integer() else v for v in row] for row in model.plan(count).tolist()]
     if as_json:
-        common.echo_json({"points": [dict(zip(names, row, strict=True)) for row in rows]})
-    else:
-        click.echo(csv_lines([names, *rows]), nl=False)
+        points = [dict(zip(names, row, strict=True)) for row in rows]
+        common.echo_json({"points": points, "set": population.set_columns})
+        return
+    click.echo(csv_lines([names, *rows]), nl=False)
+    if population.set_columns:
+        read = ", ".join(name for name in names if name not in population.set_columns)
+        notice(
+            f"The rig sets {', '.join(population.set_columns)}. "
+            f"Log each unit's own {read}: the plan shows a typical unit's."
+        )
 
 
 def _correct(model: "Model", rows: "Rows", output: Path | None, as_json: bool) -> None:
@@ -126,27 +161,29 @@ def _correct(model: "Model", rows: "Rows", output: Path | None, as_json: bool) -
 
 
 def _calibrate_units(
-    model: "Model", rows: "Rows", names: list[str], folder: Path | None, force: bool, as_json: bool
+    model: "Model",
+    rows: "Rows",
+    names: list[str],
+    limits: "Limits",
+    folder: Path | None,
+    force: bool,
+    as_json: bool,
 ) -> None:
     from rbfpso.atomic import atomic_write
     from rbfpso.evaluate.units import write_records
     from rbfpso.evaluate.writer import csv_lines
 
     assert rows.unit is not None
-    found = model.calibrator.calibrate(rows.x, rows.y, rows.unit, len(names))
+    found = model.calibrator.calibrate(rows.x, rows.y, rows.unit, len(names), limits)
     stored = (found.storable & (found.points > 0)) if force else ~found.flagged
     files = write_records(folder, model, names, found.weights, stored) if folder else {}
-    expected = [f"expected_rmse_{name}" for name in model.output_names]
-    header, table, report = ["unit", "points", *expected, "misfit", "flag", "record"], [], []
-    for k, name in enumerate(names):
-        points, errors = int(found.points[k]), found.expected_rmse[k].tolist()
-        misfit, why, file = float(found.misfit[k]), found.why(k, rows.origin), files.get(name, "")
-        table.append([name, points, *(float(f"{v:.4g}") for v in [*errors, misfit]), why, file])
-        rmse = dict(zip(model.output_names, errors, strict=True))
-        report.append(
-            {"unit": name, "points": points, "expected_rmse": rmse}
-            | {"misfit": misfit, "flag": why, "record": file}
-        )
+    report = [
+        _unit_entry(model, found, k, limits)
+        | {"flag": found.why(k, rows.origin), "record": files.get(name, "")}
+        for k, name in enumerate(names)
+    ]
+    report = [{"unit": name} | entry for name, entry in zip(names, report, strict=True)]
+    header, table = list(_cells(report[0])), [list(_cells(entry).values()) for entry in report]
     if folder is not None:
         with atomic_write(folder / _REPORT) as stream:
             stream.write(csv_lines([header, *table]))
@@ -161,5 +198,33 @@ def _calibrate_units(
         echo()
         saved = f"Saved {len(files):,} records and {folder / _REPORT}" if folder else ""
         echo(f"{flagged:,} of {len(names):,} units flagged. {saved or 'No -o, so no records'}")
+    needed = model.calibrator.population.points or 0
+    if short := int(((found.points > 0) & (found.points < needed)).sum()):
+        notice(
+            f"units with fewer than the {needed} points that expose a wrong reference: {short:,}"
+        )
     if flagged:
         sys.exit(1)
+
+
+def _unit_entry(model: "Model", found: "Calibration", k: int, limits: "Limits") -> dict[str, Any]:
+    """Unit k's figures. The bound on its worst error is a share of the reading if its limit is."""
+    entry = {
+        "points": int(found.points[k]),
+        "expected_rmse": dict(
+            zip(model.output_names, found.expected_rmse[k].tolist(), strict=True)
+        ),
+    }
+    if limits:
+        used = zip(model.output_names, limits, found.limit_used[k].tolist(), strict=True)
+        entry["error_bound"] = {name: share * limit.size for name, limit, share in used if limit}
+    return entry | {"misfit": float(found.misfit[k])}
+
+
+def _cells(entry: dict[str, Any]) -> dict[str, Any]:
+    """A unit's row of the table: a column for each output's figure, and four digits."""
+    cells = {}
+    for key, value in entry.items():
+        is_by_output = isinstance(value, dict)
+        cells |= {f"{key}_{name}": v for name, v in value.items()} if is_by_output else {key: value}
+    return {key: float(f"{v:.4g}") if isinstance(v, float) else v for key, v in cells.items()}

@@ -7,10 +7,12 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from rbfpso.model.stage import Error, Floats, Name, Number, Positive
+from rbfpso.model.limit import Limit
+from rbfpso.model.stage import Count, Error, Floats, Name, Number, Positive
 
 MAX_MODES = 16  # calibrating on a chip then takes under 1 kB of stack
 MAX_SET_POINTS = 128
+_TIDY_SHARE = 2e-4  # of a span: too little to change which points are worth measuring
 
 Vectors = tuple[tuple[Number, ...], ...]
 
@@ -21,11 +23,16 @@ class Spread:
 
     A unit's weights are the typical ones + Σⱼ aⱼ modesⱼ, and each aⱼ is standard normal. A reading
     has the deviation noise · basis, or `least_noise` if that is more.
+
+    A calibrated unit's worst error near a set point is bounded by that point's entry in `misses`,
+    which is what even a full calibration usually leaves there, plus `margin` standard deviations.
     """
 
     modes: Annotated[Vectors, Meta(min_length=1, max_length=MAX_MODES)]
     noise: tuple[Number, ...]
     least_noise: Positive
+    misses: tuple[Error, ...] = ()  # in the user's units; none means that they are all 0
+    margin: Positive = 3.0
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,9 @@ class Population:
     set_points: Annotated[Vectors, Meta(min_length=1, max_length=MAX_SET_POINTS)]
     shares: tuple[Positive, ...]  # of the rows, at each set point
     between: tuple[Error, ...]  # by output, in the user's units: the RMSE that few levels may hide
+    set_columns: tuple[Name, ...] = ()  # those that the rig sets; a unit reads the others
+    limits: tuple[Limit | None, ...] = ()  # by output: what each unit is to be held to, if anything
+    points: Count | None = None  # how many planned points that takes, or come nearest to it
 
     @cached_property
     def modes(self) -> Floats:
@@ -53,5 +63,24 @@ class Population:
             len(self.spreads) == len(self.between) == outputs
             and len({len(spread.modes) for spread in self.spreads}) == 1
             and all(len(row) == weights for s in self.spreads for row in (*s.modes, s.noise))
+            and all(len(spread.misses) in (0, len(self.shares)) for spread in self.spreads)
+            and len(self.limits) in (0, outputs)
             and [len(point) for point in self.set_points] == [inputs] * len(self.shares)
         )
+
+
+def tidied(values: Floats, uncertainty: Floats | float = 0.0) -> Floats:
+    """[points, columns] as a person would set them: each is the shortest decimal that is near.
+
+    Near is within its `uncertainty`, or a small share of its column's span. In a positive column,
+    which may span decades, the share is of ten times the value if that is less.
+    """
+    sizes = np.ptp(values, axis=0) + np.zeros_like(values)
+    sizes = np.where(values.min(axis=0) > 0, np.minimum(sizes, 10 * values), sizes)
+    tolerances = np.maximum(_TIDY_SHARE * sizes, uncertainty)
+
+    def shortest(value: float, tolerance: float) -> float:
+        decimals = (0.0, *(float(f"{value:.{digits}g}") for digits in range(1, 8)))
+        return next((each for each in decimals if abs(each - value) <= tolerance), decimals[-1])
+
+    return np.vectorize(shortest)(values, tolerances)

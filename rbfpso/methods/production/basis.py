@@ -21,7 +21,7 @@ _SEARCH_ROWS = 2000  # more would only take longer
 
 @dataclass(frozen=True)
 class BasisSettings:
-    """`benchmarks/production_line.py ablation` measures what the last five are worth."""
+    """`benchmarks/production_line.py ablation` measures what the last six are worth."""
 
     most_weights: int = 30  # of each output: with a fingerprint and a checksum, 128 bytes
     most_degree: int = 12
@@ -37,6 +37,8 @@ class BasisSettings:
     noise_hurdle: float = 4.0  # the z² from which a term may make the noise uneven
     # On every mode, in noise variances: a few dozen units do not show every way to differ.
     floors: tuple[float, ...] = tuple(10.0**power for power in range(-3, 9))
+    # What the modes cannot follow in a new unit is noise to it, on top of the fitted units' own.
+    noise_factors: tuple[float, ...] = (1.0, 1.2, 1.5, 2.0, 3.0)
 
 
 @dataclass(frozen=True, eq=False)

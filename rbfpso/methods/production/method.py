@@ -1,13 +1,14 @@
 """From characterised units to a model with a population, and its error on units left out."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import product
 
 import numpy as np
 from scipy.interpolate import RBFInterpolator
 
 from rbfpso.errors import RbfpsoError
+from rbfpso.evaluate.limits import limits_of
 from rbfpso.fit.training_set import Rows, TrainingSet
 from rbfpso.methods.auto.gaussian_process import Prior
 from rbfpso.methods.auto.outliers import stray_rows
@@ -17,18 +18,15 @@ from rbfpso.methods.auto.warp import wide
 from rbfpso.methods.between_levels import joined_levels
 from rbfpso.methods.contract import Design, Method, Progress, rms
 from rbfpso.methods.production.basis import BasisSearch, BasisSettings
+from rbfpso.methods.production.left_out import Folds, LeftOutUnits
 from rbfpso.methods.production.mixed import Characterised
-from rbfpso.methods.production.run import ProductionRun, SetPoints, places, rows_by_unit
+from rbfpso.methods.production.run import ProductionRun, places, rows_by_unit
 from rbfpso.methods.report import advice, polynomial_errors
 from rbfpso.model import Flags, Floats, Ints, Model, Network
-from rbfpso.model.calibration import Update
 from rbfpso.model.population import MAX_SET_POINTS, Population
 from rbfpso.options import Options, flag
 
-Checks = list[tuple[Model, list[Ints]]]  # models, each with the rows of units that it has not seen
-
-_REFUSED = "lags weight goal max_error increasing decreasing mcu passes width".split()  # noqa: SIM905
-_MOST_POINTS = 12  # that the summary gives the error for
+_REFUSED = "lags weight goal increasing decreasing mcu passes width".split()  # noqa: SIM905
 _ENOUGH_UNITS = 15  # with fewer, a whole stretch cannot be spared
 _LOG_RATIO = 3.0  # over a narrower range a logarithm is nearly a straight line
 _LOG_MARGIN = 0.1  # of deviance a row, which is 10% of the variance: a log is dear on a chip
@@ -63,6 +61,7 @@ def production(
     given, units = data.given_validation, rows_by_unit(data.rows)
     if given is not None and given.unit is None:
         raise RbfpsoError(f"the validation data needs the column {column!r}")
+    limits = limits_of(options.max_error, [column.name for column in data.outputs])
     rounds = 0 if options.keep_outliers else _CLEANING_ROUNDS
     kept = ~(stray_rows(data.rows.x, _STRAY_SPANS) & bool(rounds))
     for turn in range(rounds + 1):
@@ -78,6 +77,7 @@ def production(
         kept[np.flatnonzero(kept)[bad]] = False
 
     # Units that are left out have the same set points, so they say nothing of what lies between.
+    set_columns = run.set_points.set_columns
     measured, between = run.data, np.hypot(*joined_levels(run.data, model)[1:])
     if taught := _taught(run, model, options.seed):
         filled, between = replace(data, rows=taught[0]), taught[1]
@@ -85,13 +85,23 @@ def production(
         characterised = partial(_characterised, run := search.run, search.best(), column, settings)
         model, checks = characterised(np.arange(len(run.index)) % _FOLDS)
     if given is not None:
-        errors = _errors(given, [(model, rows_by_unit(given))], run.set_points)
+        left_out = LeftOutUnits(given, [(model, rows_by_unit(given))], run.set_points)
+        errors = left_out.rmse_by_points()
     else:
         if count >= _ENOUGH_UNITS:  # those of one lot flatter one another, and come together
             sizes = run.real.sum(axis=1) ** 2  # so that the fullest are shared out evenly
             _, checks = characterised((2 * sizes.cumsum() - sizes) * _LOTS // (2 * sizes.sum()))
-        errors = np.hypot(_errors(run.data.rows, checks, run.set_points), between)
-    population = replace(model.calibrator.population, between=tuple(between.tolist()))
+        left_out = LeftOutUnits(run.data.rows, checks, run.set_points)
+        errors = np.hypot(left_out.rmse_by_points(), between)
+    population = replace(
+        model.calibrator.population,
+        between=tuple(between.tolist()),
+        set_columns=set_columns,
+        limits=limits,
+    )
+    model = replace(model, population=left_out.with_bounds(population))
+    if limits:
+        model = _with_points_for_limits(model, left_out)
     notes = [
         f"unit {name!r} is unlike the others, and was set aside"
         for name, unit in zip(data.rows.unit_names, units, strict=True)
@@ -101,13 +111,28 @@ def production(
         notes.append(f"{count} units show only roughly how units differ; 30 would do")
     plane = polynomial_errors(measured, options.seed)[0]["straight_line"]
     return Design(
-        replace(model, population=population),
+        model,
         errors[0],
         settings={"units": int(count)},
         errors={"straight_line": plane} | {f"points_{n}": rmse for n, rmse in enumerate(errors)},
         outliers=tuple(np.flatnonzero(~kept).tolist()),
         notes=(*notes, *advice(measured, model)),
     )
+
+
+def _with_points_for_limits(model: Model, left_out: LeftOutUnits) -> Model:
+    """An output whose limit no plan can show to be met gets the `worst_error` that one can."""
+    population = model.calibrator.population
+    points, shares = left_out.points_for(population)
+    outputs = (
+        replace(column, worst_error=share * limit.size, relative=limit.relative)
+        if limit and share > 1
+        else column
+        for column, limit, share in zip(
+            model.outputs, population.limits, shares.tolist(), strict=True
+        )
+    )
+    return replace(model, outputs=tuple(outputs), population=replace(population, points=points))
 
 
 def _with_best_logs(data: TrainingSet, options: Options, settings: BasisSettings) -> BasisSearch:
@@ -160,10 +185,11 @@ def _taught(run: ProductionRun, model: Model, seed: int) -> tuple[Rows, Floats] 
 
 def _characterised(
     run: ProductionRun, network: Network, column: str, settings: BasisSettings, folds: Ints
-) -> tuple[Model, Checks]:
+) -> tuple[Model, Folds]:
     """The model of all the units, and those without each fold.
 
-    The floor on the modes' variances is the one that makes the left-out units likeliest.
+    The floor on the modes' variances, and the factor on the noise, are those that make the
+    left-out units likeliest.
     """
     basis, held = run.basis(network), [folds == fold for fold in np.unique(folds)]
 
@@ -172,19 +198,20 @@ def _characterised(
         return [Characterised.of(basis[units], t[units], run.real[units], hurdle) for t in run.t]
 
     fits = [fitted(~units) for units in held]
-    deviances = np.zeros((len(run.t), len(settings.floors)))
+    choices = list(product(settings.floors, settings.noise_factors))
+    deviances = np.zeros((len(run.t), len(choices)))
     for units, by_target in zip(held, fits, strict=True):
         for deviance, fit, t in zip(deviances, by_target, run.t, strict=True):
             others = basis[units], t[units], run.real[units]
-            deviance += [fit.deviance(*others, floor) for floor in settings.floors]
-    floors = np.take(settings.floors, deviances.argmin(axis=1))
+            deviance += fit.deviances(*others, settings.floors, settings.noise_factors).ravel()
+    floors, noise_factors = np.transpose([choices[k] for k in deviances.argmin(axis=1)]).tolist()
 
     def model(by_target: list[Characterised]) -> Model:
         weights = np.transpose([fit.mixed.weights for fit in by_target])
         typical = run.data.model(network.with_output_weights(weights))
         pairs = zip(typical.outputs, by_target, strict=True)
         outputs = tuple(replace(c, rmse=fit.mixed.noise**0.5 * c.scale) for c, fit in pairs)
-        spreads = tuple(map(Characterised.spread, by_target, floors))
+        spreads = tuple(map(Characterised.spread, by_target, floors, noise_factors))
         x = tuple(map(tuple, run.set_points.typical_inputs(typical).tolist()))
         shares, between = tuple(run.set_points.shares.tolist()), (0.0,) * len(outputs)
         population = Population(column, spreads, x, shares, between)
@@ -195,7 +222,7 @@ def _characterised(
     return model(fitted(folds >= 0)), list(zip(map(model, fits), unseen, strict=True))
 
 
-def _bad_rows(rows: Rows, checks: Checks) -> Flags:
+def _bad_rows(rows: Rows, checks: Folds) -> Flags:
     """The bad readings that `calibrate` finds in left-out units; failing any, the unlike units."""
     assert rows.unit is not None
     bad, unlike = np.zeros(len(rows.x), bool), []
@@ -207,32 +234,3 @@ def _bad_rows(rows: Rows, checks: Checks) -> Flags:
     if not bad.any() and 0 < len(unlike) <= _MOST_SET_ASIDE * sum(len(u) for _, u in checks):
         bad[np.isin(rows.unit, rows.unit[np.concatenate(unlike)])] = True
     return bad
-
-
-def _errors(rows: Rows, checks: Checks, points: SetPoints) -> Floats:
-    """[points, targets]: the RMSE of new units, calibrated from 0, 1, 2... planned points."""
-    most, squares = max(len(unit) for _, units in checks for unit in units), []
-    for model, units in checks:
-        plans = list(map(model.calibrator.plan, range(min(_MOST_POINTS, most) + 1)))
-        for unit in (unit for unit in units if 2 * len(unit) >= most):
-            squares.append(np.array([*_squares(model, rows.take(unit), plans, points)]))
-    return np.sqrt(np.concatenate(squares, axis=2).mean(axis=2))
-
-
-def _squares(model: Model, unit: Rows, plans: list[Ints], points: SetPoints) -> Iterator[Floats]:
-    """[targets, rows] for each plan, calibrated from the unit's rows that are nearest to it.
-
-    Those rows count with what fitting them took off their error (Mallows' Cp).
-    """
-    calibrator, (inputs, _, outputs) = model.calibrator, model.stages
-    basis, (h, r) = calibrator.basis(unit.x), calibrator.whitened(unit.x, unit.y)
-    noise, typical = calibrator.population.noise(basis), calibrator.typical.T @ basis
-    z, t = inputs.forward(unit.x.T), typical + noise * r
-    for plan in plans:
-        used = points.nearest_rows(plan, z, t)
-        update = Update.of(h[..., used], r[:, used])
-        answers = typical + noise * np.vecdot(update.mean[:, None], h.mT)
-        squares = (outputs.forward(answers) - unit.y.T) ** 2
-        deviations = noise * outputs.jacobian(answers).sum(axis=0)
-        squares[:, used] += 2 * update.leverage * deviations[:, used] ** 2
-        yield squares

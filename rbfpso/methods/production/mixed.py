@@ -3,17 +3,17 @@
 Units are padded to one length. A row's `root` is the square root of its weight, and 0 for padding.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from rbfpso.model import Flags, Floats
-from rbfpso.model.calibration import Update
+from rbfpso.model.calibration import SCALE_READINGS
 from rbfpso.model.population import MAX_MODES, Spread
 
 _LEAST_NOISE = 1e-10  # a variance, of a standardised target: a chip can do no better
-_TAIL_ROWS = 8  # Student's degrees of freedom: one faulty unit must not widen the whole spread
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,13 +142,36 @@ class Characterised:
         growth = ((units + 1) / spare) ** 2 + floor * self.mixed.noise / np.vecdot(modes, modes)
         return np.sqrt(growth)[:, None] * modes @ self.mixed.frame.T
 
-    def spread(self, floor: float) -> Spread:
+    def spread(self, floor: float, noise_factor: float) -> Spread:
         modes = tuple(map(tuple, self.modes(floor).tolist()))
-        return Spread(modes, tuple(self.noise.tolist()), self.least_noise)
+        noise = tuple((noise_factor * self.noise).tolist())
+        return Spread(modes, noise, noise_factor * self.least_noise)
 
-    def deviance(self, basis: Floats, t: Floats, real: Flags, floor: float) -> float:
-        """Of other units, but for a constant."""
+    def deviances(
+        self,
+        basis: Floats,
+        t: Floats,
+        real: Flags,
+        floors: Sequence[float],
+        noise_factors: Sequence[float],
+    ) -> Floats:
+        """[floors, noise factors]: of other units, but for a constant.
+
+        With Hᵀ = U S Vᵀ for a unit, the covariance of its whitened residuals is f² + S² along the
+        rows of Vᵀ, and f² across them, for a noise factor f. Each unit has a scale of its own.
+        """
         root = real / np.maximum(basis @ self.noise, self.least_noise)
-        residuals = (t - basis @ self.mixed.weights) * root
-        update = Update.of(self.modes(floor) @ basis.mT * root[:, None], residuals)
-        return float(update.deviance(real.sum(axis=1), _TAIL_ROWS).sum())
+        residuals, rows = (t - basis @ self.mixed.weights) * root, real.sum(axis=1)
+        noises, deviances = np.square(noise_factors)[:, None], []
+        for floor in floors:
+            h = self.modes(floor) @ basis.mT * root[:, None]
+            _, singular, directions = np.linalg.svd(h, full_matrices=False)
+            along = (directions @ residuals[..., None])[..., 0]
+            across = residuals - (along[:, None] @ directions)[:, 0]
+            variances = noises[..., None] + singular**2  # [factors, units, modes]
+            misfit = (along**2 / variances).sum(axis=2) + np.vecdot(across, across) / noises
+            volume = np.log(variances / noises[..., None]).sum(axis=2) + rows * np.log(noises)
+            # Student's t, whose ν + 2 degrees of freedom give the scale's square a mean of 1.
+            surprise = (SCALE_READINGS + 2 + rows) * np.log(SCALE_READINGS + misfit)
+            deviances.append((surprise + volume).sum(axis=1))
+        return np.array(deviances)

@@ -6,6 +6,7 @@ So a set point is the targets and the other inputs. Where every input is set, it
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -14,26 +15,33 @@ from rbfpso.fit.repeats import averaged, farthest_first, set_points
 from rbfpso.fit.training_set import Rows, TrainingSet
 from rbfpso.methods.auto.warp import warped
 from rbfpso.model import Flags, Floats, Input, Ints, Model, Network
-from rbfpso.model.population import MAX_SET_POINTS
+from rbfpso.model.population import MAX_SET_POINTS, tidied
 
 _FIT_ROWS, _UNIT_ROWS = 20_000, 300  # more would only take longer
 _MARGIN = 4.5  # deviations: the range of a reading must hold units that are yet to be made
 _SAME = 0.02  # of a half-range: rows nearer than this are at one set point
 _CLEARLY_SET = 0.5  # in nats: an input whose values have this much less entropy than the target's
 _NEWTON_STEPS = 6
+_STANDARD_ERRORS = (
+    3.0  # a round number this near to the mean of a rig's readings is what it was set to
+)
+_FAR = 1e6  # half-ranges
 
 
 @dataclass(frozen=True, eq=False)
 class SetPoints:
     """Each is the mean of some rows, on the network's scale."""
 
+    data: TrainingSet
     z: Floats  # [inputs, set points]
     t: Floats  # [targets, set points]
     shares: Floats
     read: Flags  # [inputs]: those that were not set
+    settings: Floats  # [set points, inputs + targets]: as the rig was set, in the user's units
 
     @classmethod
     def of(cls, data: TrainingSet, read: Flags) -> Self:
+        """Where there are too many to keep, neighbours merge, and take the middle one's setting."""
         where, even = places(data.z.T, data.t.T, read), np.ones(len(data))
         where = averaged(where, labels := set_points(where), even)[labels]  # a rig is not exact
 
@@ -42,7 +50,38 @@ class SetPoints:
 
         cell = farthest_first(distances, np.inf * even, MAX_SET_POINTS, _SAME)[1]
         z, t = averaged(data.z, cell, even).T, averaged(data.t, cell, even).T
-        return cls(z, t, np.bincount(cell) / len(cell), read)
+        off_centre = ((where - averaged(where, cell, even)[cell]) ** 2).sum(axis=1)
+        order = np.lexsort([off_centre, cell])
+        middle = labels[order[np.unique(cell[order], return_index=True)[1]]]
+
+        values = np.hstack([data.rows.x, data.rows.y])
+        means = averaged(values, labels, even)
+        variances = averaged((values - means[labels]) ** 2, labels, even)
+        standard_errors = np.sqrt(variances / np.bincount(labels)[:, None])
+        settings = tidied(means[middle], _STANDARD_ERRORS * standard_errors[middle])
+        return cls(data, z, t, np.bincount(cell) / len(cell), read, settings)
+
+    @property
+    def set_columns(self) -> tuple[str, ...]:
+        """The names of those that the rig sets. Without a reading, the targets are what is read.
+
+        An input that is spread out where the targets keep to a few values is a further reading.
+        """
+        data = self.data
+        if not self.read.any():
+            return tuple(column.name for column in data.inputs)
+        spread_out = _entropy(data.z.T) > _entropy(data.t.T).max() + _CLEARLY_SET
+        spread_out &= _entropy(data.z.T) > _entropy(data.z.T)[self.read].min() - _CLEARLY_SET
+        return tuple(
+            c.name for c in (*compress(data.inputs, ~(self.read | spread_out)), *data.outputs)
+        )
+
+    def distances(self, rows: Rows) -> Floats:
+        """[set points, rows]: squared."""
+        other = replace(self.data, rows=rows)
+        with np.errstate(all="ignore"):  # a row that has no log is far from every one
+            where = np.nan_to_num(places(other.z.T, other.t.T, self.read), nan=-_FAR, neginf=-_FAR)
+        return ((places(self.z, self.t, self.read)[:, None] - where) ** 2).sum(axis=2)
 
     @cached_property
     def _neighbours(self) -> tuple[Floats, Floats]:
@@ -76,22 +115,13 @@ class SetPoints:
     def typical_inputs(self, model: Model) -> Floats:
         """[set points, inputs]: what the typical unit reads at each, in the user's units."""
         inputs, _, outputs = model.stages
-        z = inputs.scaled(_rounded(inputs.unscaled(self.z)))
-        t = outputs.scaled(_rounded(outputs.unscaled(self.t)))
+        x, y = np.vsplit(self.settings.T, [len(self.z)])
+        z, t = inputs.scaled(x), outputs.scaled(y)
         for _ in range(_NEWTON_STEPS * self.read.any()):
             slopes = model.network.jacobian(z)[:, self.read].transpose(2, 0, 1)
             step = np.linalg.pinv(slopes) @ (t - model.network.forward(z)).T[..., None]
             z[self.read] = np.clip(z[self.read] + np.clip(step[..., 0].T, -0.1, 0.1), -1, 1)
         return np.clip(inputs.unscaled(z).T, *np.transpose([c.range for c in model.inputs]))
-
-    def nearest_rows(self, planned: Ints, z: Floats, t: Floats) -> list[int]:
-        """Those of one unit's rows that best stand for the planned set points, each once."""
-        wanted = places(self.z, self.t, self.read)[planned[: z.shape[1]], None]
-        taken: list[int] = []
-        for distances in ((wanted - places(z, t, self.read)) ** 2).sum(axis=2):
-            distances[taken] = np.inf
-            taken.append(int(distances.argmin()))
-        return taken
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,11 +208,3 @@ def _entropy(values: Floats) -> Floats:
 def places(z: Floats, t: Floats, read: Flags) -> Floats:
     """[rows, coordinates]: each one's set point. A standardised target spans about 2 x 1.7."""
     return np.vstack([z[~read], t / 1.7]).T if read.any() else z.T
-
-
-def _rounded(values: Floats) -> Floats:
-    """[columns, points], as a person would set them: to 0.1% of the span, or 1% of the value."""
-    sizes = np.ptp(values, axis=1, keepdims=True) + 1e-30
-    sizes = np.where(values.min(axis=1, keepdims=True) > 0, np.minimum(sizes, 10 * values), sizes)
-    steps = 10 ** np.floor(np.log10(sizes / 1e3))
-    return np.rint(values / steps) * steps
