@@ -42,7 +42,7 @@ def real_errors(model, found, audits):
 
 
 def verdicts(model, rows, audits, limit):
-    """By unit: whether it passes, whether it is beyond the limit, and how often a mistake passes."""
+    """By unit: whether it passes, whether it is beyond the limit, how often a mistake passes."""
     found, passes = calibrated(model, rows), []
     for point in range(rows.shape[1]):
         for sign in (-1, 1):
