@@ -20,7 +20,7 @@ _OUTDONE = 3.0  # times the error of a plain polynomial, which has no float32 to
 
 
 def report_of(data: TrainingSet, options: Options, design: Design) -> Report:
-    outlier_rows = tuple(int(data.rows.origin[row]) + 1 for row in design.outliers)
+    outlier_rows = tuple(sorted(int(data.rows.origin[row]) + 1 for row in design.outliers))
     errors = _row_errors(data.rows, design) | {"validation": design.validation_rmse}
     data, settings = replace(data, rows=design.kept(data.rows)), design.settings
     notes = design.notes
@@ -33,6 +33,8 @@ def report_of(data: TrainingSet, options: Options, design: Design) -> Report:
         notes += ("no input clearly and steadily predicts the target, so the model is its mean",)
     errors |= design.errors
     met = [c.max_error is not None for c in design.model.outputs if c.worst_error is not None]
+    if design.model.population and design.model.population.limits:
+        met.append(True)  # an output whose limit is missed has a worst error, and is counted above
     if (goal := goal_rmse(data, options)) is not None:
         met += (design.validation_rmse <= goal).tolist()
     return Report(
@@ -57,8 +59,11 @@ def _table_notes(data: TrainingSet, design: Design, errors: dict[str, Floats]) -
             "lies in their small difference, give that as a column: float32 would lose it"
             for i, j in twins(data.rows.x)[:1]
         ]
-    if data.given_validation is None and data.rows.is_log and not design.belief:
-        notes.append("the rows are in time order, so they were validated on stretches of time")
+    if data.given_validation is None and data.rows.time_series:
+        notes.append(
+            "neighbouring rows share their errors, so they were taken as a time series and "
+            "validated on stretches of time. If their order means nothing, say --time none"
+        )
     return tuple(notes)
 
 

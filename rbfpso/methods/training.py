@@ -3,6 +3,7 @@
 A method is imported only when it is used, since most bring in a slow part of SciPy or Numba.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
@@ -10,7 +11,9 @@ from importlib import import_module
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from rbfpso.data.clock import NO_TIME
 from rbfpso.data.dataset import Dataset
+from rbfpso.fit.time_order import arranged
 from rbfpso.fit.training_set import TrainingSet, static_rows
 from rbfpso.methods.between_levels import with_doubt_between_levels
 from rbfpso.methods.budget import within_budget
@@ -59,43 +62,59 @@ def _fitted(
         from rbfpso.methods.production.method import production_method
 
         method = production_method(options, dataset.roles.unit)
-    specs = Specs.of(options, dataset.inputs, dataset.targets)
-    forced = options.max_error is not None and not options.keep_outliers  # it holds on every row
-    options = replace(options, keep_outliers=options.keep_outliers or forced)
+    _specs(options, dataset.inputs, dataset.targets)  # refuses before the work is done
     # One BLAS thread: faster on matrices this small, and the sums do not depend on the core count.
     with threadpool_limits(1):
         if options.lags is None:
-            given = None if validation is None else static_rows(validation)
-            rows = static_rows(dataset)
+            given = None if validation is None else arranged(static_rows(validation), False)
+            rows = arranged(static_rows(dataset), may_be_time_series=options.time != NO_TIME)
             data = TrainingSet.of(dataset.inputs, dataset.targets, rows, None, given)
-            bounded(data.outputs, options)  # refuses before the work is done
-            design = method(data, options, lambda share: progress(share / (2 if specs else 1)))
-            if specs:
-                from rbfpso.methods.auto.refit import Refit
-
-                design = Refit(design, data, specs, options).design()
-                design = _with_suspects(design, data) if forced else design
-            elif options.bounds:
-                outputs = bounded(design.model.outputs, options)
-                design = rescored(design, replace(design.model, outputs=outputs), data)
+            design = designed(method, data, options, progress)
         else:
             from rbfpso.methods.plant.design import design_with_lags
 
             data, design = design_with_lags(method, dataset, options, validation, progress)
-        report = report_of(data, options, with_doubt_between_levels(design, data))
-        model = design.model
-        if not model.population:  # its outputs have the errors of a calibrated unit already
-            model = with_own_errors(model, design.kept(data.rows), design.validation_rmse)
-        conventions = Conventions(whole_columns=_whole_columns(dataset))
-        model = replace(model, report=report, conventions=conventions)
-        return with_error_bars(replace(design, model=model), data)
+        model = finished(design, data, options)
+    return replace(model, conventions=Conventions(whole_columns=_whole_columns(dataset)))
+
+
+def designed(method: Method, data: TrainingSet, options: Options, progress: Progress) -> Design:
+    """The method's design for a table, made to keep the promises that the options ask for."""
+    specs = _specs(options, [c.name for c in data.inputs], [c.name for c in data.outputs])
+    forced = bool(specs and options.max_error) and not options.keep_outliers  # on every row
+    options = replace(options, keep_outliers=options.keep_outliers or forced)
+    bounded(data.outputs, options)  # refuses before the work is done
+    design = method(data, options, lambda share: progress(share / (2 if specs else 1)))
+    if specs:
+        from rbfpso.methods.auto.refit import Refit
+
+        design = Refit(design, data, specs, options).design()
+        return _with_suspects(design, data) if forced else design
+    if options.bounds:
+        outputs = bounded(design.model.outputs, options)
+        return rescored(design, replace(design.model, outputs=outputs), data)
+    return design
+
+
+def finished(design: Design, data: TrainingSet, options: Options) -> Model:
+    """The design's model with its report, its outputs' errors and its error bars."""
+    report = report_of(data, options, with_doubt_between_levels(design, data))
+    model = design.model
+    if not model.population:  # its outputs have the errors of a calibrated unit already
+        model = with_own_errors(model, design.kept(data.rows), design.validation_rmse)
+    return with_error_bars(replace(design, model=replace(model, report=report)), data)
+
+
+def _specs(options: Options, inputs: Sequence[str], targets: Sequence[str]) -> Specs | None:
+    """With units, --max-error is for each calibrated unit, and their method sees to it."""
+    return None if options.unit is not None else Specs.of(options, inputs, targets)
 
 
 def _with_suspects(design: Design, data: TrainingSet) -> Design:
     """With a note of the rows that would have been set aside."""
     from rbfpso.methods.auto.outliers import without_outliers
 
-    if not (rows := (data.rows.origin[without_outliers(data)[1]] + 1).tolist()):
+    if not (rows := sorted((data.rows.origin[without_outliers(data)[1]] + 1).tolist())):
         return design
     note = f"--max-error fits every row, but data rows {listing(rows)} look wrong: check them"
     return replace(design, notes=(*design.notes, note))
