@@ -47,8 +47,13 @@ def command(
 
     model = load(model_path)
     common.check_free_run(model.dynamics is not None, simulate, warmup)
-    if std and (simulate or units):
-        raise RbfpsoError(f"there is no --std for {'a free run' if simulate else 'each unit'}")
+    if std and units:
+        raise RbfpsoError("there is no --std for each unit")
+    if std and simulate and not (model.dynamics and model.dynamics.observer):
+        raise RbfpsoError(
+            "there is no --std for a free run of this model, as it has no observer; "
+            "train it again with --method auto"
+        )
     names = [*model.output_names, *(f"{name}_std" for name in model.output_names if std)]
     to_file = str(output) != "-"
     if to_file:

@@ -82,13 +82,18 @@ def _no_answers(width: int, rows: int) -> Answers:
 
 
 class _Run:
-    """It starts once each output that is fed back has been measured, if it has a warm-up."""
+    """With a warm-up, it starts once each output that is fed back has been measured.
+
+    An observer estimates the other outputs from any one, so it waits only for that.
+    """
 
     def __init__(self, model: Model, simulate: bool, warmup: int | None) -> None:
         self._simulate, self._started = simulate, False
         self._state = state = State(model)
         self._warmup = state.warmup if warmup is None else warmup  # the rows of it that are left
         self._awaited = state.read & np.isin(state.columns, state.outputs) & (self._warmup > 0)
+        if state.observer or state.hidden:
+            self._awaited = np.isin(state.columns, state.outputs) & (self._warmup > 0)
         self._latest = np.full(len(state.columns), np.nan)
 
     def advance(self, values: Floats, std: bool) -> Answers:
@@ -106,7 +111,9 @@ class _Run:
 
     def _start(self, values: Floats) -> int:
         latest = held(np.vstack([self._latest, values]))[1:]
-        ready = np.isfinite(latest[:, self._awaited]).all(axis=1)
+        measured = np.isfinite(latest[:, self._awaited])
+        one_will_do = (self._state.observer or self._state.hidden) and self._awaited.any()
+        ready = measured.any(axis=1) if one_will_do else measured.all(axis=1)
         if not ready.any():
             self._latest = latest[-1]
             return len(values)

@@ -10,15 +10,17 @@ B u, y = C x + D u is the network whose inputs are u[t] and x[t-1], with linear 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from itertools import compress
 from typing import Annotated
 
 import numpy as np
 from msgspec import Meta
 
 from rbfpso.limits import MAX_INPUTS, MAX_LAG
+from rbfpso.model.observer import Observer
 from rbfpso.model.scaling import Output
-from rbfpso.model.stage import Floats, Ints, Name, Positive
+from rbfpso.model.stage import Flags, Floats, Ints, Name, Positive
 
 MAX_STATES = 16
 
@@ -44,17 +46,39 @@ class Dynamics:
     `drivers` are the selected non-target columns in file order: the `u` of a step, whether or not
     a lag reads them. `sample_period` is in the time column's unit, seconds for date-times.
     `states` scale the network's outputs that follow the targets. Each one's offset is its resting
-    value, and the limits of the input that reads it keep it bounded.
+    value, and the limits of the input that reads it keep it bounded. Without an `observer`, a
+    measurement only takes the place of the last prediction.
     """
 
     drivers: Annotated[tuple[Name, ...], Meta(max_length=MAX_INPUTS)]
     lags: tuple[Lag, ...]
     sample_period: Positive | None = None
     states: Annotated[tuple[Output, ...], Meta(max_length=MAX_STATES)] = ()
+    observer: Observer | None = None
 
     @property
     def longest_lag(self) -> int:
         return max(lag.delay for lag in self.lags)
+
+    def depths(self, used: Flags) -> dict[str, int]:
+        """The longest lag of each column that the network reads; `used` is [inputs]."""
+        depths: dict[str, int] = {}
+        for lag in compress(self.lags, used):
+            depths[lag.column] = max(lag.delay, depths.get(lag.column, 0))
+        return depths
+
+    def check_hidden(self, targets: Sequence[str], used: Flags) -> None:
+        """Raise ValueError unless the hidden states and the observer suit the network."""
+        hidden = [state.name for state in self.states]
+        if any(lag.delay != 1 for lag in self.lags if lag.column in hidden):
+            raise ValueError("a hidden state is read at a lag other than 1")
+        if self.observer:
+            self.observer.check(self.drivers, targets, len(hidden), self.depths(used))
+
+    def hidden_parts(self) -> list[object]:
+        """The states and the observer as plain values, for a fingerprint. Empty without them."""
+        states = [(s.range, s.offset, s.scale, s.log, s.bounds) for s in self.states]
+        return [*states, astuple(self.observer)] if self.observer else [*states]
 
     def feedback(self, outputs: Sequence[str]) -> tuple[Ints, Ints]:
         """[inputs] twice: the output that each input repeats, or −1 for a driver, and its delay."""

@@ -1,18 +1,25 @@
-"""The history of a model with lags. It behaves as the C calls init, step and observe do."""
+"""A running model with lags. It behaves as the C calls init, step and observe do."""
 
+from functools import cached_property
 from numbers import Integral
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rbfpso.errors import RbfpsoError
 from rbfpso.model.arrays import as_rows
 from rbfpso.model.dynamics import Dynamics, Lag, held, lagged
+from rbfpso.model.loop_tables import Memory, ObserverTables, observer_tables
 from rbfpso.model.network import Network
-from rbfpso.model.scaling import INVALID, OK, Input, Output
-from rbfpso.model.stage import Floats, Reals, Statuses
+from rbfpso.model.scaling import INVALID, OK, Input, InputStage, Output
+from rbfpso.model.stage import Floats, Ints, Reals, Statuses
+
+if TYPE_CHECKING:
+    from rbfpso.model.recurrence import NetworkTables
 
 _BLOCK_ROWS = 8192  # bounds the memory that lagged rows take
+_LONGEST_WARMUP = 20  # for hidden states, which by default get two measurements each
 
 
 class Predictor(Protocol):
@@ -34,31 +41,56 @@ class Predictor(Protocol):
 
 
 class State:
-    """The last samples of each of `columns`: the drivers, then the outputs.
+    """The memory of one running plant: its last samples, its hidden states and its observer's.
 
-    It starts steady at `first`, [columns], or where that is not finite, at the `resting` values.
+    `columns` are what a log holds: the drivers, then the targets. The run starts steady at `first`,
+    [columns], or where that is not finite, at the `resting` values.
     """
 
     def __init__(self, model: Predictor, first: Floats | None = None) -> None:
         if model.dynamics is None:
             raise RbfpsoError("this needs a model trained with --lags")
-        self.model, self.dynamics = model, model.dynamics
+        self.model, self.dynamics, self.observer = model, model.dynamics, model.dynamics.observer
         self.drivers = self.dynamics.drivers
         self.outputs = tuple(column.name for column in model.outputs)
         self.columns = self.drivers + self.outputs
         self.hidden = tuple(column.name for column in self.dynamics.states)
         lags = self.dynamics.lags
         self.lags_in_use: list[Lag] = [lags[i] for i in np.flatnonzero(model.network.used_inputs)]
-        self.warmup = max((lag.delay for lag in self.lags_in_use), default=0)
+        self.warmup = max(
+            [min(2 * len(self.hidden), _LONGEST_WARMUP), *(lag.delay for lag in self.lags_in_use)]
+        )
         self.read = np.isin(self.columns, [lag.column for lag in self.lags_in_use])  # [columns]
         offsets = {
             lag.column: c.offset for lag, c in zip(lags[::-1], model.inputs[::-1], strict=True)
         }
         offsets |= {column.name: column.offset for column in model.outputs}
         self.resting = np.array([offsets.get(name, 0.0) for name in self.columns])
-        level = self.resting if first is None else np.where(np.isfinite(first), first, self.resting)
+
+        first = np.full(len(self.columns), np.nan) if first is None else np.array(first, float)
+        level = np.where(np.isfinite(first), first, self.resting)
         level = np.append(level, [column.offset for column in self.dynamics.states])
         self.history = np.tile(level, (max(self.dynamics.longest_lag, 1), 1))
+        self._first = first
+
+    @cached_property
+    def _loop(self) -> tuple["NetworkTables", ObserverTables, Memory]:
+        """With an observer: what the compiled loops take. Asking for it starts the run."""
+        from rbfpso.model import recurrence  # Numba is slow to import
+
+        model = self.model
+        network = recurrence.network_tables(model.inputs, model.network, model.flat.outputs)
+        tables = observer_tables(self.dynamics, model.outputs, self.resting)
+        memory = Memory.around(self.history, len(self.drivers), len(self.outputs))
+        recurrence.start(network, tables, memory, self._first)
+        return network, tables, memory
+
+    @property
+    def memory(self) -> Memory:
+        """Everything that the next step depends on. Its arrays may be changed in place."""
+        if self.observer:
+            return self._loop[2]
+        return Memory.around(self.history, len(self.drivers), len(self.outputs))
 
     @property
     def ranges(self) -> dict[str, tuple[float, float]]:
@@ -79,14 +111,22 @@ class State:
         y, status = np.empty((len(u), len(self.outputs) * (1 + std))), np.empty(len(u), np.int32)
         for start in range(0, len(u), _BLOCK_ROWS):
             rows = slice(start, start + _BLOCK_ROWS)
-            x = self.lagged_rows(u[rows], None if measured is None else measured[rows])
-            y[rows], status[rows] = answers(self.model, x, std)
+            block = u[rows], None if measured is None else measured[rows]
+            if self.observer:
+                x, predicted, ages = self._observed_run(*block)
+                y[rows] = np.hstack([predicted, self._deviations(ages)]) if std else predicted
+                found = InputStage(self.model.inputs).status(x.T, self.model.network.used_inputs)
+                status[rows] = OK if found is None else found
+            else:
+                y[rows], status[rows] = answers(self.model, self.lagged_rows(*block), std)
         lost = ~np.isfinite(u[:, self.read[: len(self.drivers)]]).all(axis=1)
         y[lost], status[lost] = np.nan, INVALID
         return y, status
 
     def lagged_rows(self, u: Floats, measured: Floats | None = None) -> Floats:
         """Advance, and return the model's inputs at each step, [rows, inputs]."""
+        if self.observer:
+            return self._observed_run(u, measured)[0]
         past, drivers = len(self.history), len(self.drivers)
         values = np.vstack([self.history, np.full((len(u), self.history.shape[1]), np.nan)])
         values[past:, :drivers] = u
@@ -95,17 +135,51 @@ class State:
         if measured is not None:
             targets = outputs[: len(measured), : len(self.outputs)]
             targets[:] = np.where(np.isfinite(measured), measured, np.nan)
-        x = lagged(
-            values, self.columns + self.hidden, self.dynamics.lags, np.arange(past, len(values))
-        )
+        rows = np.arange(past, len(values))
+        x = lagged(values, self.columns + self.hidden, self.dynamics.lags, rows)
         if (unknown := np.isnan(outputs)).any():
             outputs[unknown] = feed_back(self.model, x)[unknown]
         self.history = values[-past:].copy()
         return x
 
-    def observe(self, y: Floats) -> None:
-        """Replace the latest outputs by those of y, [outputs], that are finite."""
-        np.copyto(self.history[-1, len(self.drivers) : len(self.columns)], y, where=np.isfinite(y))
+    def observe(self, y: ArrayLike) -> None:
+        """Correct the state by the last step's measurements, [outputs], where they are finite."""
+        y = np.array(y, float).reshape(len(self.outputs))
+        if self.observer:
+            from rbfpso.model import recurrence
+
+            recurrence.observe(*self._loop[1:], y[None])
+        else:
+            latest = self.history[-1, len(self.drivers) : len(self.columns)]
+            np.copyto(latest, y, where=np.isfinite(y))
+
+    def residuals(self, y: ArrayLike) -> Floats:
+        """[outputs]: y less the last step's prediction, in deviations. Ask before `observe`."""
+        if not self.observer:
+            raise RbfpsoError("this model has no observer; train it again to get one")
+        y, memory = np.array(y, float).reshape(len(self.outputs)), self.memory
+        residuals = (y - memory.predictions) / self._deviations(memory.ages[None])[0]
+        return np.where(np.isfinite(y), residuals, np.nan)
+
+    def _observed_run(self, u: Floats, measured: Floats | None) -> tuple[Floats, Floats, Ints]:
+        from rbfpso.model import recurrence
+
+        measured = np.empty((0, len(self.outputs))) if measured is None else measured
+        # Fresh copies all have the one array type that the loop was compiled for.
+        return recurrence.advance(
+            *self._loop, *(np.array(a, float, order="C") for a in (u, measured))
+        )
+
+    def _deviations(self, ages: Ints) -> Floats:
+        """[rows, outputs] -> the RMS residual so many samples after each target's measurement."""
+        assert self.observer is not None
+        octaves = np.log2(np.maximum(ages, 1)).astype(int)
+        aided = (ages > 1) & (ages.min(axis=1, keepdims=True) <= 1)
+        deviations = np.empty(ages.shape)
+        for k, own in enumerate(self.observer.deviations):
+            alone = np.take(own.by_age, octaves[:, k], mode="clip")
+            deviations[:, k] = np.where(aided[:, k], own.aided, alone)
+        return deviations
 
 
 def answers(model: Predictor, x: Floats, std: bool) -> tuple[Floats, Statuses]:

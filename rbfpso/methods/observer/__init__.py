@@ -1,0 +1,5 @@
+"""Learning a plant's observer. What it does when it runs is in `rbfpso.model.observer`."""
+
+from rbfpso.methods.observer.learning import with_observer
+
+__all__ = ["with_observer"]

@@ -1,0 +1,62 @@
+"""How far measurements stray from a plant's predictions, by the time since the last measurement.
+
+These are measured, on runs that are observed for a while and then left free. They are the error
+bars of `predict --std` and the units of `model_residuals`.
+"""
+
+import numpy as np
+from scipy.optimize import isotonic_regression
+
+from rbfpso.methods.observer.trials import Trials
+from rbfpso.model import Floats
+from rbfpso.model.loop_tables import ObserverTables
+from rbfpso.model.observer import Deviations
+
+_RUNS, _MOST_SAMPLES = 64, 4096
+_SETTLED = 0.97  # of the last deviation: the table ends with the first that is as large
+
+
+def measured(
+    trials: Trials, tables: ObserverTables, validation: Floats | None
+) -> tuple[Deviations, ...]:
+    """One for each target."""
+    found = []
+    for k, table in enumerate(_by_age(trials, tables, validation)):
+        others = np.arange(trials.targets) != k
+        runs = trials.long_runs(others) if others.any() else trials.whole()
+        aided = np.sqrt(trials.mean_squares(tables, runs)[k])
+        *by_age, aided = np.append(table, aided).astype(np.float32).tolist()
+        found.append(Deviations(tuple(by_age), aided))
+    return tuple(found)
+
+
+def _by_age(trials: Trials, tables: ObserverTables, validation: Floats | None) -> list[Floats]:
+    """For each target, the RMS residual at ages from 1, 2, 4 and so on. It never falls with age.
+
+    `validation`, [targets], is the RMSE of a free run on data that the fit never saw. The record's
+    own residuals are smaller than that, so the table is stretched to end on it.
+    """
+    runs, warmup = trials.released_runs(_RUNS, _MOST_SAMPLES)
+    errors = [trials.errors(tables, run)[warmup:] for run in runs]
+    octaves = np.concatenate([np.log2(np.arange(1, len(e) + 1)).astype(int) for e in errors])
+    observed = np.sqrt(trials.mean_squares(tables, trials.whole()))
+    found = []
+    for k, own in enumerate(np.vstack(errors).T):
+        scored = np.isfinite(own)
+        counts = np.bincount(octaves[scored], minlength=1)
+        squares = np.bincount(octaves[scored], own[scored] ** 2, minlength=1)
+        table = _rising(squares, counts)
+        table = np.maximum(table, observed[k])
+        table[0] = observed[k]
+        if validation is not None and validation[k] > table[-1]:
+            # The nearer a prediction is to a free run, the more of that optimism it shares.
+            table *= (validation[k] / table[-1]) ** (table / table[-1])
+        settled = int(np.argmax(table >= _SETTLED * table[-1]))
+        found.append(np.append(table[:settled], table[-1]))
+    return found
+
+
+def _rising(squares: Floats, counts: Floats) -> Floats:
+    """The RMS of each octave, pooled with its neighbours wherever it would fall."""
+    means = squares / np.maximum(counts, 1)
+    return np.sqrt(isotonic_regression(means, weights=counts + 1e-9).x)

@@ -1,0 +1,174 @@
+"""The gains of a Kalman filter that measures some of the targets, from a few levels of noise.
+
+The filter's state v holds the fed-back values s, the offsets of the drivers (e) and of the targets
+(o), and the predictions p. From the plant's `Linear` form,
+
+    s⁺ = A s + B e        e⁺ = e        o⁺ = ρ o        p⁺ = C s + D e + o⁺
+
+which is v⁺ = F v, plus noise of covariance Q. The measurements are H v, some of p, plus noise of
+covariance R. The Riccati recursion gives the gain K of each sample in turn:
+
+    P ← F P Fᵀ + Q        K = P Hᵀ (H P Hᵀ + R)⁻¹        P ← P − K H P
+
+(Anderson and Moore, Optimal Filtering, chapter 3). The noise levels are not known, and the plant
+is not linear, so `Noise` is searched for on real runs. Any value of it gives a filter that is
+stable on the linear plant, which a search over the gains themselves would not.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from rbfpso.methods.observer.linear import Linear
+from rbfpso.model import Floats, Ints
+from rbfpso.model.recurrence import compiled
+
+_STAGE_GROWTH = 1.5  # a late gain falls as 1 / count, so within a stage it errs by a fifth at most
+
+
+class Noise(NamedTuple):
+    """Natural logarithms, so that a search may move each freely.
+
+    The variances are multiples of the model's own mean square error, carried to each quantity.
+    """
+
+    measurement: float = -2.0  # R
+    offset: float = -1.0  # the variance of a target's offset
+    state: float = -3.0  # what each step adds to each fed-back value
+    driver: float = -3.0  # on each sample of each driver
+    start: float = 0.0  # times the variance of the state about its start
+    restart: float = 0.0  # the time constant, in measurements, with which the start is doubted anew
+    bias: float = -7.0  # the variance of a driver's offset, over that of the driver
+    drift: float = -12.0  # what each step adds to that, as a share of it
+
+
+@dataclass(frozen=True)
+class Sensors:
+    """The targets that are measured together, every `gap` samples. Arrays have one entry each."""
+
+    targets: Ints
+    gap: int
+    errors: Floats  # the RMS of the model's errors
+    spreads: Floats  # the standard deviations of the targets themselves
+    persistences: Floats  # ρ
+
+
+def stage_starts(states: int, measurements: int) -> Ints:
+    """Each measurement has its own gain until every state has had two; then stages lengthen."""
+    starts = list(range(2 * states + 2))
+    while starts[-1] * _STAGE_GROWTH < measurements:
+        starts.append(int(np.ceil(starts[-1] * _STAGE_GROWTH)))
+    return np.array(starts, np.intp)
+
+
+def gains(plant: Linear, sensors: Sensors, noise: Noise, starts: Ints) -> Floats:
+    """[1 + stages, measured targets, s + e + o]: the gain of the start, then of each stage."""
+    (entries, drivers), targets = plant.b.shape, len(plant.c)
+    s, e = slice(0, entries), slice(entries, entries + drivers)
+    p, size = slice(e.stop + targets, None), e.stop + 2 * targets
+    offsets, measured = e.stop + sensors.targets, p.start + sensors.targets
+    level, unit = Noise(*np.exp(noise)), np.eye(size)
+
+    f = np.zeros((size, size))
+    f[s, s], f[s, e], f[p, s], f[p, e] = plant.a, plant.b, plant.c, plant.d
+    f[e, e] = np.eye(drivers)
+    f[offsets, offsets] = f[measured, offsets] = sensors.persistences
+
+    # Each column of `sources` is what one independent noise adds to v in a step.
+    share = (sensors.errors / sensors.spreads).max()
+    newest = np.array([lag == 1 for _, lag in plant.entries], bool)
+    on_states = unit[:, s].copy()
+    on_states[p] = plant.is_target
+    offset_variances = level.offset * sensors.errors**2
+    renewed = np.sqrt(offset_variances * (1 - sensors.persistences**2))
+    biases = np.sqrt(level.bias) * plant.driver_deviations * plant.integrates
+    sources = np.hstack(
+        [
+            on_states * newest * plant.step_sizes * share * np.sqrt(level.state),
+            (f - unit)[:, e] * plant.driver_deviations * share * np.sqrt(level.driver),
+            unit[:, e] * biases * np.sqrt(level.drift),
+            (unit[:, offsets] + unit[:, measured]) * renewed,
+        ]
+    )
+
+    of_start = np.zeros((size, size))
+    of_start[s, s] = level.start * plant.start_covariance
+    first = of_start.copy()
+    first[e, e], first[offsets, offsets] = np.diag(biases**2), offset_variances
+    transition, added = _over(sensors.gap, f, sources @ sources.T)
+    table = _riccati(
+        f @ first @ f.T + sources @ sources.T,
+        transition,
+        added,
+        transition @ of_start @ transition.T,
+        float(np.exp(-1 / level.restart)),
+        measured,
+        level.measurement * sensors.errors**2,
+        np.append(starts[1:], np.ceil(starts[-1] * _STAGE_GROWTH)).astype(np.intp),
+    )
+
+    # The start moves s alone, by its regression on the targets, and by half in each round.
+    c = plant.c[sensors.targets]
+    along = c @ plant.start_covariance
+    start = np.zeros((1, len(c), size))
+    start[0, :, s] = 0.5 * np.linalg.solve(along @ c.T + np.diag(sensors.errors**2), along)
+    return np.vstack([start, table])[:, :, : p.start]
+
+
+def _over(steps: int, f: Floats, q: Floats) -> tuple[Floats, Floats]:
+    """F and Q of so many steps together, by repeated squaring."""
+    transition, added = np.eye(len(f)), np.zeros_like(q)
+    while steps:
+        if steps % 2:
+            transition, added = f @ transition, f @ added @ f.T + q
+        f, q, steps = f @ f, f @ q @ f.T + q, steps // 2
+    return transition, added
+
+
+@compiled
+def _riccati(
+    p: Floats,
+    f: Floats,
+    q: Floats,
+    restart: Floats,
+    fading: float,
+    measured: Ints,
+    r: Floats,
+    ends: Ints,
+) -> Floats:
+    """[stages, measured, v]: the mean gain up to each of `ends`. P is that of the first sample.
+
+    `restart` times fadingⁿ is added to P after the n-th sample. That lets the filter forget its
+    first corrections, which are poor where the start was far off and the plant is curved.
+    """
+    size, count, weight = len(p), 0, 1.0
+    table, gain = np.zeros((len(ends), len(r), size)), np.zeros((len(r), size))
+    column, half, moved = np.empty(size), np.empty_like(p), np.empty_like(p)
+    for stage in range(len(ends)):
+        length = ends[stage] - count
+        for _ in range(length):
+            # R is diagonal, so the measurements can be taken in turn, with no inverse. Each one's
+            # residual is what the earlier corrections left of it, which changes their gains too.
+            for m in range(len(r)):
+                variance = max(p[measured[m], measured[m]], 0.0) + r[m]
+                for i in range(size):
+                    column[i] = p[measured[m], i]
+                for i in range(size):
+                    gain[m, i] = column[i] / variance
+                    for j in range(size):
+                        p[i, j] -= gain[m, i] * column[j]
+                for earlier in range(m):
+                    met = gain[earlier, measured[m]]
+                    for i in range(size):
+                        gain[earlier, i] -= gain[m, i] * met
+            for m in range(len(r)):
+                for i in range(size):
+                    table[stage, m, i] += gain[m, i] / length
+            weight = weight * fading if weight > 1e-30 else 0.0
+            np.dot(np.dot(f, p, half), f.T, moved)
+            for i in range(size):
+                for j in range(size):
+                    p[i, j] = (moved[i, j] + moved[j, i]) / 2 + q[i, j] + weight * restart[i, j]
+        count += length
+    return table

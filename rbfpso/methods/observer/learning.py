@@ -1,0 +1,259 @@
+"""The search for an observer's gains.
+
+There is a table for each target alone, for all of them together and, among a few targets, for all
+but one. For each table two families compete on the one cost of `Trials`: a Kalman filter on the
+whole state, whose noise levels are searched for; and, where the targets are fed back, fixed gains
+on their newest samples and their offsets. The second holds plain substitution of the measurement,
+and serves where lags are too long for a filter. Stages that do not pay are then merged.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations, compress
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import expit
+
+from rbfpso.methods.observer import deviations, kalman
+from rbfpso.methods.observer.kalman import Noise, Sensors
+from rbfpso.methods.observer.linear import Linear, linearised
+from rbfpso.methods.observer.trials import SENSOR_BIAS, Trials
+from rbfpso.model import Floats, Ints, Model, State
+from rbfpso.model.dynamics import MAX_STATES
+from rbfpso.model.loop_tables import ObserverTables, observer_tables
+from rbfpso.model.observer import Deviations, Gains, Observer, Offset, Stage
+
+_MOST_FILTERED = 28  # fed-back values; the Riccati recursion takes the cube of their number
+_FEW_TARGETS = 4  # among more, tables for all but one would take too much flash
+_MEMORY = 3.0  # the logarithm of an offset's time constant, in measurements, to search from
+_MOST_MEASUREMENTS = 4096  # after which the gain stays as it is
+_SEARCH_STEPS = (3.0, 1.5, 0.75)  # in logarithms of variances
+_SWEEPS = 3  # at most, with each step
+_SEARCH_REACH = 15.0  # from the default: beyond it a noise is absent, or is all there is
+_WORTH = 0.003  # of the cost, which is a logarithm of mean squares: a smaller gain is chance
+_MERGING_LOSS = 0.02  # that all the merging of stages may add to the cost
+_LEAST_SHARE = 1e-5  # of a target, for its errors: a filter needs some noise
+_NEGLIGIBLE = 1e-9  # a gain between quantities that each span 1; float32 would lose its effect
+
+
+Targets = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """One table of gains. Its slots have an offset for every driver and target."""
+
+    after: Ints  # [stages]
+    gains: Floats  # [1 + stages, measured targets, slots]: the start's, then each stage's
+    persistences: Floats  # [measured targets], of their offsets
+
+
+Schedules = dict[Targets, Schedule]  # the smaller sets first
+
+
+def with_observer(
+    model: Model,
+    recordings: Sequence[Floats],
+    starts: Floats | None = None,
+    validation: Floats | None = None,
+) -> Model:
+    """The model with an observer that is learned on `recordings`, [samples, drivers + targets].
+
+    `starts`, [recordings, hidden states], is the state that each began in, if the fit found it.
+    `validation`, [targets], is the free run's RMSE on unseen data, for the error bars.
+    """
+    plain = _with(model, None)
+    runs = _network_inputs(plain, recordings, starts)
+    if starts is None and model.states:
+        # A first, untuned observer finds the states that the record passes through.
+        rough = _Learner(plain, recordings, runs)
+        runs = _network_inputs(_with(model, rough.observer(rough.untuned())), recordings, None)
+    with np.errstate(over="ignore", invalid="ignore"):  # a filter that overflows just loses
+        return _with(model, _Learner(plain, recordings, runs).learn(validation))
+
+
+def _with(model: Model, observer: Observer | None) -> Model:
+    assert model.dynamics is not None
+    return replace(model, dynamics=replace(model.dynamics, observer=observer))
+
+
+def _network_inputs(
+    model: Model, recordings: Sequence[Floats], starts: Floats | None
+) -> list[Floats]:
+    runs = []
+    for k, values in enumerate(recordings):
+        u, measured = np.hsplit(values, [len(model.given_names)])
+        state = model.start(u, measured)
+        if starts is not None:
+            state.history[:, len(state.columns) :] = starts[k]
+        runs.append(state.lagged_rows(u, measured))
+    return runs
+
+
+class _Learner:
+    def __init__(self, model: Model, recordings: Sequence[Floats], runs: list[Floats]) -> None:
+        self.model, self.state = model, State(model)
+        drivers = len(self.state.drivers)
+        self.plant: Linear = linearised(model, runs, [each[:, :drivers] for each in recordings])
+        biases = SENSOR_BIAS * self.plant.driver_deviations * self.plant.integrates
+        self.trials = Trials(model, recordings, biases)
+        self.filters = len(self.plant.entries) <= _MOST_FILTERED
+        self.corrected = tuple(e for e in self.plant.entries if self.filters or e[1] == 1)
+        self.slots = len(self.corrected) + len(self.state.columns)
+
+        self.measured = np.vstack(recordings)[:, drivers:]
+        predicted = model.forward(np.vstack(runs))[0]
+        self.spreads = np.maximum(np.nanstd(self.measured, axis=0), _LEAST_SHARE * model.spans)
+        errors = np.sqrt(np.nanmean((predicted - self.measured) ** 2, axis=0))
+        self.errors = np.clip(errors, _LEAST_SHARE * self.spreads, self.spreads)
+
+    def untuned(self) -> Schedules:
+        """A filter with the default noise, for every set of targets that gets a table."""
+        count = len(self.model.outputs)
+        sizes = sorted({1, max(count - 1, 1) if count <= _FEW_TARGETS else 1, count})
+        schedules: Schedules = {}
+        for targets in (each for size in sizes for each in combinations(range(count), size)):
+            schedules[targets] = self._filtered(self._sensors(targets, schedules, _MEMORY), Noise())
+        return schedules
+
+    def learn(self, validation: Floats | None) -> Observer:
+        schedules = self.untuned()
+        for targets in schedules:
+            schedules[targets] = self._best(targets, schedules)
+        found = deviations.measured(self.trials, self._tables(schedules), validation)
+        return replace(self.observer(schedules), deviations=found)
+
+    def _sensors(self, targets: Targets, schedules: Schedules, memory: float) -> Sensors:
+        """An offset has one persistence. It is chosen with the table of its target alone."""
+        own = list(targets)
+        gaps = np.diff(np.flatnonzero(np.isfinite(self.measured[:, own]).all(axis=1)))
+        gap = int(np.median(gaps)) if len(gaps) else 1
+        if len(targets) == 1:
+            persistences = np.exp(-np.exp([-memory]) / gap)
+        else:
+            persistences = np.hstack([schedules[k,].persistences for k in targets])
+        return Sensors(np.array(own), gap, self.errors[own], self.spreads[own], persistences)
+
+    def _filtered(self, sensors: Sensors, noise: Noise) -> Schedule:
+        if not self.filters:
+            return self._idle(sensors)
+        measurements = min(self.trials.longest // sensors.gap, _MOST_MEASUREMENTS)
+        after = kalman.stage_starts(min(len(self.corrected), MAX_STATES), measurements)
+        gains = kalman.gains(self.plant, sensors, noise, after)
+        return Schedule(after, gains, sensors.persistences)
+
+    def _fixed(self, sensors: Sensors, on_sample: float, on_offset: float) -> Schedule:
+        """Substitution for the warm-up; then shares of the residual, given by their log odds."""
+        gains = np.zeros((3, len(sensors.targets), self.slots))
+        for row, target in enumerate(sensors.targets):
+            share = 0.0
+            if (newest := (self.state.outputs[target], 1)) in self.corrected:
+                share = expit(on_sample)
+                gains[1:, row, self.corrected.index(newest)] = 1.0, share
+            offset = self.slots - len(self.model.outputs) + target
+            gains[2, row, offset] = (1 - share) * expit(on_offset)
+        after = np.array([0, max(self.trials.warmup // sensors.gap, 1)], np.intp)
+        return Schedule(after, gains, sensors.persistences)
+
+    def _idle(self, sensors: Sensors) -> Schedule:
+        gains = np.zeros((2, len(sensors.targets), self.slots))
+        return Schedule(np.zeros(1, np.intp), gains, sensors.persistences)
+
+    def _best(self, targets: Targets, schedules: Schedules) -> Schedule:
+        """The best table for runs that measure these targets, beside the other `schedules`."""
+        given = np.isin(np.arange(len(self.model.outputs)), targets)
+        runs = self.trials.long_runs(given), self.trials.free_runs(given)
+        usual = self._sensors(targets, schedules, _MEMORY)
+
+        def cost(schedule: Schedule) -> float:
+            return self.trials.cost(self._tables(schedules | {targets: schedule}), given, *runs)
+
+        def sensors(memory: float) -> Sensors:
+            if len(targets) > 1:
+                return usual
+            return replace(usual, persistences=np.exp(-np.exp([-memory]) / usual.gap))
+
+        def fixed(settings: Floats) -> Schedule:
+            return self._fixed(sensors(settings[0]), *settings[1:])
+
+        def filtered(settings: Floats, **absent: float) -> Schedule:
+            return self._filtered(sensors(settings[0]), Noise(*settings[1:])._replace(**absent))
+
+        # The rivals come in order of what they cost on a chip.
+        settings = _compass(lambda v: cost(fixed(v)), np.array([_MEMORY, 0.0, 0.0]))
+        rivals = [self._idle(usual), self._fixed(usual, np.inf, -np.inf), fixed(settings)]
+        if self.filters:
+            settings = _compass(lambda v: cost(filtered(v)), np.array([_MEMORY, *Noise()]))
+            rivals.append(filtered(settings, bias=-np.inf, offset=-np.inf))
+            rivals += [filtered(settings, bias=-np.inf), filtered(settings)]
+        costs = np.array([cost(each) for each in rivals])
+        return _merged(rivals[np.argmax(costs <= costs.min() + _WORTH)], cost)
+
+    def _tables(self, schedules: Schedules) -> ObserverTables:
+        dynamics = replace(self.state.dynamics, observer=self.observer(schedules))
+        return observer_tables(dynamics, self.model.outputs, self.state.resting)
+
+    def observer(self, schedules: Schedules) -> Observer:
+        """With float32 numbers, as on a chip, and without the slots that no gain moves."""
+        state = self.state
+        ranges = state.ranges | {column.name: column.range for column in self.model.states}
+        names = [*(name for name, _ in self.corrected), *state.columns]
+        spans = np.array([high - low for low, high in (ranges.get(n, (0, 0)) for n in names)])
+        gains = {}
+        for targets, schedule in schedules.items():
+            effects = np.abs(schedule.gains) * self.model.spans[list(targets), None]
+            gains[targets] = np.where(effects < _NEGLIGIBLE * spans, 0.0, schedule.gains)
+        kept = np.any([each.any(axis=(0, 1)) for each in gains.values()], axis=0)
+
+        tables = []
+        for targets, schedule in schedules.items():
+            start, *later = (tuple(map(_row, gain)) for gain in gains[targets][:, :, kept])
+            stages = tuple(map(Stage, schedule.after.tolist(), later))
+            measured = tuple(state.outputs[k] for k in targets)
+            tables.append(Gains(measured, stages, start if np.any(start) else ()))
+        of_targets = [schedules[k,].persistences[0] for k in range(len(state.outputs))]
+        persistences = _row([1.0] * len(state.drivers) + of_targets)
+        offsets = map(Offset, state.columns, persistences, _row(spans[len(self.corrected) :]))
+        return Observer(
+            tuple(compress(self.corrected, kept)),
+            tuple(compress(offsets, kept[len(self.corrected) :])),
+            tuple(tables),
+            (Deviations((1.0,), 1.0),) * len(state.outputs),  # until they are measured
+            tuple(map(_row, self.plant.rest)),
+        )
+
+
+def _row(values: ArrayLike) -> tuple[float, ...]:
+    return tuple(np.array(values, np.float32).tolist())
+
+
+def _compass(cost: Callable[[Floats], float], first: Floats) -> Floats:
+    """A coordinate search: each value moves in steps for as long as that pays, then finer ones.
+
+    The cost is flat wherever one noise drowns another, so slopes would be a poor guide.
+    """
+    best, least = first, cost(first)
+    for step in _SEARCH_STEPS:
+        for _ in range(_SWEEPS):
+            before = least
+            for move in step * np.vstack([(axis, -axis) for axis in np.eye(len(first))]):
+                while np.abs(best + move - first).max() <= _SEARCH_REACH:
+                    if not (tried := cost(best + move)) < least - _WORTH / 10:
+                        break
+                    best, least = best + move, tried
+            if not least < before - _WORTH:
+                break
+    return best
+
+
+def _merged(schedule: Schedule, cost: Callable[[Schedule], float]) -> Schedule:
+    """Without the stages that the next one can stand in for. Each is a row of flash."""
+    least = cost(schedule)
+    most = least + _MERGING_LOSS
+    for k in reversed(range(len(schedule.after) - 1)):
+        after, gains = np.delete(schedule.after, k + 1), np.delete(schedule.gains, k + 1, axis=0)
+        fewer = replace(schedule, after=after, gains=gains)
+        if (tried := cost(fewer)) <= min(least + _WORTH, most):
+            schedule, least = fewer, tried
+    return schedule

@@ -1,0 +1,124 @@
+"""A plant as one linear system in the observer's slots, averaged over its training record.
+
+With s the fed-back values that a step finds, and everything measured from its mean,
+
+    s⁺ = A s + B u        y = C s + D u
+
+A, B, C and D are the network's slopes, averaged along the record. A driver's lags are added
+together, since B and D only serve for errors of the drivers that are slow or random.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import schur
+
+from rbfpso.model import Flags, Floats, Model, State
+
+_MOST_ROWS = 2000  # at which slopes are taken; their mean hardly changes with more
+
+
+@dataclass(frozen=True)
+class Linear:
+    """`entries` names each of s by its column and lag. All is in the columns' own units."""
+
+    entries: tuple[tuple[str, int], ...]
+    a: Floats  # [entries, entries]
+    b: Floats  # [entries, drivers]
+    c: Floats  # [targets, entries]
+    d: Floats  # [targets, drivers]
+    is_target: Flags  # [targets, entries]: which entry, if any, is each target's newest sample
+    rest: Floats  # [hidden states, 1 + drivers], as `Observer.rest`
+    start_covariance: Floats  # [entries, entries]: of s about where a run would start it
+    step_sizes: Floats  # [entries]: the RMS change in one step
+    driver_deviations: Floats  # [drivers]
+    integrates: bool  # whether some mode hardly decays within a recording
+
+
+def linearised(model: Model, runs: Sequence[Floats], drivers: Sequence[Floats]) -> Linear:
+    """From the network's inputs, [samples, inputs], and the drivers along each recording."""
+    state, flat = State(model), model.flat
+    depths = state.dynamics.depths(model.network.used_inputs)
+    fed_back = [name for name in flat.output_names if name in depths]
+    entries = tuple((name, lag) for name in fed_back for lag in range(1, depths[name] + 1))
+    a, b, c, d = _matrices(state, entries, _mean_slopes(flat, np.vstack(runs)))
+
+    # s after each step, and the drivers of that step, one row a sample.
+    after = [_entries_along(flat, entries, flat.forward(x)[0]) for x in runs]
+    changes = np.vstack([np.diff(s, axis=0) for s in after])
+    s, resting_u = np.vstack(after), state.resting[: len(state.drivers)]
+    u = np.vstack(drivers) - resting_u
+    u = np.where(np.isfinite(u), u, 0.0)
+
+    longest = max(map(len, runs))
+    steady, integrates = _steady_states(a, longest)
+    slopes = steady @ b
+    level = s.mean(axis=0) + steady @ changes.mean(axis=0) - slopes @ u.mean(axis=0)
+
+    columns = {column.name: column for column in flat.outputs}
+    start = np.tile([columns[name].offset for name, _ in entries], (len(s), 1))
+    rest = np.zeros((len(state.hidden), 1 + len(resting_u)))
+    for row, name in zip(rest, state.hidden, strict=True):
+        row[0] = columns[name].offset
+        if name in depths:
+            k = entries.index((name, 1))
+            row[:] = level[k], *slopes[k]
+            start[:, k] = np.clip(row[0] + u @ row[1:], *columns[name].range)
+    covariance = (s - start).T @ (s - start) / len(s)
+    step_sizes = np.sqrt(np.mean(changes**2, axis=0))
+    is_target = np.array([[e == (name, 1) for e in entries] for name in state.outputs], bool)
+    deviations = u.std(axis=0) * state.read[: len(state.drivers)]
+    return Linear(
+        entries, a, b, c, d, is_target, rest, covariance, step_sizes, deviations, integrates
+    )
+
+
+def _mean_slopes(flat: Model, x: Floats) -> Floats:
+    """[outputs, inputs]. Rows past a limit have no slopes there, and are left out."""
+    low, high = np.array([column.limits for column in flat.inputs]).T
+    inside = x[((x > low) & (x < high) | ~flat.network.used_inputs).all(axis=1)]
+    rows = inside[:: len(inside) // _MOST_ROWS + 1]
+    centre = [[column.offset for column in flat.inputs]]
+    return flat.jacobian(rows if len(rows) else centre).mean(axis=0)
+
+
+def _matrices(
+    state: State, entries: tuple[tuple[str, int], ...], slopes: Floats
+) -> tuple[Floats, Floats, Floats, Floats]:
+    by_entry = np.zeros((len(slopes), len(entries)))
+    by_driver = np.zeros((len(slopes), len(state.drivers)))
+    for lag, column in zip(state.dynamics.lags, slopes.T, strict=True):
+        if lag.column in state.drivers:
+            by_driver[:, state.drivers.index(lag.column)] += column
+        elif (lag.column, lag.delay) in entries:
+            by_entry[:, entries.index((lag.column, lag.delay))] = column
+    # An older sample is the one before it in the list, a step later. A newest one is an output.
+    a, b = np.eye(len(entries), k=-1), np.zeros((len(entries), len(state.drivers)))
+    for k, (name, delay) in enumerate(entries):
+        if delay == 1:
+            output = (state.outputs + state.hidden).index(name)
+            a[k], b[k] = by_entry[output], by_driver[output]
+    return a, b, by_entry[: len(state.outputs)], by_driver[: len(state.outputs)]
+
+
+def _entries_along(flat: Model, entries: tuple[tuple[str, int], ...], outputs: Floats) -> Floats:
+    """[samples, outputs] -> [samples, entries]."""
+    s, times = np.empty((len(outputs), len(entries))), np.arange(len(outputs))
+    for k, (name, delay) in enumerate(entries):
+        s[:, k] = outputs[np.maximum(times + 1 - delay, 0), flat.output_names.index(name)]
+    return s
+
+
+def _steady_states(a: Floats, samples: int) -> tuple[Floats, bool]:
+    """(I − A)⁻¹ on the modes that settle within so many samples, and whether any other exists.
+
+    An integrator has no steady state, so it is left where it is. The ordered Schur form separates
+    the two kinds even where poles repeat, as a double integrator's do.
+    """
+    if not len(a):
+        return a, False
+    form, basis, count = schur(a, sort=lambda re, im: np.hypot(1 - re, im) > 1 / samples)
+    settling = basis[:, :count]
+    inverse = settling @ np.linalg.solve(np.eye(count) - form[:count, :count], settling.T)
+    return inverse, count < len(a)

@@ -1,0 +1,125 @@
+"""The runs on which an observer is judged, cut from the training record, and their one measure.
+
+An observer has three jobs: to predict the next sample, to estimate the targets that are not being
+measured, and to leave a state from which a free run goes well. Each has a mean square error for
+each target, and the cost is the sum over the jobs of the mean logarithm of those. So a gain of a
+tenth counts alike in each, whatever the units.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rbfpso.model import Flags, Floats, Model, State
+from rbfpso.model.loop_tables import Memory, ObserverTables
+from rbfpso.model.recurrence import advance, network_tables, start
+
+WARMUPS = (20, 50)  # what users give a free run, beside the model's own default
+SENSOR_BIAS = 0.03  # of a driver's deviation: an ordinary sensor's offset, which integrators add up
+
+_LONG_RUNS, _LONG_SAMPLES = 8, 24_000  # the most of them, and in all of them together
+_FREE_RUNS, _FREE_SAMPLES = 24, 300  # the number of them, and the most in each
+_EXACT = 1e-7  # of a target's range: float32 shows no smaller error
+
+
+@dataclass(frozen=True)
+class Run:
+    first: Floats  # [drivers + targets], that it starts from
+    u: Floats  # [samples, drivers]
+    measured: Floats  # [at most samples, targets]: what the observer is given
+    truth: Floats  # [samples, targets], NaN where nothing is scored
+
+
+class Trials:
+    """`recordings` are [samples, drivers + targets], with NaN where nothing was measured."""
+
+    def __init__(self, model: Model, recordings: Sequence[Floats], biases: Floats) -> None:
+        """`biases`, [drivers], are added to the drivers of long runs, with either sign."""
+        self.recordings, self._biases = recordings, biases
+        self._state = state = State(model)
+        self._network = network_tables(model.inputs, model.network, model.flat.outputs)
+        self._drivers, self.targets = len(state.drivers), len(state.outputs)
+        self._floor = (_EXACT * model.spans) ** 2
+        self.longest = max(map(len, recordings))
+        self.warmup = min(max(state.warmup, 1), self.longest // 2)
+
+    def errors(self, tables: ObserverTables, run: Run) -> Floats:
+        """[samples, targets]: the prediction less the truth."""
+        memory = Memory.around(np.empty_like(self._state.history), self._drivers, self.targets)
+        start(self._network, tables, memory, run.first)
+        return advance(self._network, tables, memory, run.u, run.measured)[1] - run.truth
+
+    def mean_squares(self, tables: ObserverTables, runs: Sequence[Run]) -> Floats:
+        """[targets]. That of a target which no run scores is a small constant."""
+        errors = np.vstack([self.errors(tables, run) for run in runs]).T
+        scored = np.isfinite(errors)
+        squares = np.where(scored, errors, 0.0) ** 2
+        return squares.sum(axis=1) / np.maximum(scored.sum(axis=1), 1) + self._floor
+
+    def cost(
+        self, tables: ObserverTables, given: Flags, long: Sequence[Run], free: Sequence[Run]
+    ) -> float:
+        """`given`, [targets], are those that the runs measure."""
+        if not np.isfinite(tables.gains).all():
+            return np.inf
+        observed = np.log(self.mean_squares(tables, long))
+        jobs = observed[given], observed[~given], np.log(self.mean_squares(tables, free))
+        return float(sum(job.mean() for job in jobs if len(job)))
+
+    def whole(self, warmup: int | None = None) -> list[Run]:
+        """Each recording as it is, observed throughout or for a warm-up."""
+        every = np.ones(self.targets, bool)
+        return [self._run(values, every, warmup, self.warmup) for values in self.recordings]
+
+    def long_runs(self, given: Flags) -> list[Run]:
+        """Observed throughout, with biased drivers and a wrong first value of the other targets."""
+        rng, runs, left = np.random.default_rng(0), [], _LONG_SAMPLES
+        guesses = np.vstack(self.recordings)[:, self._drivers :]
+        for k, values in enumerate(self._stretches(given, _LONG_RUNS, _LONG_SAMPLES // 4, 0.5)):
+            if left > 0:
+                run = self._run(values, given, None, max(self.warmup, self._warmups()[-2]))
+                run.u[:] += self._biases * rng.choice([-1, 1], self._drivers) * (k % 4 != 3)
+                guess = np.where(given, run.measured[0], guesses[rng.integers(len(guesses))])
+                run.first[self._drivers :] = run.measured[0] = guess
+                runs.append(run)
+                left -= len(values)
+        return runs
+
+    def free_runs(self, given: Flags) -> list[Run]:
+        """Observed for a warm-up, and scored after it."""
+        warmups = self._warmups()
+        stretches = self._stretches(given, _FREE_RUNS, warmups[-1] + _FREE_SAMPLES, 0.75)
+        lengths = np.resize(warmups, len(stretches)).tolist()
+        return [self._run(v, given, n, n) for v, n in zip(stretches, lengths, strict=True)]
+
+    def released_runs(self, count: int, samples: int) -> tuple[list[Run], int]:
+        """Free runs of up to so many samples, after a long warm-up; and its length."""
+        every, warmup = np.ones(self.targets, bool), self._warmups()[-1]
+        stretches = self._stretches(every, count, warmup + samples, 0.9)
+        return [self._run(values, every, warmup, warmup) for values in stretches], warmup
+
+    def _warmups(self) -> list[int]:
+        return [self.warmup, *(max(min(n, self.longest // 4), self.warmup) for n in WARMUPS)]
+
+    def _stretches(self, given: Flags, count: int, samples: int, latest: float) -> list[Floats]:
+        """They begin at measurements: a few at a recording's first, the others evenly spread.
+
+        None begins after the share `latest` of its recording.
+        """
+        places = []
+        for values in self.recordings:
+            rows = np.flatnonzero(np.isfinite(values[:, self._drivers :][:, given]).any(axis=1))
+            places.append([(values, row) for row in rows[: 1 + int(latest * len(rows))].tolist()])
+        firsts = [own[0] for own in places if own][: count // 2]
+        every = [place for own in places for place in own]
+        # Steps of the golden ratio spread any number of starts evenly.
+        shares = np.arange(1, 1 + count - len(firsts)) * 0.618034 % 1
+        chosen = firsts + [every[int(share * len(every))] for share in shares]
+        return [values[row : row + samples] for values, row in chosen]
+
+    def _run(self, values: Floats, given: Flags, warmup: int | None, unscored: int) -> Run:
+        u, truth = (np.array(part, order="C") for part in np.hsplit(values, [self._drivers]))
+        measured = np.where(given, truth[:warmup], np.nan)
+        truth[:unscored] = np.nan
+        return Run(np.append(u[0], measured[0]), u, measured, truth)
