@@ -164,9 +164,7 @@ class Model:
 
     def plan(self, points: int) -> Floats:
         """[points, inputs + outputs]: a typical unit at the points most worth measuring."""
-        x = np.array(self.calibrator.population.set_points)[self.calibrator.plan(points)]
-        rows = np.hstack([x, self.forward(x)[0]])
-        return rows[np.lexsort(rows.T)]
+        return self.calibrator.planned_rows(points)
 
     def calibrate(self, x: ArrayLike, y: ArrayLike) -> "Model":
         """A new model: this one, corrected by a few rows. With a population, they are one unit's.
