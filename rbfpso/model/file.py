@@ -168,6 +168,8 @@ def _parts(document: schema.Document) -> dict[str, Any]:
     _check_report(document.report, len(inputs), len(outputs))
     parts = {name: getattr(document, name) for name in _PARTS}
     parts["network"] = _network(document.network, inputs, outputs + states)
+    if document.dynamics:
+        document.dynamics.check_hidden([c.name for c in outputs], parts["network"].used_inputs)
     if bars := document.error_bars:
         _require(len(bars.outputs) == len(outputs), "each output needs one error bar")
         parts["error_bars"] = bars.outputs, _network(bars.network, inputs, bars.outputs)
