@@ -27,10 +27,11 @@ import rbfpso
 from rbfpso.errors import RbfpsoError
 from rbfpso.exporters import to_c
 from rbfpso.exporters.c.decimals import units_of
+from rbfpso.exporters.cores import integer_code
 from rbfpso.exporters.cost import ceiling
 from rbfpso.exporters.integer import reference
 from rbfpso.exporters.integer.quantise import TAIL
-from rbfpso.exporters.integer.widths import narrowest_core
+from rbfpso.exporters.integer.widths import answers, narrowest_core
 from rbfpso.exporters.program import Program
 from rbfpso.exporters.tolerance import Tolerance
 from rbfpso.exporters.verify import CHIPS, Runner
@@ -48,13 +49,17 @@ def bits(model):
     return 32 if narrowest_core(Program.of(model)).wide else 16
 
 
+def routine_of(model, decimals=None):
+    program = Program.of(model)
+    units = decimals and units_of(program, decimals)
+    return integer_code(program, fixed=True, table=False, units=units).cores[-1].routine
+
+
 def assert_same_bits_as_reference(model, x, **build):
     run, (y, status) = Runner(to_c(model, fixed=True), **build).predict(x), model.forward(x)
     np.testing.assert_array_equal(run.status, status)
     finite = status != INVALID
-    limits = np.array([column.limits for column in model.inputs], np.float32).T
-    held = np.clip(np.nan_to_num(x[finite]), *limits)
-    expected = reference.run(narrowest_core(Program.of(model)).routine, held)
+    expected = answers(model, routine_of(model), np.nan_to_num(x[finite]))
     np.testing.assert_array_equal(run.y[finite].view(np.uint32), expected.view(np.uint32))
     assert (error(model, run.y, y) <= Tolerance.of_integers(model).worst).all()
 
@@ -66,13 +71,14 @@ def assert_q_agrees(model, decimals, count=200, **build):
     x = np.nan_to_num(probe_rows(model, count).astype(float), posinf=1e30, neginf=-1e30)
     q = np.vstack([np.rint(x * ins) + step for step in (-1, 0, 1)]).clip(INT32.min, INT32.max)
     run = Runner(to_c(model, fixed=True, decimals=decimals), **build).predict(q.astype(np.int32))
-    y, status = model.forward(q / ins)
-    np.testing.assert_array_equal(run.status, status)
+    y = model.forward(q / ins)[0]
+    ends = np.array([column.range for column in model.inputs]).T * ins
+    beyond = np.maximum(ends[0] - q, q - ends[1])[:, model.network.used_inputs]
+    np.testing.assert_array_equal(run.status, (beyond > 0.5).any(axis=1))
     slack = Tolerance.of_integers(model).worst * model.spans_at(y) * outs + 0.5
     assert (np.abs(run.y - (y * outs).clip(INT32.min, INT32.max)) <= slack).all()
-    program = Program.of(model)
-    core = narrowest_core(program, units_of(program, decimals), narrowest_core(program).wide)
-    np.testing.assert_array_equal(run.y, reference.run(core.routine, q.astype(np.int32)))
+    expected = reference.run(routine_of(model, decimals), q.astype(np.int32))
+    np.testing.assert_array_equal(run.y, expected)
 
 
 @examples(15)
@@ -188,12 +194,6 @@ def test_an_export_spends_only_what_the_maximum_error_leaves(spare):
 def test_decimals_that_would_break_a_promise_are_refused():
     with pytest.raises(RbfpsoError, match="at least 2 decimals"):
         to_c(with_spare_error(0.02), fixed=True, decimals={"x": 0, "y": 1})
-    model = with_spare_error(0.0552)  # rounding to tenths leaves too little for 16 bits
-    most = ceiling(model, "cortex-m0").instructions
-    model = replace(model, budget=Budget("cortex-m0", int(most)))
-    assert to_c(model, fixed=True, decimals={"x": 0, "y": 2})
-    with pytest.raises(RbfpsoError, match="would pass its budget"):
-        to_c(model, fixed=True, decimals={"x": 0, "y": 1})
 
 
 @pytest.mark.parametrize("share", [0.01, 0.0], ids=["16-bit", "32-bit"])

@@ -172,7 +172,7 @@ def test_a_gentle_curve_gets_a_uniform_grid_and_a_steep_one_does_not(thermistor)
 
 def test_verify_notices_a_changed_value(thermistor):
     model = thermistor[0]
-    value = table_of(model).curves[0].values[20]
+    value = table_of(model).heights[0].values[20]
     header = to_c(model, table=True, fixed=True)
     assert faults(model, header.replace(f" {value},", f" {value + 9000},"))
 

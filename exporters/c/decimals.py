@@ -19,7 +19,8 @@ def units_of(program: Program, decimals: Mapping[str, int]) -> Units:
     sources = [lag.column for lag in dynamics.lags] if dynamics else model.input_names
     names = model.given_names + model.output_names
     places = _places(names, decimals, model.conventions.whole_columns)
-    ranges = [(sources[reading.slot], reading.column.range) for reading in program.readings]
+    read = [(sources[reading.slot], reading.column) for reading in program.readings]
+    ranges = [(name, column.limits if column.period else column.range) for name, column in read]
     for name, bounds in ranges + [(column.name, column.range) for column in model.outputs]:
         if (largest := max(map(abs, bounds))) * 10.0 ** places[name] > INT32_MAX:
             most = math.floor(math.log10(INT32_MAX / largest))

@@ -31,6 +31,7 @@ class Word:
     faded: int  # the r² from which a Gaussian adds nothing: 16 or 32, at its point
     decay: tuple[float, ...]  # 1 − 2^−f
     log: tuple[float, ...]  # log₂(1 + f) / 2
+    arctangent: tuple[float, ...]  # atan f, as f (c₁ − f² (c₂ − …))
 
     @property
     def top(self) -> int:
@@ -50,6 +51,14 @@ class Word:
         """total + a · b / drop."""
         return self.op("mul", a, b) if total is None else self.op("mac", total, a, b)
 
+    def high(self, a: Operand, b: Operand) -> Expression:
+        """a · b / 2^bits, rounded down."""
+        return self.factor(self.product(None, a, b), self.most_shift)
+
+    def of_fractions(self, a: Operand, b: Operand) -> Expression:
+        """a · b / 2^(bits − 1): the product of two fractions that fill a word."""
+        return self.factor(self.product(None, a, b), self.most_shift - 1)
+
     def factor(self, total: Operand, shift: int) -> Expression:
         """A sum, shifted to be a factor."""
         if self.drop > 1:
@@ -66,12 +75,15 @@ NARROW = Word(
     bits=16, kind="short", drop=1, most_shift=16, faded=16 << 20,
     decay=(0.6930790, 0.2395470, 0.0533755, 0.0069096),
     log=(0.7193627, 0.3388913, 0.1605934, 0.0410648),
+    arctangent=(0.9998663, 0.3303048, 0.1801593, 0.0851564, 0.0208451),
 )
 WIDE = Word(
     bits=32, kind="int", drop=2**32, most_shift=0, faded=32 << 26,
     decay=(0.6931470894, 0.2402247110, 0.0554922973, 0.0095822140, 0.0012774729, 0.0001099360),
     log=(0.7213470357, 0.3606527999, 0.2401341945, 0.1779758158, 0.1339529064, 0.0915453753,
          0.0491126932, 0.0172080569, 0.0028352215),
+    arctangent=(0.9999993356, 0.3332986081, 0.1994656588, 0.1390863068, 0.0964220018, 0.0559123656,
+                0.0218629849, 0.0040545747),
 )
 # fmt: on
 

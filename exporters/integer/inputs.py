@@ -11,13 +11,15 @@ from fractions import Fraction
 import numpy as np
 
 from rbfpso.exporters.integer.formats import INT32_MAX, NARROW, Fixed, Word, point_within
+from rbfpso.exporters.integer.turns import TURN_ROOM, remainder
 from rbfpso.exporters.program import InputFeature
-from rbfpso.exporters.routine import Apart, Bits, Builder, Expression, Op, Set, Variable
+from rbfpso.exporters.routine import Apart, Bits, Builder, Expression, Op, Operand, Set, Variable
+from rbfpso.model import Input
 
 FLOAT_BIAS = 127  # of a float32's exponent
 _FILL = 0.998  # leaves room for rounding to 16 bits, and for a log's series to overshoot
 _NARROW_LOG_POINT = 15
-_OUTSIDE = Variable("outside", "unsigned")  # not 0 once an input is out of range
+ROUNDING = Fraction(1, 2)  # of a step: the ends of a range are still in it once they are rounded
 
 
 def read_floats(builder: Builder, word: Word, carried: dict[int, float]) -> list[Fixed]:
@@ -43,12 +45,84 @@ def read_floats(builder: Builder, word: Word, carried: dict[int, float]) -> list
     return features
 
 
+class IntegerInputs:
+    """The integers that a `_q` call is given, and the status that they earn.
+
+    Every feature is computed as if its input were in range. Only if one was not does `hold` look
+    again, and put right those that are past a limit. So the usual case pays one test an input.
+    """
+
+    def __init__(self, builder: Builder, units: list[Fraction]) -> None:
+        self.builder, self.units = builder, units
+        self._outside: Operand = Bits(0)  # not 0 once an input is out of range
+        self._ranges: list[tuple[Variable, tuple[int, int]]] = []
+        self._held_in_range = False  # whether an end of a range, once rounded, is past its limit
+
+    def read(self, k: int) -> tuple[Variable, Fraction]:
+        """The integer of reading k, and how many of it make 1. An angle's is within its turn."""
+        reading = self.builder.program.readings[k]
+        column, unit = reading.column, self.units[reading.slot]
+        q, finer = Variable("x", "int", reading.slot), 1
+        if column.period:
+            q, finer = self._in_turn(k, q, column, unit)
+            unit *= finer
+        low, high = integers_within(column.range, unit, ROUNDING * finer)
+        lowest, highest = integers_within(column.limits, unit)
+        if column.period and low <= lowest and high >= highest:
+            return q, unit
+        self._ranges.append((q, (low, high)))
+        self._held_in_range |= low < lowest or high > highest
+        checked = Op("check", self._outside, q, max(low, lowest), min(high, highest))
+        self._outside = self.builder.set("outside", "unsigned", checked)
+        return q, unit
+
+    def hold(self, held: list[tuple[Variable, list[int]]], apart: bool) -> None:
+        """Sets the status. `held` has each reading's feature, and its values at the two limits."""
+        if not self._ranges:
+            return
+        builder, inner = self.builder, Builder(self.builder.program)
+        pairs = zip(builder.program.readings, held, strict=True)
+        limited = [(reading, each) for reading, each in pairs if not reading.column.period]
+        for reading, (feature, values) in inner.rolled("limits", limited):
+            limits = integers_within(reading.column.limits, self.units[reading.slot])
+            for beyond, limit, value in zip("<>", limits, values, strict=True):
+                with inner.when(Op(beyond, Variable("x", "int", reading.slot), limit)):
+                    inner.body.append(Set(feature, value))
+        with builder.when(Op("RARELY", Op("!=", self._outside, Bits(0)))):
+            if self._held_in_range:
+                for q, ends in self._ranges:
+                    with builder.when(Op("!=", Op("check", Bits(0), q, *ends), Bits(0))):
+                        builder.set("status", "short", Op("OUT_OF_RANGE"))
+            else:
+                builder.set("status", "short", Op("OUT_OF_RANGE"))
+            builder.body += [Apart(inner.body)] if apart and limited else inner.body
+
+    def _in_turn(self, k: int, q: Variable, column: Input, unit: Fraction) -> tuple[Variable, int]:
+        """The wrapped integer, and how many of its steps make one of q's.
+
+        That is more than one only if a turn is not a whole number of steps.
+        """
+        assert column.period
+        period, up = Fraction(column.period) * unit, 0
+        if period.denominator > 1:
+            up = max(point_within(max(map(abs, column.limits)) * float(unit), TURN_ROOM), 0)
+        start = Fraction(column.turn_start) * unit
+        wrapped = remainder(q, math.ceil(start * 2**up), period * 2**up, up)
+        if period.denominator == 1 and period.numerator.bit_count() == 1:  # it is only a mask
+            return self.builder.set(f"turn{k}", "int", wrapped), 1
+        turn = self.builder.set(f"turn{k}", "int", (q.cast("unsigned") << up).cast("int"))
+        beyond = Op("check", Bits(0), q, math.ceil(start), math.ceil(start + period) - 1)
+        with self.builder.when(Op("!=", beyond, Bits(0))):
+            self.builder.set(turn.name, "int", wrapped)
+        return turn, 2**up
+
+
 def read_integers(builder: Builder, word: Word, units: list[Fraction]) -> list[Fixed]:
-    """Every feature is computed as if in range; then any that is past a limit is put right."""
-    features, held = [], []
+    """The features of a `_q` call."""
+    given, features, held = IntegerInputs(builder, units), [], []
     for k, reading in enumerate(builder.program.readings):
-        column, unit = reading.column, units[reading.slot]
-        x, middle = checked(builder, k, unit), Fraction(column.offset) * unit
+        column, (x, unit) = reading.column, given.read(k)
+        middle = Fraction(column.offset) * unit
         if column.log:
             straight, bias = straight_log(x, *integers_within(column.limits, unit))
             fixed = _logarithm(reading, word, straight, math.log2(middle) + bias)
@@ -59,38 +133,19 @@ def read_integers(builder: Builder, word: Word, units: list[Fraction]) -> list[F
         # A limit may lie between two integers, or beyond them all.
         ends = np.clip(column.limits, -(2**31) / float(unit), INT32_MAX / float(unit))
         held.append((feature, [round(reading.feature(float(end)) * fixed.scale) for end in ends]))
-    hold(builder, units, held, apart=True)
+    given.hold(held, apart=True)
     return features
 
 
-def integers_within(bounds: tuple[float, float], unit: Fraction) -> tuple[int, int]:
-    """Short of the ends of int32_t, so that no comparison in the header is always false."""
+def integers_within(
+    bounds: tuple[float, float], unit: Fraction, margin: Fraction = Fraction(0)
+) -> tuple[int, int]:
+    """The first and the last within `margin` steps of the bounds.
+
+    They stop short of the ends of int32_t, so that no comparison in the header is always false.
+    """
     low, high = (Fraction(bound) * unit for bound in bounds)
-    return max(math.ceil(low), -INT32_MAX), min(math.floor(high), INT32_MAX - 1)
-
-
-def checked(builder: Builder, k: int, unit: Fraction) -> Variable:
-    """The integer of reading k, once it has been compared with its range."""
-    reading = builder.program.readings[k]
-    x, ends = Variable("x", "int", reading.slot), integers_within(reading.column.range, unit)
-    builder.set("outside", "unsigned", Op("check", _OUTSIDE if k else Bits(0), x, *ends))
-    return x
-
-
-def hold(
-    builder: Builder, units: list[Fraction], held: list[tuple[Variable, list[int]]], apart: bool
-) -> None:
-    """Sets the status. `held` has each reading's feature, and its values at the two limits."""
-    inner, readings = Builder(builder.program), builder.program.readings
-    for reading, (feature, values) in inner.rolled("limits", zip(readings, held, strict=True)):
-        limits = integers_within(reading.column.limits, units[reading.slot])
-        for beyond, limit, value in zip("<>", limits, values, strict=True):
-            with inner.when(Op(beyond, Variable("x", "int", reading.slot), limit)):
-                inner.body.append(Set(feature, value))
-    if held:
-        with builder.when(Op("RARELY", Op("!=", _OUTSIDE, Bits(0)))):
-            builder.set("status", "short", Op("OUT_OF_RANGE"))
-            builder.body += [Apart(inner.body)] if apart else inner.body
+    return max(math.ceil(low - margin), -INT32_MAX), min(math.floor(high + margin), INT32_MAX - 1)
 
 
 def straight_log(q: Variable, lowest: int, highest: int) -> tuple[Op, int]:

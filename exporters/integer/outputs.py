@@ -7,7 +7,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from rbfpso.exporters.integer.formats import INT32_MAX, Units, shifted
+from rbfpso.exporters.integer.formats import INT32_MAX, Units, point_within, shifted
+from rbfpso.exporters.integer.turns import TURN_ROOM, remainder
 from rbfpso.exporters.routine import Bits, Builder, Expression, Op
 
 OCTAVE_POINT = 23  # of the octaves that a log output is found from
@@ -45,7 +46,37 @@ class Writer:
         self.column = builder.program.sums[output].column
         low, high = self.column.bounds
         self.bounds = -_FLOAT_MAX if low is None else low, _FLOAT_MAX if high is None else high
+        if self.column.period and ten is None:  # rounding to a float must not complete the turn
+            start, end = self.column.turn_start, self.column.turn_start + self.column.period
+            self.bounds = _float32_above(start), float(np.nextafter(np.float32(end), -np.inf))
         self.top = 128 if ten is None else 31 - math.log2(ten)  # log₂ of the most that it can hold
+
+    def in_steps(self, result: Result, shift: int, addend: int, unit: Fraction) -> Result:
+        """value / 2^shift + addend, of which `unit` make 1. An angle is wrapped into its turn."""
+        if not self.column.period:
+            return result.rescaled(shift, addend)
+        period = Fraction(self.column.period) * unit
+        first = round(Fraction(self.column.turn_start) * unit)
+        # A turn that is not a whole number of steps is taken off before the last bits are dropped.
+        kept = 0
+        if period.denominator > 1:
+            largest = max(-result.least, result.most) / 2.0**shift + abs(addend)
+            kept = max(min(point_within(max(largest, float(period)), TURN_ROOM), shift), 0)
+        result = result.rescaled(shift - kept, addend << kept)
+        return self._wrapped(result, first << kept, period * 2**kept).rescaled(kept, 0)
+
+    def _wrapped(self, result: Result, first: int, period: Fraction) -> Result:
+        length = round(period)
+        last = first + length - 1
+        within_a_turn = first - length <= result.least and result.most <= last + length
+        if not within_a_turn or (period == length and length.bit_count() == 1):
+            return Result(remainder(result.value, first, period), first, last)
+        angle = self.builder.set("angle", "int", result.value)
+        with self.builder.when(Op("<", angle, first)):
+            self.builder.set("angle", "int", angle + length)
+        with self.builder.when(Op(">", angle, last)):
+            self.builder.set("angle", "int", angle - length)
+        return Result(angle, first, last)
 
     def power(self, result: Result, share_of: Callable[[Expression], Expression]) -> None:
         """A log output, from its octaves below `top`. `share_of` gives 2^−fraction · 2³¹."""
@@ -77,9 +108,14 @@ class Writer:
 
     def real(self, value: Expression) -> Expression:
         """Returns the float that it has written."""
-        if self.column.bounds != (None, None):
+        if self.bounds != (-_FLOAT_MAX, _FLOAT_MAX):
             value = self.builder.set(
                 "held", "float", Op("clamped", value, *map(float, self.bounds))
             )
         self.builder.set("y", "float", value, self.output)
         return value
+
+
+def _float32_above(value: float) -> float:
+    nearest = np.float32(value)
+    return float(nearest if float(nearest) >= value else np.nextafter(nearest, np.inf))

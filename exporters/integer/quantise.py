@@ -9,8 +9,10 @@ wide part multiplies two of 32 bits and keeps the high half.
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from fractions import Fraction
 
 from rbfpso.errors import RbfpsoError
+from rbfpso.exporters.integer.derived import curve_of, phase_of
 from rbfpso.exporters.integer.formats import (
     INT32_MAX,
     NARROW,
@@ -26,6 +28,7 @@ from rbfpso.exporters.integer.formats import (
 from rbfpso.exporters.integer.inputs import read_floats, read_integers
 from rbfpso.exporters.integer.nodes import narrow_nodes, wide_nodes
 from rbfpso.exporters.integer.outputs import OCTAVE_POINT, Result, Writer
+from rbfpso.exporters.integer.turns import TURN_ROOM
 from rbfpso.exporters.program import Bracket, Program, Sum, Weight
 from rbfpso.exporters.routine import (
     Bits,
@@ -37,6 +40,7 @@ from rbfpso.exporters.routine import (
     Routine,
     Variable,
 )
+from rbfpso.model import Curve, Derived
 
 TAIL = -1  # among the parts that may be wide; the others are the nodes, by number
 
@@ -83,6 +87,7 @@ class IntegerBuilder(Builder):
         self.wide, self.units, self.fill = wide, units, fill
         self.word = WIDE if wide else NARROW  # of the inputs, and of a log output
         self.features: dict[tuple[int, Word], Fixed] = {}
+        self.first_mix = len(program.readings) + len(program.derived)
         self.writers = [Writer(self, o, units) for o in range(len(program.sums))]
         self.totals = [self._total(o, total) for o, total in enumerate(self.program.sums)]
         sources = {k: reading.carried for k, reading in enumerate(self.program.readings)}
@@ -95,6 +100,8 @@ class IntegerBuilder(Builder):
         else:
             inputs = read_floats(self, self.word, self.carried)
         self.features = {(k, self.word): fixed for k, fixed in enumerate(inputs)}
+        for k, derived in enumerate(self.program.derived, len(inputs)):
+            self._keep(k, self.word, self._derived(k, derived))
         groups = {word: self._groups(word) for word in (NARROW, WIDE)}
         self.body.append("The bias and the polynomial, in Horner form.")
         for o, total in enumerate(self.totals):
@@ -105,8 +112,10 @@ class IntegerBuilder(Builder):
         for o, (total, writer) in enumerate(zip(self.totals, self.writers, strict=True)):
             result = self._result(o, total)
             if writer.column.log:
-                writer.power(result, self._share)
-            elif self.units:
+                writer.power(result.rescaled(total.shift, total.whole), self._share)
+                continue
+            result = writer.in_steps(result, total.shift, total.whole, Fraction(total.unit))
+            if self.units:
                 writer.integer(result)
             else:
                 writer.fixed(self._fed_back(o, result.value), round(math.log2(total.unit)))
@@ -124,7 +133,8 @@ class IntegerBuilder(Builder):
         past = max((abs(end) for lag in lags for end in lag.limits), default=0.0)
         offset = column.offset if total.anchor is None else 0.0
         largest = max(abs(offset), past) + column.scale * self.program.sum_swing(total)
-        point = point_within(max(largest, 2 * past), 0.9 * INT32_MAX)
+        room = TURN_ROOM if column.period else 0.9 * INT32_MAX
+        point = point_within(max(largest, 2 * past, column.period or 0), room)
         if point < _POINTS[0]:
             raise RbfpsoError(f"{column.name!r} comes too near the largest float32 for --fixed")
         return Total(column.scale, offset, 2.0 ** min(point, _POINTS[-1]))
@@ -149,15 +159,19 @@ class IntegerBuilder(Builder):
         return self.word.op("gaussian", r2).cast("unsigned") << (32 - self.word.bits)
 
     def _feature(self, k: int, word: Word) -> Fixed:
-        """An input or a mix at one width, computed when it is first needed."""
+        """A feature at one width, computed when it is first needed."""
         if (k, word) in self.features:
             return self.features[k, word]
-        if k < len(self.program.readings):
+        if k < self.first_mix:
             wide = self.features[k, WIDE]
             value = Op("narrow", Op("+", wide.value, 1 << 15), 16)
             fixed = Fixed(value, wide.scale / 2**16, wide.bound / 2**16 + 1)
         else:
             fixed = self._mix(k, word)
+        return self._keep(k, word, fixed)
+
+    def _keep(self, k: int, word: Word, fixed: Fixed) -> Fixed:
+        """Give a feature's value a variable."""
         if self.units and word is self.word:
             held = self.set("f", word.kind, fixed.value, k)
         else:
@@ -165,9 +179,26 @@ class IntegerBuilder(Builder):
         self.features[k, word] = replace(fixed, value=held, bound=word.holding(fixed.bound + 1))
         return self.features[k, word]
 
+    def _derived(self, k: int, derived: Derived) -> Fixed:
+        word = self.word
+        if isinstance(derived, Curve):
+            return curve_of(self, k, derived, self.features[derived.source, word], word)
+        signals = [
+            Bracket(Weight(-gain * centre, 0), [(source, Bracket(Weight(gain, 0), []))])
+            for source, centre, gain in zip(
+                derived.sources, derived.centre, (derived.gain, 1.0), strict=True
+            )
+        ]
+        scale = min(self._finest(signal, word) for signal in signals)
+        sine, cosine = (
+            self._bracket(signal, word, None, depth, scale, 0.0).value
+            for depth, signal in enumerate(signals, 1)
+        )
+        return phase_of(self, k, sine, cosine, word)
+
     def _mix(self, k: int, word: Word) -> Fixed:
         """It is rounded down, which the nodes' centres make up for."""
-        mix = self.program.mixes[k - len(self.program.readings)]
+        mix = self.program.mixes[k - self.first_mix]
         bracket = Bracket(None, [(p.feature, Bracket(Weight(p.coefficient, 0), [])) for p in mix])
         scale = self._finest(bracket, word)
         shift = -point_within(scale * self.program.reaches[k], self.fill * word.top)
@@ -288,6 +319,5 @@ class IntegerBuilder(Builder):
                 self.set(f"sum{o}", "int", Variable(f"sum{o}", "int") + shifted(sums[o], finer[o]))
 
     def _result(self, output: int, total: Total) -> Result:
-        """The sum at the scale `total.unit`, with its offset."""
-        result = Result(Variable(f"sum{output}", "int"), -total.bound, total.bound)
-        return result.rescaled(total.shift, total.whole)
+        """The finished sum, which still needs `total.shift` and `total.whole`."""
+        return Result(Variable(f"sum{output}", "int"), -total.bound, total.bound)

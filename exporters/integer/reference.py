@@ -39,14 +39,16 @@ def run(routine: Routine, x: NDArray[Any]) -> NDArray[Any]:
                 case Set(Variable(name, _, index), source):
                     key, new = (name, value(index)), value(source)
                     values[key] = new if rows is True else np.where(rows, new, values.get(key, new))
-                case Loop(rounds, body):
-                    for j in range(rounds):
-                        values["j", None] = j
+                case Loop(rounds, body, counter):
+                    for j in range(value(rounds)):
+                        values[counter.name, None] = j
                         execute(body, rows)
                 case Apart(body):
                     execute(body, rows)
-                case If(test, body):
-                    execute(body, rows & value(test))
+                case If(test, body, otherwise):
+                    holds = np.asarray(value(test))
+                    execute(body, rows & holds)
+                    execute(otherwise, rows & ~holds)
 
     execute(routine, True)
     y = [np.broadcast_to(answer, len(x)) for (name, _), answer in values.items() if name == "y"]
@@ -125,6 +127,30 @@ def _signed(value: Integers) -> Integers:
     return (value + 2**31) % 2**32 - 2**31
 
 
+def _between(a: Integers, b: Integers, place: Integers) -> Integers:
+    return a + ((b - a) * (place % 2**16) >> 16)
+
+
+def _way(distance: Integers, shift: Integers, gain: Integers) -> Integers:
+    top = (distance << shift) % 2**32 >> 16
+    return top + (top * gain >> 16)
+
+
+def _in_turn(value: Integers, whole: int, fraction: int, start: int, length: int) -> Integers:
+    turn = (value * whole % 2**32 + (value * fraction >> 32) - start) % 2**32
+    return _mul_high(turn, length, WIDE)
+
+
+def wrapped_bits(x: Singles, start: float, period: float) -> Singles:
+    """An angle, as the float calls of an integer header wrap it into its turn."""
+    ends = np.array([start, period], np.float32)
+    point = 29 - int(np.frexp(np.abs(ends).max())[1])
+    first, length = to_fixed(ends, point)
+    fixed = np.trunc(np.ldexp(x.astype(float), point))
+    rest = (np.fmod(fixed, length).astype(np.int64) - first) % length + first
+    return np.where(rest == fixed, x, to_float(rest, point))
+
+
 def _power_float(share: Integers, octaves: Integers) -> Singles:
     bits = (253 - (octaves >> 23) << 23) + (share + 64 >> 7)
     return np.asarray(bits).astype(np.uint32).view(np.float32)
@@ -137,7 +163,9 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "&": operator.and_,
     "<": operator.lt,
     ">": operator.gt,
+    ">=": operator.ge,
     "!=": operator.ne,
+    "size": np.abs,
     "<<": lambda value, shift: (value << shift) % 2**32,
     **dict.fromkeys((">>", "down", "narrow"), operator.rshift),
     **dict.fromkeys(("short", "pinned", "RARELY"), lambda value: value),
@@ -156,7 +184,9 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "log16": lambda straight: _log(straight, NARROW, 15),
     "log32": lambda straight, point: _log(straight, WIDE, point),
     "high32": lambda a, b: _mul_high(a, b, WIDE),
-    "between": lambda a, b, place: a + ((b - a) * (place % 2**16) >> 16),
+    **dict.fromkeys(("between", "between32"), _between),
+    "way": _way,
+    "in_turn": _in_turn,
     "mul16": operator.mul,
     "mul32": lambda a, b: a * b >> 32,
     **dict.fromkeys(("mac16", "mac64"), lambda total, a, b: total + a * b),

@@ -15,7 +15,7 @@ from rbfpso.exporters.integer.quantise import TAIL, all_parts, integer_routine
 from rbfpso.exporters.probes import Probes, probes
 from rbfpso.exporters.program import Program
 from rbfpso.exporters.routine import Routine
-from rbfpso.exporters.tolerance import Tolerance, spare_error
+from rbfpso.exporters.tolerance import Tolerance, pins_at, small_readings_at, spare_at, spare_error
 from rbfpso.model import OK, Floats, Model
 
 _PROBES = 1000
@@ -54,30 +54,42 @@ class Exam:
         tens = np.array(units.inputs if units else 1, float)
         self.x = nearest_int32(self.x * tens) if units else self.x
         self.y, status = model.forward(self.x / tens)
-        self.in_range = status == OK
+        self.spans, in_range = model.spans_at(self.y), status[:, None] == OK
+        self.spare = np.where(in_range, spare_at(model, self.y), np.inf)
+        self.small = np.where(in_range, small_readings_at(model, self.y), np.inf)
+        self.pinned = np.where(in_range, pins_at(model, self.x / tens, self.y), np.inf)
 
-    def measured(self, routine: Routine, allowed: Tolerance, spare: Floats) -> IntegerCore:
+    def measured(
+        self, routine: Routine, allowed: Tolerance, unseen: Floats | float = 0
+    ) -> IntegerCore:
+        """Between these rows the errors may be larger by `unseen`, as a share of the range."""
         ours, reachable = answers(self.model, routine, self.x), self.y
         if self.units:
             steps = 1 / np.array(self.units.outputs, float)
             ours, reachable = ours * steps, np.clip(self.y, -(2**31) * steps, INT32_MAX * steps)
-        floor = steps / 2 if self.units else 0.0  # no Routine can save on this
-        errors = np.abs(ours - reachable)
-        beyond = errors - (floor if self.units else np.spacing(np.abs(ours)))
-        shares = np.maximum(beyond, 0) / self.model.spans_at(self.y)
+        rounding = steps / 2 if self.units else np.spacing(np.abs(ours))  # no Routine can save it
+        errors = np.abs(self.model.errors(ours, reachable))
+        beyond = np.maximum(errors - rounding, 0)
+        shares = beyond / self.spans
         samples = np.split(shares, self.cuts)[:-1]
         rms = np.max([np.sqrt(np.mean(sample**2, axis=0)) for sample in samples], axis=0)
-        worst = shares.max(axis=0)
-        excess = np.maximum(worst / allowed.worst, rms / allowed.rms)
-        spent = errors[self.in_range].max(axis=0, initial=0) - floor
-        overspent = spent / np.maximum(spare - floor, 1e-300)
-        return IntegerCore(routine, worst, rms, excess, overspent)
+        likely = beyond + unseen * self.spans
+        most = np.minimum(allowed.worst * self.spans, self.small)
+        taken = np.maximum(likely / most, beyond / self.pinned).max(axis=0)
+        overspent = (likely / np.maximum(self.spare - rounding, 1e-300)).max(axis=0)
+        excess = np.maximum(taken, rms / allowed.rms)
+        return IntegerCore(routine, shares.max(axis=0), rms, excess, overspent)
 
 
 def answers(model: Model, routine: Routine, x: NDArray[Any]) -> NDArray[Any]:
     """The very bits that the call gives: for finite floats, or for the integers of a `_q` call."""
-    limits = np.array([column.limits for column in model.inputs], np.float32).T
-    return reference.run(routine, x if x.dtype.kind == "i" else np.clip(x, *limits))
+    if x.dtype.kind == "i":
+        return reference.run(routine, x)
+    held = np.clip(x, *np.array([column.limits for column in model.inputs], np.float32).T)
+    for i, column in enumerate(model.inputs):
+        if column.period:
+            held[:, i] = reference.wrapped_bits(x[:, i], column.turn_start, column.period)
+    return reference.run(routine, held)
 
 
 def narrowest_core(
@@ -89,12 +101,13 @@ def narrowest_core(
     """
     model, kinds = program.model, probes(program.model, _PROBES)
     if units:
-        _require_fine_units(program, units)
+        require_fine_units(program, units)
     # Real data may fill the range, or only the parts of it where the nodes are.
-    samples, others = [kinds["in range"], kinds["near centres"]], [kinds["edge"], kinds["far"]]
-    exam, allowed = Exam(model, units, samples, others), Tolerance.of_integers(model)
+    samples = [kinds.pop("in range"), kinds.pop("near centres")]
+    del kinds["non-finite"]
+    exam, allowed = Exam(model, units, samples, [*kinds.values()]), Tolerance.of_integers(model)
     for wide in _ladder(program, least):
-        core = exam.measured(integer_routine(program, wide, units), allowed, spare_error(model))
+        core = exam.measured(integer_routine(program, wide, units), allowed)
         if core.within(1.0 if wide == all_parts(program) else _MARGIN if units else _FIRST_MARGIN):
             return replace(core, wide=wide)
     o = int(np.maximum(core.excess, core.overspent).argmax())
@@ -123,7 +136,7 @@ def wide_parts(program: Program) -> frozenset[int]:
         return all_parts(program)
 
 
-def _require_fine_units(program: Program, units: Units) -> None:
+def require_fine_units(program: Program, units: Units) -> None:
     spare = spare_error(program.model)
     for column, unit, left in zip(program.model.outputs, units.outputs, spare, strict=True):
         if 0.55 / unit > left > 0:

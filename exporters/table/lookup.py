@@ -10,6 +10,7 @@ import numpy as np
 
 from rbfpso.errors import RbfpsoError
 from rbfpso.exporters.integer import inputs
+from rbfpso.exporters.integer.derived import bisect
 from rbfpso.exporters.integer.formats import WIDE, Units, ratio, shifted
 from rbfpso.exporters.integer.outputs import OCTAVE_POINT, Result, Writer
 from rbfpso.exporters.program import Program
@@ -24,13 +25,25 @@ from rbfpso.exporters.routine import (
     Variable,
 )
 from rbfpso.exporters.table import pieces
-from rbfpso.exporters.table.pieces import FRACTION_BITS, MAX_LEVEL, Axis, Curve, Grid, Lookup
+from rbfpso.exporters.table.pieces import (
+    FRACTION_BITS,
+    MAX_LEVEL,
+    Axis,
+    Grid,
+    Heights,
+    Knots,
+    Lookup,
+    Zones,
+)
 
 _FLOAT_EXPONENTS = range(-90, 90)  # 2^k is a float, and so is what it scales
 # 2^−f · 2²⁰ in 16 quadratic pieces. Unlike the Gaussian's series, they are monotone to the bit.
 _SHARES = 2 ** (20 - (np.arange(16)[:, None] + pieces.lobatto_points(2)) / 16)
 _POWERS = Constants(
-    "powers", "int32", [min(round(v), 2**20 - 1) for v in pieces.interpolating(_SHARES, 2)]
+    "powers",
+    "int32",
+    [min(round(v), 2**20 - 1) for v in pieces.interpolating(_SHARES, 2)],
+    comment="2^(20 - f) for f from 0 to 1: the control points of 16 Bezier pieces of degree 2.",
 )
 
 
@@ -43,39 +56,49 @@ class TableBuilder(Builder):
 
     def build(self, table: Lookup) -> Routine:
         self.body.append("Positions: 32-bit numbers that rise from each input's lowest limit.")
-        units, held = self.units, []
+        given, held = self.units and inputs.IntegerInputs(self, self.units.inputs), []
         for k, axis in enumerate(grid.axis for grid in table.grids):
-            value = self._of_integer(k, axis, units.inputs) if units else self._of_float(axis)
+            value = self._of_integer(axis, *given.read(k)) if given else self._of_float(axis)
             held.append((self.set("f", "int", value, k), axis.limits.astype(np.int32).tolist()))
-        if units:
-            inputs.hold(self, units.inputs, held, apart=False)
-        self.body.append("A shift leaves a piece's number above 16 bits of the way through it.")
+        if given:
+            given.hold(held, apart=False)
+        self.body.append("Find the piece. The low 16 bits of the place are the way through it.")
         numbers, places = zip(*map(self._locate, count(), table.grids), strict=True)
         row, points = math.prod(table.shape[1:]), range(table.degree + 1)
         first = numbers[0] * (table.degree * row) + (numbers[1] * table.degree if row > 1 else 0)
         first = self.set("first", "int", first)
-        stored = "uint16" if table.bits == 16 else "int32"
-        for o, curve in enumerate(table.curves):
+        step = "between32" if table.storage.long_steps else "between"
+        for o, heights in enumerate(table.heights):
             self.body.append(f"Output {o}, by de Casteljau's algorithm along each axis in turn.")
-            values = self._from(
-                Constants(f"values{o}", stored, curve.values.ravel().tolist()), first
-            )
-            lines = []
+            values, lines = self._from(self._values(o, table), first), []
             for j in points if row > 1 else [0]:
-                line = self._piece([Cell(values, i * row + j) for i in points], places[0])
+                line = self._piece([Cell(values, i * row + j) for i in points], places[0], step)
                 lines.append(self.set(f"line{j}", "int", line) if row > 1 else line)
-            self._write(Writer(self, o, units), curve, self._piece(lines, places[-1]))
+            self._write(Writer(self, o, self.units), heights, self._piece(lines, places[-1], step))
         return self.body
 
-    def _of_integer(self, k: int, axis: Axis, units: list[Fraction]) -> Expression:
-        column, unit = axis.column, units[axis.slot]
+    def _values(self, output: int, table: Lookup) -> Constants:
+        heights, log = table.heights[output], self.program.sums[output].column.log
+        quantity = f"-log2(y[{output}])" if log else f"y[{output}] * {heights.ten:g}"
+        meaning = (
+            f"The control points of Bezier pieces of degree {table.degree}, which share their "
+            f"ends. Each is {quantity} * 2^{heights.point} - {heights.base}."
+        )
+        stored = "uint16" if table.bits == 16 else "int32"
+        values = heights.values.ravel().tolist()
+        return Constants(f"values{output}", stored, values, comment=meaning.replace("- -", "+ "))
+
+    def _of_integer(self, axis: Axis, q: Variable, unit: Fraction) -> Expression:
+        """`unit` of q make 1, which for an angle may be more than the axis has."""
+        column, finer = axis.column, round(math.log2(unit / Fraction(axis.ten)))
         low, high = inputs.integers_within(column.range, unit)
         if high <= low:
             raise RbfpsoError(f"{column.name!r} spans under two integers; give it more --decimals")
-        q = inputs.checked(self, k, unit)
         if axis.octaves:
             straight, bias = inputs.straight_log(q, *inputs.integers_within(column.limits, unit))
             return _position(axis, straight, 24, bias)
+        if finer:
+            return _position(axis, q.cast("unsigned"), finer)
         if axis.point >= 0 and axis.origin == round(axis.origin):  # a small one needs no load
             steps = Op("centred", q.cast("unsigned"), Bits(round(axis.origin) % 2**32))
             return (steps.cast("unsigned") << axis.point).cast("int")
@@ -101,14 +124,35 @@ class TableBuilder(Builder):
         """The piece's number; and a place, whose low 16 bits are the way through it."""
         held = Op("pinned", Variable("f", "int", k))  # or gcc copies what follows for each limit
         position = self.set(f"position{k}", "unsigned", held.cast("unsigned"))
+        if isinstance(grid, Zones):
+            return self._in_zones(k, grid, position)
+        assert isinstance(grid, Knots)
+        starts = Constants(
+            f"starts{k}", "uint32", [*map(Bits, grid.edges[:-1])], comment="Of the pieces."
+        )
+        piece, (shifts, gains) = bisect(self, f"found{k}", position, starts), grid.stretches()
+        meaning = "Each piece's width * 2^shift * (1 + gain / 65536) is 2^32."
+        shift = Cell(Constants(f"shifts{k}", "uint8", [*map(Bits, shifts)], comment=meaning), piece)
+        gain = Cell(Constants(f"gains{k}", "uint16", [*map(Bits, gains)]), piece)
+        way = Op("way", position - Cell(starts, piece), shift, gain)
+        return piece, self.set(f"place{k}", "unsigned", way)
+
+    def _in_zones(self, k: int, grid: Zones, position: Variable) -> tuple[Expression, Variable]:
+        """A shift leaves a piece's number above the way through it."""
         shifts = (MAX_LEVEL - grid.levels).tolist()
         if not grid.zone_bits:
             place = self.set(f"place{k}", "unsigned", position >> shifts[0])
             return (place >> FRACTION_BITS).cast("int"), place
         bits = 8 if grid.pieces <= 2**8 else 16
-        offsets = Constants(f"offsets{k}", f"int{bits}", grid.offsets.astype(f"int{bits}").tolist())
+        offsets = Constants(
+            f"offsets{k}",
+            f"int{bits}",
+            grid.offsets.astype(f"int{bits}").tolist(),
+            comment="For each zone: what turns the top bits of a place into its piece's number.",
+        )
         zone = self.set(f"zone{k}", "unsigned", position >> grid.zone_shift)
-        shift = Cell(Constants(f"shifts{k}", "int8", shifts), zone)
+        meaning = "For each zone: its pieces are 2^(16 + shift) positions wide."
+        shift = Cell(Constants(f"shifts{k}", "int8", shifts, comment=meaning), zone)
         place = self.set(f"place{k}", "unsigned", position >> shift)
         piece = (place >> FRACTION_BITS).cast("int") + Cell(offsets, zone)
         # An offset that does not fit is stored wrapped, and then the piece's number wraps too.
@@ -120,33 +164,39 @@ class TableBuilder(Builder):
         self.body.append(pointer)
         return pointer
 
-    def _piece(self, values: Sequence[Expression], place: Variable) -> Variable:
+    def _piece(self, values: Sequence[Expression], place: Variable, step: str) -> Variable:
+        """De Casteljau's algorithm: each round interpolates between all pairs of neighbours."""
         points = [self.set(f"v{i}", "int", value) for i, value in enumerate(values)]
         for length in range(len(points), 1, -1):
             for a, b in pairwise(points[:length]):
-                self.set(a.name, "int", Op("between", a, b, place))
+                self.set(a.name, "int", Op(step, a, b, place))
         return points[0]
 
     def _share(self, fraction: Expression) -> Expression:
         place = self.set("way", "unsigned", fraction >> 3)
         powers = self._from(_POWERS, (place >> FRACTION_BITS) * Bits(2))
-        return self._piece([Cell(powers, i) for i in range(3)], place).cast("unsigned") << 11
+        share = self._piece([Cell(powers, i) for i in range(3)], place, "between")
+        return share.cast("unsigned") << 11
 
-    def _write(self, writer: Writer, curve: Curve, value: Variable) -> None:
-        result, point = Result(value, curve.values.min(), curve.values.max()), curve.point
+    def _write(self, writer: Writer, heights: Heights, value: Variable) -> None:
+        result, point = Result(value, heights.values.min(), heights.values.max()), heights.point
         if writer.column.log:
-            octaves = round(math.ldexp(writer.top + math.ldexp(curve.base, -point), OCTAVE_POINT))
+            octaves = round(math.ldexp(writer.top + math.ldexp(heights.base, -point), OCTAVE_POINT))
             writer.power(result.rescaled(point - OCTAVE_POINT, octaves), self._share)
-        elif self.units:
+            return
+        if writer.ten is not None:
             point = min(point, 30)  # from there on, every value rounds to 0
-            half = math.floor(2.0**point / 2)
-            writer.integer(result.rescaled(0, curve.base + half).rescaled(point, 0))
-        elif not self.fixed and point in _FLOAT_EXPONENTS:
-            writer.real((value + curve.base).cast("float") * 2.0**-point)
-        elif curve.ten == 1:
-            writer.real(Op("to_float", value + curve.base, point))
+            result = result.rescaled(0, heights.base + math.floor(2.0**point / 2))
+            writer.integer(writer.in_steps(result, point, 0, writer.ten))
+            return
+        unit = Fraction(heights.ten) * Fraction(2) ** point
+        fixed = writer.in_steps(result, 0, heights.base, unit).value
+        if not self.fixed and point in _FLOAT_EXPONENTS:
+            writer.real(fixed.cast("float") * 2.0**-point)
+        elif heights.ten == 1:
+            writer.real(Op("to_float", fixed, point))
         else:
-            writer.real(Op("from_decimal", value + curve.base, *ratio(2.0**-point, curve.ten)))
+            writer.real(Op("from_decimal", fixed, *ratio(2.0**-point, heights.ten)))
 
 
 def _position(axis: Axis, raw: Expression, point: int, bias: int = 0) -> Expression:

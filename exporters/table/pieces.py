@@ -9,16 +9,19 @@ values in order give an output that never turns back.
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
-from rbfpso.model import Floats, Input, Ints
+from rbfpso.exporters.integer.outputs import OCTAVE_POINT
+from rbfpso.model import Floats, Input, Ints, Output
 
 POSITION_BITS = 32
 FRACTION_BITS = 16  # of the way through a piece
 MAX_LEVEL = POSITION_BITS - FRACTION_BITS  # a piece of level L is 2^−L of all positions
 SLIP = 2**12  # of a position: more than rounding an input on the chip can move it
 MAX_STEP = 2**15 - 8  # between neighbouring values: times a fraction, it must fit 31 bits
+_ROOM = 2**29  # for a value, so that steps, rounding and a turn of an angle fit an int32 too
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,11 @@ class Axis:
     def limits(self) -> Ints:
         return self.position(np.array(self.column.limits))
 
+    @property
+    def end(self) -> int:
+        """No position that a chip computes is this high."""
+        return int(self.limits[1]) + SLIP
+
     @cached_property
     def range(self) -> Ints:
         return self.position(np.array(self.column.range))
@@ -72,27 +80,46 @@ class Axis:
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """The pieces along an axis. The top bits of a position pick a zone, whose pieces are equal.
-
-    One zone is a uniform grid. A piece may be wider than a zone.
-    """
+    """The pieces along an axis."""
 
     axis: Axis
-    zone_bits: int
-    levels: Ints  # of the pieces in each zone
-
-    @cached_property
-    def edges(self) -> Ints:
-        """[pieces + 1]"""
-        zone, ends = 2**self.zone_shift, []
-        for k, width in enumerate(2 ** (POSITION_BITS - self.levels)):
-            ends.append(np.arange(k * zone // width * width, (k + 1) * zone, width) + width)
-        edges = np.unique(np.concatenate([[0], *ends]))
-        return edges[: np.searchsorted(edges, self.axis.limits[1] + SLIP) + 1]
+    edges: Ints  # [pieces + 1]: positions, from 0 to past the highest limit
 
     @property
     def pieces(self) -> int:
         return len(self.edges) - 1
+
+    def touching(self, ends: Ints, degree: int) -> slice:
+        """The values of the pieces that hold any position from ends[0] to ends[1]."""
+        first, last = np.searchsorted(self.edges, ends, "right")
+        return slice((first - 1) * degree, last * degree + 1)
+
+    def spread(self, fractions: Floats) -> Floats:
+        """[pieces, fractions]: positions."""
+        return self.edges[:-1, None] + np.diff(self.edges)[:, None] * fractions
+
+    def cost(self) -> tuple[int, int]:
+        """About the instructions on a Cortex-M0, and the bytes of tables, that find a piece."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class Zones(Grid):
+    """The top bits of a position pick a zone, whose pieces are equal and a power of two wide.
+
+    So shifts find the piece. One zone is a uniform grid. A piece may be wider than a zone.
+    """
+
+    zone_bits: int
+    levels: Ints  # of the pieces in each zone
+
+    @classmethod
+    def of(cls, axis: Axis, zone_bits: int, levels: Ints) -> Self:
+        zone, ends = 2 ** (POSITION_BITS - zone_bits), []
+        for k, width in enumerate(2 ** (POSITION_BITS - levels)):
+            ends.append(np.arange(k * zone // width * width, (k + 1) * zone, width) + width)
+        edges = np.unique(np.concatenate([[0], *ends]))
+        return cls(axis, edges[: np.searchsorted(edges, axis.end) + 1], zone_bits, levels)
 
     @property
     def zone_shift(self) -> int:
@@ -105,18 +132,41 @@ class Grid:
         pieces = np.searchsorted(self.edges, starts, "right") - 1
         return pieces - (starts >> (POSITION_BITS - self.levels))
 
-    def in_range(self, degree: int) -> slice:
-        """The values of the pieces that the training range touches."""
-        first, last = np.searchsorted(self.edges, self.axis.range, "right")
-        return slice((first - 1) * degree, last * degree + 1)
-
-    def spread(self, fractions: Floats) -> Floats:
-        """[pieces, fractions]: positions."""
-        return self.edges[:-1, None] + np.diff(self.edges)[:, None] * fractions
+    def cost(self) -> tuple[int, int]:
+        return 14 + 6 * (self.zone_bits > 0), 2 * len(self.levels)
 
 
 @dataclass(frozen=True, eq=False)
-class Curve:
+class Knots(Grid):
+    """Pieces of any width, found by bisection. They can end on a corner or a pinned point."""
+
+    def stretches(self) -> tuple[Ints, Ints]:
+        """For each piece, the shift and the gain that turn its width into 16 bits of the way.
+
+        The way is top + top · gain / 2¹⁶, where top is the high half of distance · 2^shift.
+        """
+        longest = np.diff(self.edges) - 1
+        shifts = POSITION_BITS - np.frexp(longest)[1].astype(np.int64)
+        tops = longest << shifts >> FRACTION_BITS
+        return shifts, (2**POSITION_BITS - 1) // tops - 2**FRACTION_BITS
+
+    def cost(self) -> tuple[int, int]:
+        return 28 + 6 * (self.pieces - 1).bit_length(), 7 * self.pieces
+
+
+@dataclass(frozen=True)
+class Storage:
+    """How a table's values are kept."""
+
+    bits: int
+    long_steps: bool  # whether neighbours may differ by over MAX_STEP, at twice the products
+
+
+STORAGES = Storage(16, False), Storage(32, False), Storage(32, True)
+
+
+@dataclass(frozen=True, eq=False)
+class Heights:
     """One output. (`base` + what is interpolated) / 2^point is y · `ten`, or −log₂ y."""
 
     ten: float
@@ -125,15 +175,20 @@ class Curve:
     point: int
 
     @classmethod
-    def rounding(cls, values: Floats, ten: float, table: "Lookup", log: bool) -> "Curve":
-        """With the finest last bit at which values fit their word and steps fit `MAX_STEP`."""
+    def rounding(cls, values: Floats, ten: float, table: "Lookup", column: Output) -> Self:
+        """With the finest last bit at which the values and their steps fit the table's storage."""
+        storage = table.storage
         step = max(np.abs(np.diff(values, axis=k)).max() for k in range(values.ndim))
-        least = step / MAX_STEP, np.ptp(values) / (2**table.bits - 2), np.abs(values).max() / 2**29
+        least = [
+            0.0 if storage.long_steps else step / MAX_STEP,
+            np.ptp(values) / (2**storage.bits - 2),
+            max(np.abs(values).max(), (column.period or 0) * ten) / _ROOM,
+        ]
         point = -math.frexp(max(least))[1]
-        point = min(point, 23) if log else point
+        point = min(point, OCTAVE_POINT) if column.log else point
         # Each round of interpolation rounds down, by half a bit on average.
         rounded = np.rint(np.ldexp(values, point) + table.degree * values.ndim / 2).astype(np.int64)
-        base = int(rounded.min()) if table.bits == 16 else 0
+        base = int(rounded.min()) if storage.bits == 16 else 0
         return cls(ten, rounded - base, base, point)
 
 
@@ -141,24 +196,40 @@ class Curve:
 class Lookup:
     grids: tuple[Grid, ...]
     degree: int
-    bits: int  # of a stored value
-    curves: tuple[Curve, ...] = ()
+    storage: Storage
+    heights: tuple[Heights, ...] = ()
 
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(grid.pieces * self.degree + 1 for grid in self.grids)
 
+    @property
+    def bits(self) -> int:
+        return self.storage.bits
+
     def cost(self, outputs: int) -> tuple[int, int]:
         """About the instructions and bytes of a `_q` call on a Cortex-M0."""
         points, inputs = self.degree + 1, len(self.grids)
         interpolations = (1 + points * (inputs - 1)) * self.degree * points // 2
-        instructions = 8 + outputs * (
-            4 * interpolations + points**inputs + 2 * (self.bits == 16) + 3
-        )
-        instructions += sum(14 + 6 * (g.zone_bits > 0) + 30 * g.axis.octaves for g in self.grids)
-        zones = sum(2 * len(grid.levels) for grid in self.grids)
+        each = 9 if self.storage.long_steps else 4
+        an_output = each * interpolations + points**inputs + 2 * (self.bits == 16) + 3
+        finding, edges = np.sum([grid.cost() for grid in self.grids], axis=0).tolist()
+        logs = 30 * sum(grid.axis.octaves for grid in self.grids)
+        instructions = 8 + finding + logs + outputs * an_output
         values = outputs * math.prod(self.shape) * self.bits // 8
-        return instructions, 3 * instructions + zones + values
+        return instructions, 3 * instructions + edges + values
+
+
+def put_in_order(values: Floats, degree: int, rising: bool) -> None:
+    """Make the values of neighbouring pieces monotone along the first axis, in place.
+
+    Those at the edges lie on the model, so it is the inner ones that give way.
+    """
+    onward, back = (np.maximum, np.minimum) if rising else (np.minimum, np.maximum)
+    edges = onward.accumulate(values[::degree])
+    for inner in range(1, degree):
+        values[inner::degree] = back(values[inner::degree], edges[1:])
+    onward.accumulate(values, out=values)
 
 
 def lobatto_points(degree: int) -> Floats:

@@ -96,7 +96,8 @@ def _trials(verdict: Verdict, model: Model, header: Header) -> Iterator[Trial]:
         label, allowed = "integer C", Tolerance.of_integers(model)
     else:
         label, allowed = "float C", Tolerance.of_floats(model)
-    yield (trial := Trial(verdict, label, model, allowed.worst, allowed.rms))
+    quantised = header.fixed or "TABLE" in header.macros
+    yield (trial := Trial(verdict, label, model, allowed.worst, allowed.rms, quantised=quantised))
     if header.declares("predict_q"):
         names = index_macros(model)
         inputs, outputs, drivers = (

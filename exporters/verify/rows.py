@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from rbfpso.exporters.probes import probes
-from rbfpso.exporters.tolerance import spare_error
-from rbfpso.exporters.verify.trial import Run, Trial, Values
+from rbfpso.exporters.tolerance import pins_at, small_readings_at, spare_at
+from rbfpso.exporters.verify.trial import Run, Scale, Trial, Values
 from rbfpso.model import INVALID, OK, Floats, Model
 
 Predict = Callable[[Values], Run]  # as `Runner.predict`
@@ -29,17 +29,23 @@ def check_rows(trial: Trial, predict: Predict, data: Floats | None, most: int | 
     kinds = {kind: rows[trial.takes(rows)] for kind, rows in kinds.items()}
     labels = np.repeat(np.array(list(kinds), object), [len(rows) for rows in kinds.values()])
     x = trial.inputs.encode(np.vstack(list(kinds.values())))
-    run, python = predict(x), Run(*model.forward(trial.inputs.decode(x)))
+    given = trial.inputs.decode(x)
+    run, python = predict(x), Run(*model.forward(given))
+    python = trial.lenient(python, run, given)
 
-    spare = np.where(python.status[:, None] == OK, spare_error(model), np.inf)
-    tolerance = np.fmin(trial.worst, spare / model.spans_at(python.y))
+    finest = spare_at(model, python.y)
+    if trial.quantised:
+        finest = np.minimum(finest, small_readings_at(model, python.y))
+        finest = np.minimum(finest, pins_at(model, given, python.y))
+    finest = np.where(python.status[:, None] == OK, finest, np.inf)
+    tolerance = np.fmin(trial.worst, finest / model.spans_at(python.y))
     for kind in kinds:
         if (rows := labels == kind).any():
             trial.compare(kind, run[rows], python[rows], tolerance[rows])
     ordinary, measured = labels == "in range", labels == "data"
     trial.compare_rms("in range", run[ordinary], python[ordinary])
     for output in range(targets.shape[1]):
-        _check_max_error(trial, output, run[measured], python[measured], targets[:, output])
+        _check_max_error(trial, output, run[measured], python[measured], targets)
     trial.count("predict", run[ordinary], run)
     return run[~measured]
 
@@ -55,17 +61,24 @@ def _split(model: Model, data: Floats) -> tuple[Floats, Floats]:
 
 def _check_max_error(trial: Trial, output: int, run: Run, python: Run, targets: Floats) -> None:
     """The export against the measured targets, rounding and all: the error that a user gets."""
-    column = trial.model.outputs[output]
-    errors = np.abs(trial.outputs.decode(run.y)[:, output] - targets)
-    known = np.isfinite(errors) & (python.status != INVALID)
+    model, column = trial.model, trial.model.outputs[output]
+    ours, theirs = (
+        np.abs(model.errors(y, targets)[:, output]) for y in (trial.outputs.decode(run.y), python.y)
+    )
+    readings = targets[:, output]
+    sizes = np.abs(readings) if column.relative else np.ones(len(readings))
+    known = np.isfinite(ours) & (python.status != INVALID) & (sizes > 0)
+    if not (column.max_error and known.any()):
+        return
+    limit = f"{100 * column.max_error:g}%" if column.relative else f"{column.max_error:g}"
 
     def describe(row: int) -> str:
         return (
-            f"{column.name} errs by {errors[row]:.4g} where it is {targets[row]:.6g} "
-            f"({abs(python.y[row, output] - targets[row]):.4g} in Python), "
-            f"but --max-error was {column.max_error:g}"
+            f"{column.name} errs by {ours[row]:.4g} where it is {readings[row]:.6g} "
+            f"({theirs[row]:.4g} in Python), but --max-error was {limit}"
         )
 
-    if column.max_error and known.any():
-        shares, limit = np.where(known, errors, 0) / column.span, column.max_error / column.span
-        trial.measure(f"max error of {column.name}", int(known.sum()), shares, limit, describe)
+    shares = np.where(known, ours, 0) / column.span
+    allowed = np.where(known, sizes, 1) * column.max_error / column.span
+    test, scale = f"max error of {column.name}", Scale(column.span, [column.name])
+    trial.measure(test, int(known.sum()), shares, allowed, describe, scale=scale)

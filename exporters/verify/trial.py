@@ -60,7 +60,10 @@ class Run:
 
 @dataclass(frozen=True)
 class Check:
-    """One line of the verdict. `difference` and `tolerance` are shares of the target's range."""
+    """One line of the verdict. `difference` and `tolerance` are shares of the target's range.
+
+    The same two are also given in the units of the `column` that differed most.
+    """
 
     export: str
     test: str
@@ -68,6 +71,17 @@ class Check:
     difference: float | None = None
     tolerance: float | None = None
     fault: str | None = None  # None where the check passed
+    column: str | None = None
+    difference_in_units: float | None = None
+    tolerance_in_units: float | None = None
+
+
+@dataclass(frozen=True)
+class Scale:
+    """What some differences, [..., columns], are shares of, and the names of those columns."""
+
+    sizes: Floats | float
+    names: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -149,6 +163,7 @@ class Trial:
     outputs: Encoding = Encoding()
     drivers: Encoding = Encoding()
     bare: bool = False  # it has no status
+    quantised: bool = False  # it is a table or the integer core, whose precision was a choice
 
     @property
     def integers(self) -> bool:
@@ -163,6 +178,16 @@ class Trial:
         x = np.vstack(list(probes(self.model, count).values())).astype(float)
         return self.inputs.encode(x[self.takes(x)])
 
+    def lenient(self, python: Run, run: Run, x: Floats) -> Run:
+        """Python's answers for x, but in range where a `_q` call says so of a rounded end point."""
+        if self.inputs.factors is None:
+            return python
+        half = 0.5000001 / self.inputs.factors
+        low, high = np.array([column.range for column in self.model.inputs]).T
+        turned = self.model.stages[0].wrapped(x.T).T
+        near = ((turned >= low - half) & (turned <= high + half))[:, self.model.network.used_inputs]
+        return replace(python, status=np.where(near.all(1) & (run.status == OK), OK, python.status))
+
     def record(self, test: str, fault: str | None, rows: int | None = None) -> None:
         self.verdict.checks.append(Check(self.label, test, rows, fault=fault))
 
@@ -174,6 +199,7 @@ class Trial:
         tolerance: Floats | float,
         describe: Callable[..., str],
         other_fault: str | None = None,
+        scale: Scale | None = None,
     ) -> None:
         """Record the worst difference. If it is too large, `describe` is given its index."""
         tolerances = np.broadcast_to(tolerance, differences.shape)
@@ -182,7 +208,16 @@ class Trial:
         worst = np.unravel_index(np.argmax(ranked), ranked.shape)
         figures = float(differences[worst]), float(tolerances[worst])
         fault = describe(*worst) if failed else other_fault
-        self.verdict.checks.append(Check(self.label, test, rows, *figures, fault))
+        check = Check(self.label, test, rows, *figures, fault)
+        if scale:
+            size = float(np.nan_to_num(np.broadcast_to(scale.sizes, differences.shape)[worst]))
+            check = replace(
+                check,
+                column=str(np.broadcast_to(scale.names, differences.shape)[worst]),
+                difference_in_units=figures[0] * size,
+                tolerance_in_units=figures[1] * size,
+            )
+        self.verdict.checks.append(check)
 
     def compare(
         self,
@@ -202,7 +237,8 @@ class Trial:
 
         fault = None if self.bare else run.status_fault(python.status)
         errors = self._errors(run.y, python.y, scales)
-        self.measure(test, len(errors), errors, tolerance, describe, fault)
+        scale = Scale(self.model.spans_at(python.y) if scales is None else scales, names)
+        self.measure(test, len(errors), errors, tolerance, describe, fault, scale)
 
     def compare_rms(self, test: str, run: Run, python: Run) -> None:
         """Where less is allowed on average than at the worst."""
@@ -212,7 +248,8 @@ class Trial:
 
         if np.any(self.rms < self.worst):
             rms = np.sqrt(np.mean(self._errors(run.y, python.y) ** 2, axis=0))
-            self.measure(f"{test}, RMS", len(run.y), rms, self.rms, describe)
+            scale = Scale(np.median(self.model.spans_at(python.y), axis=0), self.model.output_names)
+            self.measure(f"{test}, RMS", len(run.y), rms, self.rms, describe, scale=scale)
 
     def count(self, call: str, ordinary: Run, *runs: Run) -> None:
         """Record the mean cost over `ordinary`, and the worst over `runs`. The host has none."""
@@ -228,7 +265,8 @@ class Trial:
     def _errors(self, encoded: Values, y: Floats, scales: Floats | None = None) -> Floats:
         """[rows, outputs]: beyond rounding, as shares of the range; infinite for a lone NaN."""
         answers = self.outputs.decode(encoded)
-        errors = np.maximum(np.abs(answers - y) - self.outputs.rounding(y), 0)
+        differences = self.model.errors(answers, y) if scales is None else answers - y
+        errors = np.maximum(np.abs(differences) - self.outputs.rounding(y), 0)
         errors /= self.model.spans_at(y) if scales is None else scales
         errors[np.isnan(errors)] = np.inf
         return np.where(np.isnan(answers) & np.isnan(y), 0, errors)
