@@ -162,8 +162,8 @@ def test_a_quirk_does_not_change_the_numbers(read, text, columns):
         (",".join("1" * 5000), "limit is 4,096"),
         ("1" * 200_000, "no line ends"),
         (gzip.compress(BODY.encode())[:-9], "gzip file is damaged"),
-        (b"PK\x03\x04 and no more", "not a readable .xlsx"),
-        (b"\xd0\xcf\x11\xe0", "save it as .xlsx"),
+        (b"PK\x03\x04 and no more", "not a readable workbook"),
+        (b"\xd0\xcf\x11\xe0", "not a readable workbook"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "bytes",
 )

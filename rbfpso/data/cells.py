@@ -22,8 +22,10 @@ _TO_PYTHON = {
 _BARE_NUMBER = re.compile(r"-?[0-9.,]+")
 _TYPOGRAPHY = str.maketrans("−–’", "--'")
 _BOOKKEEPERS_MINUS = re.compile(r"\((\d[^()]*)\)|([\d.,' ]+)-")
-# As in a printed list, [1, 2], a record that ends in a mark, 1,2; or Excel's ="007".
-_WRAPPED = re.compile(r"""(?:=?(["'])|[\[(])?([-+]?\d[\d.,eE+-]*)(?(1)\1|[\]);]*)""")
+# As in a printed list, [1, 2]; C's {1.5f, 2}; a record that ends in a mark, 1,2; or Excel's ="007".
+_WRAPPED = re.compile(
+    r"""(?:=?(["'])|[\[({]+ *)?([-+]?\d[\d.,eE+-]*)(?(1)\1|(?:(?<=\d)f)? *[\])};]*)"""
+)
 _ONE_DIGIT = str.maketrans("023456789", "1" * 9)  # a column's cells then have few forms
 _TRUTH = {"true": "1", "false": "0"}
 

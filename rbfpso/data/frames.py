@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rbfpso.data.files.reader import read_table
+from rbfpso.data.files.reader import read_table, unfolded_frame
 from rbfpso.data.reading import Reading
 from rbfpso.data.table import Table, frame_table
 from rbfpso.errors import RbfpsoError
@@ -24,6 +24,7 @@ class TableMaker:
     reading: Reading
     lagged: bool
     labels: Sequence[str]  # the columns to keep as text
+    wanted: Sequence[str] = ()  # the targets, where the caller names them
     x_names: list[str] = field(default_factory=list)
     y_names: list[str] = field(default_factory=list)
 
@@ -45,7 +46,8 @@ class TableMaker:
     def _table(self, x: Any, y: Any, roles: dict[str, Any]) -> Table:
         pieces = []
         if x is not None:
-            pieces.append(self._piece(x, "x", self.x_names, self.lagged))
+            is_whole = y is None and not roles  # or else its rows must stay as they are
+            pieces.append(self._piece(x, "x", self.x_names, self.lagged, is_whole))
             self.x_names = self.x_names or [name for name in pieces[0].names if name != _INDEX]
         if y is not None:
             targets = self._piece(y, "y", self.y_names, self.lagged and x is None)
@@ -59,11 +61,21 @@ class TableMaker:
             pieces.append(self._piece({f"({role})": values}, role, (), self.lagged))
         return reduce(_beside, pieces)
 
-    def _piece(self, data: Any, stem: str, like: Sequence[str] = (), timed: bool = False) -> Table:
+    def _piece(
+        self,
+        data: Any,
+        stem: str,
+        like: Sequence[str] = (),
+        timed: bool = False,
+        may_unfold: bool = False,
+    ) -> Table:
         if isinstance(data, str | os.PathLike):
-            return read_table(data, self.reading, self.labels)
+            reading = self.reading if may_unfold else replace(self.reading, layout="columns")
+            return read_table(data, reading, self.labels, self.wanted)
         if (frame := _to_frame(data, stem)).empty:
             raise RbfpsoError(f"{stem} is empty")
+        if may_unfold and not timed and (found := unfolded_frame(frame, self.reading, self.wanted)):
+            return found
         if not any(isinstance(label, str) for label in frame.columns):
             width = frame.shape[1]
             own = [stem] if width == 1 and stem != "x" else [f"{stem}{i + 1}" for i in range(width)]

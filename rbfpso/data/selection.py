@@ -94,7 +94,7 @@ class _Choice:
         self.reasons |= dict.fromkeys(self.ignored, "in --ignore")
         self.reasons |= {column: f"the {role} column" for column, role in self.roles.items()}
         self.inputs = self._named(options.inputs)
-        self.targets = self._named(options.target) or [self._default_target()]
+        self.targets = self._named(options.target) or [self._default_target(tables)]
         self.table.numbers(self.targets[0].name)  # a text target is the first thing to complain of
         if options.inputs is None:
             self.inputs = self._default_inputs(tables, keep_constant)
@@ -117,7 +117,7 @@ class _Choice:
         named = {"weight": roles.weight, "unit": roles.unit}
         return found | {table.column(n): role for role, n in named.items() if n is not None}
 
-    def _default_target(self) -> Column:
+    def _default_target(self, tables: Sequence[Table]) -> Column:
         """The last filled column but for dates and notes, unless that would be a guess."""
         for column in reversed(self.free):
             if column in self.inputs or column.is_setting:
@@ -131,8 +131,14 @@ class _Choice:
                     f"the last column, {column.name!r}, {why}; say which column of numbers to "
                     "predict with --target"
                 )
-            if column not in self.reasons:
-                return column
+            if column in self.reasons:
+                continue
+            if len(self.table) > 1 and _is_constant([t.column(column.name) for t in tables]):
+                raise self.table.refusal(
+                    f"the last column, {column.name!r}, never changes; say which column to predict "
+                    "with --target"
+                )
+            return column
         raise RbfpsoError(f"{self.table.source} has no column of numbers left to be the target")
 
     def _default_inputs(self, tables: Sequence[Table], keep_constant: bool) -> list[Column]:

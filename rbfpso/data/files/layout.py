@@ -14,15 +14,13 @@ from rbfpso.data.files.rows import (
     Block,
     Row,
     Shape,
-    choose_separator,
     could_be_names,
-    split_rows,
+    separated_rows,
     table_blocks,
 )
 from rbfpso.errors import RbfpsoError
 from rbfpso.limits import MAX_COLUMNS, check_limit
 
-_SEP_LINE = re.compile(r'"?sep=([,;|:\t ])"?[,;\t ]*', re.IGNORECASE)
 _UNIT = re.compile(
     r"[(\[].*[)\]]|[-=]+|[%1]|°.?|deg ?[CF]?|\S{1,4}/\S{1,4}|%RH"
     r"|[pnuµμmchkMG]?(?:[smgAVWNKCFJTLΩ]|Pa|Hz|Nm|bar|[Oo]hm)[23²³]?"
@@ -51,10 +49,7 @@ class FileLayout:
 
 def find_layout(lines: list[str], decimal: str | None) -> FileLayout:
     """The layout of the table that starts somewhere in `lines`. `decimal` is the user's mark."""
-    if stated := _SEP_LINE.fullmatch(lines[0]):
-        lines = ["", *lines[1:]]
-    separator = stated[1] if stated else choose_separator(lines, decimal)
-    rows = split_rows(lines, separator)
+    separator, rows = separated_rows(lines, decimal)
     if not (numbered := [row for row in rows if Kind.NUMBER in row.kinds]):
         last = next((line for line in reversed(lines) if line.strip()), "")
         raise RbfpsoError(f"no row of plain numbers was found, only lines like {last[:50]!r}")

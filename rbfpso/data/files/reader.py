@@ -7,7 +7,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, islice
@@ -18,10 +18,13 @@ from typing import IO
 import numpy as np
 import pandas as pd
 
+from rbfpso.data.cells import Kind, kind_of
 from rbfpso.data.files.body import PANDAS_IS_EXACT, BlockParser, mend_ending
+from rbfpso.data.files.folded import unfolded
 from rbfpso.data.files.labelled import as_table, is_labelled, with_settings
 from rbfpso.data.files.layout import FileLayout, find_layout
-from rbfpso.data.files.source import FilePath, open_bytes, open_content, sha256
+from rbfpso.data.files.sheet import Sheet, without_side_notes
+from rbfpso.data.files.source import FilePath, open_bytes, open_content, sha256, with_index
 from rbfpso.data.pivot import may_be_long, pivoted
 from rbfpso.data.reading import Reading
 from rbfpso.data.table import Table, frame_table, join
@@ -32,6 +35,7 @@ from rbfpso.names import matching_columns
 _SAMPLE_CHARACTERS, _SAMPLE_LINES = 120_000, 300  # the layout is found from so many
 _BLOCK_CHARACTERS = 1 << 21  # parsed at a time, which bounds the memory
 _LARGE = 1 << 22  # bytes
+_LARGEST_MAP = 10**6  # cells of a data frame; a larger one is not tried as a map
 _LINES_IN_A_CELL = 100  # beyond this, a quote is taken to be unclosed
 _THREADS = min(4, os.cpu_count() or 1)  # pandas parses without holding the interpreter's lock
 _TERMINAL_CODES = re.compile(r"\x1b\[[\d;]*[A-Za-z]|[\0\x1a\x02\x03]")
@@ -47,7 +51,7 @@ def read_table(
 ) -> Table:
     """A whole file. The columns named in `labels` are kept as text.
 
-    A long table is pivoted, unless it has one of those, or of the `wanted` ones, as it is.
+    A long table is pivoted and a map unfolded, unless the `wanted` columns are there as it stands.
     """
     table = join(read_blocks(path, reading, labels, wanted, small=False))
     # A last row that is the sum of the others is no measurement, whatever its label says.
@@ -67,7 +71,7 @@ def read_blocks(
     small: bool = True,
 ) -> Iterator[Table]:
     """Blocks of rows, `small` unless the table is pivoted. The notes are whole after the last."""
-    blocks = _blocks(path, reading, labels, small)
+    blocks = _blocks(path, reading, labels, wanted, small)
     first = next(blocks)
     if may_be_long(first, [*labels, *wanted]):
         first = pivoted(join([first, *blocks]))
@@ -76,7 +80,7 @@ def read_blocks(
 
 
 def _blocks(
-    path: FilePath, reading: Reading, labels: Sequence[str], small: bool
+    path: FilePath, reading: Reading, labels: Sequence[str], wanted: Sequence[str], small: bool
 ) -> Iterator[Table]:
     source, rows = "standard input" if str(path) == "-" else str(path), 0
     notes: list[str] = []
@@ -85,11 +89,13 @@ def _blocks(
             digest = None if small else sha256(raw)
             content = stack.enter_context(open_content(raw, reading, notes))
             if isinstance(content, pd.DataFrame):
-                blocks: Iterable[Table] = [frame_table(content, reading, labels)]
+                as_map = unfolded_frame(content, reading, [*labels, *wanted])
+                blocks: Iterable[Table] = [as_map or frame_table(content, reading, labels)]
             else:
-                blocks = _text_blocks(
-                    content, reading, labels, notes, None if small else Path(path)
-                )
+                whole = None if small else Path(path)
+                if text := _rewritten(content, reading, [*labels, *wanted], notes):
+                    content, reading, whole = io.StringIO(text), replace(reading, skip=0), None
+                blocks = _text_blocks(content, reading, labels, notes, whole)
             for block in filter(len, blocks):
                 if (rows := rows + len(block)) > MAX_ROWS:
                     raise RbfpsoError(_TOO_MANY_ROWS)
@@ -101,15 +107,59 @@ def _blocks(
         raise RbfpsoError(f"{source}: {error}") from None
 
 
+def unfolded_frame(frame: pd.DataFrame, reading: Reading, wanted: Sequence[str]) -> Table | None:
+    """A frame whose columns are named by numbers, as a pivot table's are, if it is a map."""
+    names = [str(name) for name in frame.columns]
+    is_counted = names == list(map(str, range(len(names))))
+    has_axis = not is_counted and all(kind_of(name) is Kind.NUMBER for name in names[-2:])
+    if not (has_axis and len(names) > 1 and frame.size <= _LARGEST_MAP):
+        return None
+    notes: list[str] = []
+    cells = with_index(frame).rename(columns={"index": ""})
+    if frame.columns.name and frame.index.name:
+        cells = cells.rename(
+            columns={frame.index.name: f"{frame.index.name}\\{frame.columns.name}"}
+        )
+    lines = ["sep=|", *cells.to_csv(sep="|", index=False).splitlines()]
+    reading = Reading(missing=reading.missing, layout=reading.layout)
+    if not (text := _rearranged(lines, reading, wanted, notes)):
+        return None
+    table = join(_text_blocks(io.StringIO(text), reading, (), notes, None))
+    return replace(table, source="the data", notes=notes)
+
+
+def _rewritten(stream: IO[str], reading: Reading, wanted: Sequence[str], notes: list[str]) -> str:
+    """The file as a plain table of columns, or nothing if it is one already."""
+    lines = _sample(stream, reading.skip)
+    if is_labelled(lines):
+        return as_table(map(_without_terminal_codes, _from_line(stream, reading.skip)))
+    text = _from_line(stream, reading.skip).read(_SAMPLE_CHARACTERS)
+    if len(text) == _SAMPLE_CHARACTERS:  # a long file is read whole only if its start gives cause
+        with suppress(RbfpsoError):
+            if not _rearranged(lines, reading, wanted, []):
+                return ""
+        text += stream.read()
+    return _rearranged(_clean(text).split("\n"), reading, wanted, notes)
+
+
+def _rearranged(lines: list[str], reading: Reading, wanted: Sequence[str], notes: list[str]) -> str:
+    """Without any notes beside the table, and with a map unfolded; or nothing if it has neither."""
+    sheet, side_note = without_side_notes(Sheet.of(lines, reading.decimal))
+    if side_note:
+        notes.append(f"left out the notes beside the table, from {side_note[:30]!r}")
+    if reading.layout != "columns" and (table := unfolded(sheet, reading.layout == "map", wanted)):
+        otherwise = "" if reading.layout else "; --layout columns keeps the columns as they are"
+        notes.append(f"read as {table.layout}{otherwise}")
+        return sheet.text(table.rows)
+    return sheet.own_text() if side_note else ""
+
+
 def _text_blocks(
     stream: IO[str], reading: Reading, labels: Sequence[str], notes: list[str], path: Path | None
 ) -> Iterator[Table]:
     """With a `path`, the file may be read from there in one piece."""
-    lines, skip = _sample(stream, reading.skip), reading.skip
-    if is_labelled(lines):
-        stream = io.StringIO(as_table(map(_without_terminal_codes, _from_line(stream, skip))))
-        lines, skip = _sample(stream, 0), 0
-    lines = [""] * skip + lines
+    skip = reading.skip
+    lines = [""] * skip + _sample(stream, skip)
     layout = find_layout(lines, reading.decimal)
     start = max(layout.first_line, skip)
     if (passed := len(layout.above) - bool(layout.heading)) > 0:

@@ -20,6 +20,7 @@ PROSE = re.compile(r"[:=] ?[-+]?\d|(?:\.\.\.|!)$")  # a setting or a message
 STATEMENT = re.compile(r"\W*[^\W\d][^,;|\t]*(?:= *|: +)[-+]?\d")  # a line like "Range : 400,-1"
 
 _SEPARATORS = ("\t", ";", "|", ",", SPACES)  # the cells between one may contain any later one
+_SEP_LINE = re.compile(r'"?sep=([,;|:\t ])"?[,;\t ]*', re.IGNORECASE)
 _GLUED_NUMBERS = re.compile(r"(?=.*\d)(?=.*[,;|\s])[-+\d.eE,;|\s]+")
 _WITH_UNIT = re.compile(r"[-+]?\d[\d.,]* [^\d\s]+")
 _LINES_TRIED, _ROWS_FOR_RANGES = 40, 100
@@ -78,7 +79,15 @@ def split_rows(lines: list[str], separator: str) -> list[Row]:
     return rows
 
 
-def choose_separator(lines: list[str], decimal: str | None) -> str:
+def separated_rows(lines: list[str], decimal: str | None) -> tuple[str, list[Row]]:
+    """The separator, which a first line like sep=; may state, and the rows that it gives."""
+    if stated := _SEP_LINE.fullmatch(lines[0]):
+        return stated[1], split_rows(["", *lines[1:]], stated[1])
+    separator = _choose_separator(lines, decimal)
+    return separator, split_rows(lines, separator)
+
+
+def _choose_separator(lines: list[str], decimal: str | None) -> str:
     """The first separator that cuts lines into numbers and leaves none glued to another."""
     tried = [line for line in lines if re.search(r"\d", line)]
     tried = ([line for line in tried if not STATEMENT.match(line)] or tried)[-_LINES_TRIED:]
@@ -133,14 +142,17 @@ class Shape:
 
     @classmethod
     def of(cls, rows: list[Row]) -> Self:
-        """Rows vote: later ones for more, and those with few words and a like neighbour."""
+        """Rows vote. Late rows count for more, as do those with many numbers and few words, and
+        those whose neighbour is like them.
+        """
         votes: dict[tuple[Kind, ...], float] = defaultdict(float)
         neighbours = rows[1:] + rows[-2:]  # the row below, or for the last, the one above
         for place, (row, neighbour) in enumerate(zip(rows, neighbours, strict=False), 1):
             if Kind.NUMBER in row.kinds:
+                numbers = row.kinds.count(Kind.NUMBER)
                 wordless = 1 - row.kinds.count(Kind.TEXT) / len(row.filled)
                 is_alike = len(row.cells) == len(neighbour.cells) and Kind.NUMBER in neighbour.kinds
-                votes[row.kinds] += place * wordless**2 * (1 if is_alike else _ALONE)
+                votes[row.kinds] += place * numbers * wordless**2 * (1 if is_alike else _ALONE)
         kinds, *others = sorted(votes, key=votes.__getitem__, reverse=True)
         for other in others:  # a column that is blank there may be logged more slowly
             pairs = list(zip(kinds, other, strict=False))

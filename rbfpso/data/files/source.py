@@ -10,28 +10,37 @@ import shutil
 import sys
 import tempfile
 import warnings
+import zipfile
 import zlib
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
 import charset_normalizer
-import numpy as np
 import pandas as pd
 
+from rbfpso.data.files.matlab import matlab_frame
 from rbfpso.data.reading import Reading
 from rbfpso.errors import RbfpsoError
 from rbfpso.names import find_column, listing
 
 FilePath = str | os.PathLike[str]
+Sheets = tuple[dict[str, bool], Callable[[str], pd.DataFrame]]  # which are visible; their cells
 
 _GZIP, _ZIP, _OLD_EXCEL = b"\x1f\x8b", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
-_PARQUET, _MATLAB = re.compile(rb"PAR1[^ -~]"), re.compile(rb"MATLAB \d\.\d MAT-file")
+_PARQUET = re.compile(rb"PAR1[^ -~]")
+# Version 4 has no mark, only five numbers in either byte order: a type, two sizes, whether it is
+# complex, and the length of the name that follows.
+_MATLAB = re.compile(
+    rb"MATLAB \d\.\d MAT-file"
+    rb"|[\0-4]\0{3}.{8}[\0\1]\0{3}[\2-@]\0{3}[A-Za-z]|\0\0[\3\4].{9}\0{3}[\0\1]\0{3}[\2-@][A-Za-z]",
+    re.DOTALL,
+)
 _ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252"]  # by how unlikely each is to fit by chance
 _SAMPLE_BYTES = 1 << 15
-_ROWS_OF_A_TABLE = 8  # a cover sheet has fewer rows with numbers
+_NUMBERS_OF_A_TABLE = 16  # a cover sheet has fewer
 _HIGH_BYTES = bytes(range(0x80, 0x100))
 _CONTROL = re.compile(r"[\x01\x04-\x06\x0e-\x19\x1c-\x1f]|[^\0]\0+[^\0]+\0")  # but no terminal's
 
@@ -57,14 +66,12 @@ def open_content(raw: Any, reading: Reading, notes: list[str]) -> Iterator[IO[st
     """Text is seekable, and its lines end in "\\n". What the user should know goes to `notes`."""
     with ExitStack() as stack:
         magic = _head(raw)
-        if magic.startswith(_OLD_EXCEL):
-            raise RbfpsoError("this is an .xls or a locked workbook; save it as .xlsx or CSV")
-        if magic.startswith(_ZIP):
+        if magic.startswith((_ZIP, _OLD_EXCEL)):
             yield io.StringIO(_workbook_text(raw, reading.sheet, notes), newline=None)
         elif _PARQUET.match(magic):
             yield _parquet_frame(raw)
         elif _MATLAB.match(magic):
-            yield _matlab_frame(raw, notes)
+            yield matlab_frame(_matlab_variables(raw), reading.layout, notes)
         else:
             try:
                 raw = stack.enter_context(gzip.open(raw)) if magic.startswith(_GZIP) else raw
@@ -91,7 +98,9 @@ def _decoded(raw: Any, encoding: str | None) -> IO[str]:
         raise RbfpsoError(f"unknown --encoding {encoding!r}") from None
     lines = text.read(_SAMPLE_BYTES).split("\n")
     if 2 * sum(len(line) for line in lines if _CONTROL.search(line)) > sum(map(len, lines)):
-        raise RbfpsoError("this is a binary file; rbfpso reads text, gzip, .xlsx, Parquet and .mat")
+        raise RbfpsoError(
+            "this is a binary file; rbfpso reads text, gzip, .xlsx, .xls, .ods, Parquet and .mat"
+        )
     return text
 
 
@@ -100,95 +109,96 @@ def _reading(what: str) -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
-    except RbfpsoError:
+    except (RbfpsoError, KeyboardInterrupt):
         raise
-    except Exception as error:  # a damaged file can fail anywhere in the library
+    except BaseException as error:  # a damaged file can fail anywhere, even with a panic of Rust's
         raise RbfpsoError(f"this is not a readable {what}: {error}") from None
 
 
 def _workbook_text(raw: IO[bytes], wanted: str | None, notes: list[str]) -> str:
-    """The named sheet, else the first visible one with a table, as tab-separated text."""
-    from openpyxl import load_workbook
-
+    """The named sheet, else the first visible one with a table, as text with bars between cells."""
     texts: dict[str, str] = {}
-    with _reading(".xlsx workbook"):
-        books = [load_workbook(raw, read_only=True, data_only=saved) for saved in (False, True)]
-        names = [sheet.title for sheet in books[0].worksheets]
-        shown = [name for name in names if books[0][name].sheet_state == "visible"]
+    with _reading("workbook"):
+        is_visible, read_cells = (_xlsx_sheets if _is_xlsx(raw) else _other_sheets)(raw)
+        names = list(is_visible)
+        shown = [name for name in names if is_visible[name]]
         for name in shown if wanted is None else [names[find_column(wanted, names, "sheet")]]:
-            texts[name] = _sheet_text(*(book[name] for book in books))
-            if _rows_with_numbers(texts[name]) >= _ROWS_OF_A_TABLE:
+            texts[name] = read_cells(name).to_csv(sep="|", header=False, index=False)
+            if _numbers_in(texts[name]) >= _NUMBERS_OF_A_TABLE:
                 break
-        name = max(texts, key=lambda name: _rows_with_numbers(texts[name]))
+        name = max(texts, key=lambda name: _numbers_in(texts[name]))
     if wanted is None and len(names) > 1:
         notes.append(f"read the sheet {name!r}, one of {len(names)}; --sheet chooses another")
-    return f"sep=\t\n{texts[name]}" if texts[name].strip() else ""
+    return f"sep=|\n{texts[name]}" if texts[name].strip() else ""
 
 
-def _sheet_text(written: Any, saved: Any) -> str:
+def _is_xlsx(raw: IO[bytes]) -> bool:
+    """As opposed to another kind of workbook. An archive that is none at all is refused."""
+    if not _head(raw).startswith(_ZIP):
+        return False
+    parts = zipfile.ZipFile(raw).namelist()
+    if not any(part.startswith("xl/") or part == "content.xml" for part in parts):
+        raise RbfpsoError(f"this is a zip archive of {listing(parts, 3)}, not a table; unpack it")
+    return not {"content.xml", "xl/workbook.bin"} & set(parts)
+
+
+def _xlsx_sheets(raw: IO[bytes]) -> Sheets:
     """A formula stands for its saved value, and stays as it is if it has none."""
-    for sheet in (written, saved):
-        sheet.reset_dimensions()  # some programs state them wrongly
-    cells = pd.DataFrame(written.values, dtype=object)
-    if cells.map(_is_formula).to_numpy().any():
+    from openpyxl import load_workbook
+
+    books = [load_workbook(raw, read_only=True, data_only=saved) for saved in (False, True)]
+
+    def read_cells(name: str) -> pd.DataFrame:
+        written, saved = (book[name] for book in books)
+        for sheet in (written, saved):
+            sheet.reset_dimensions()  # some programs state them wrongly
+        cells = pd.DataFrame(written.values, dtype=object)
+        if not cells.map(_is_formula).to_numpy().any():
+            return cells
         rows = ([c.value if c.data_type != "str" else "" for c in row] for row in saved)
         results = pd.DataFrame(rows, dtype=object)
-        cells = results.where(results.notna(), cells.map(lambda cell: getattr(cell, "text", cell)))
-    return cells.to_csv(sep="\t", header=False, index=False)
+        return results.where(results.notna(), cells.map(lambda cell: getattr(cell, "text", cell)))
+
+    return {s.title: s.sheet_state == "visible" for s in books[0].worksheets}, read_cells
+
+
+def _other_sheets(raw: IO[bytes]) -> Sheets:
+    """Those of an .ods, .xls or .xlsb file."""
+    from python_calamine import PasswordError, SheetVisibleEnum
+
+    raw.seek(0)
+    try:
+        book = pd.ExcelFile(raw, engine="calamine")
+    except PasswordError:
+        raise RbfpsoError("this workbook is locked; save it without its password") from None
+    shown = {s.name for s in book.book.sheets_metadata if s.visible == SheetVisibleEnum.Visible}
+    read_cells = partial(book.parse, header=None, dtype=object, na_filter=False)
+    return {name: name in shown for name in book.sheet_names}, read_cells
 
 
 def _is_formula(cell: object) -> bool:
     return cell.startswith("=") if isinstance(cell, str) else hasattr(cell, "ref")
 
 
-def _rows_with_numbers(text: str) -> int:
-    return len(re.findall(r"(?m)(?:^|\t)-?\d[\d.,e+-]*(?:\t.*)?$", text))
+def _numbers_in(text: str) -> int:
+    return len(re.findall(r"(?m)(?:^|\|)-?\d[\d.,e+-]*(?=\||$)", text))
 
 
 def _parquet_frame(raw: IO[bytes]) -> pd.DataFrame:
     with _reading("Parquet file"):
-        frame = pd.read_parquet(raw)
-    is_data = frame.index.names != [None] or isinstance(frame.index, pd.DatetimeIndex)
-    return frame.reset_index(allow_duplicates=True) if is_data else frame
+        return with_index(pd.read_parquet(raw))
 
 
-def _matlab_frame(raw: IO[bytes], notes: list[str]) -> pd.DataFrame:
-    """The vectors, and the columns of the matrices, of the length that holds most numbers."""
+def with_index(frame: pd.DataFrame) -> pd.DataFrame:
+    """With its index as a column, unless that is pandas' own count of the rows."""
+    is_count = frame.index.names == [None] and frame.index.equals(pd.RangeIndex(len(frame)))
+    return frame if is_count else frame.reset_index(allow_duplicates=True)
+
+
+def _matlab_variables(raw: IO[bytes]) -> dict[str, Any]:
     from scipy.io import loadmat
 
-    with _reading("MATLAB file (MATLAB's save -v7 writes one)"):
-        arrays = dict(_arrays(loadmat(raw, simplify_cells=True)))
-    if not arrays:
-        raise RbfpsoError(
-            "this MATLAB file has no vector or matrix of numbers; save a table as CSV"
-        )
-    sizes: Counter[int] = Counter()
-    for array in arrays.values():
-        sizes[len(array)] += array.size
-    rows = max(sizes, key=sizes.__getitem__)
-    if others := [name for name, array in arrays.items() if len(array) != rows]:
-        notes.append(f"left out {listing(others)}, as the other variables have {rows:,} rows")
-    return pd.DataFrame(
-        {
-            name + str(i) * (array.shape[1] > 1): column
-            for name, array in arrays.items()
-            for i, column in enumerate(array.T, 1)
-            if len(array) == rows
-        }
-    )
-
-
-def _arrays(variables: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Each as [rows, columns], with the fields of a lone structure under their own names."""
-    variables = {name: value for name, value in variables.items() if not name.startswith("__")}
-    for name, value in variables.items():
-        if isinstance(value, dict):
-            yield from _arrays(value, prefix + f"{name}." * (len(variables) > 1))
-        elif (
-            isinstance(value, np.ndarray)
-            and value.dtype.kind in "biufc"
-            and 0 < value.ndim < 3
-            and value.size
-        ):
-            matrix = value.reshape(len(value), -1)
-            yield prefix + name, max(matrix, matrix.T, key=len)
+    if _head(raw).startswith(b"MATLAB 7.3"):
+        raise RbfpsoError("this MATLAB file is of version 7.3, which is HDF5; save it with -v7")
+    with _reading("MATLAB file"):
+        return loadmat(raw, simplify_cells=True)

@@ -1,0 +1,112 @@
+"""A file's rows as a rectangle of cells, and the notes that people write beside a table in it."""
+
+import csv
+import io
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from rbfpso.data.cells import Kind, kinds_of, number, plain, shown_mark
+from rbfpso.data.dataset import Flags, Floats, Ints, Labels
+from rbfpso.data.files.rows import SPACES, separated_rows
+
+_IN_STEP = 0.8  # of the table's rows: columns with cells in fewer are not filled row by row
+_MOST_RESULTS = 2  # rows of numbers under a name, beside a table; more may be a slow measurement
+
+
+@dataclass(frozen=True, eq=False)
+class Sheet:
+    """The rows that are not empty. Arrays are [rows, columns] unless they say otherwise."""
+
+    cells: Labels  # as written; "" beyond the end of a short row
+    lines: Ints  # [rows]: where each stands in the file
+    comments: Flags  # [rows]
+    separator: str
+    decimal: str | None  # the user's mark
+
+    @classmethod
+    def of(cls, lines: list[str], decimal: str | None) -> Self:
+        separator, rows = separated_rows(lines, decimal)
+        cells = np.full((len(rows), max((row.width for row in rows), default=0)), "", object)
+        for place, row in zip(cells, rows, strict=True):
+            place[: row.width] = row.cells[: row.width]
+        starts = np.array([row.line for row in rows], np.intp)
+        return cls(cells, starts, np.array([row.comment for row in rows], bool), separator, decimal)
+
+    @cached_property
+    def mark(self) -> str:
+        """The decimal mark."""
+        return self.decimal or shown_mark(set(self.cells.flat)) or "."
+
+    @cached_property
+    def numbers(self) -> Floats:
+        """NaN where there is none, and all along a comment."""
+        read = {cell: number(plain(cell), self.mark) for cell in set(self.cells.flat)}
+        numbers = np.array([read[cell] for cell in self.cells.flat], float)
+        numbers = numbers.reshape(self.cells.shape)
+        return np.where(np.isfinite(numbers) & ~self.comments[:, None], numbers, np.nan)
+
+    @cached_property
+    def has_number(self) -> Flags:
+        return ~np.isnan(self.numbers)
+
+    @cached_property
+    def has_words(self) -> Flags:
+        kinds = kinds_of(self.cells.flat) if self.cells.size else []
+        return np.array([kind is Kind.TEXT for kind in kinds], bool).reshape(self.cells.shape)
+
+    def filled(self, row: int) -> list[str]:
+        return [cell for cell in self.cells[row] if cell]
+
+    def written(self, value: float) -> str:
+        return f"{value:.12g}".replace(".", self.mark)
+
+    def text(self, rows: Iterable[Sequence[str]]) -> str:
+        """These rows as the text of a file, whose numbers are read as this one's would be."""
+        separator = "|" if self.separator == SPACES else self.separator
+        csv.writer(text := io.StringIO(), delimiter=separator, lineterminator="\n").writerows(rows)
+        return f"sep={separator}\n{text.getvalue()}"
+
+    def own_text(self) -> str:
+        """With its comments, and the empty lines that set its paragraphs apart."""
+        rows: list[list[str]] = [[] for _ in range(self.lines[-1] + 1)]
+        for line, cells, is_comment in zip(self.lines, self.cells, self.comments, strict=True):
+            rows[line] = ["# " * bool(is_comment) + cells[0], *cells[1:]]
+        return self.text(rows)
+
+
+def without_side_notes(sheet: Sheet) -> tuple[Sheet, str]:
+    """The sheet with any notes beside its table left blank, and the first of those notes.
+
+    Empty columns divide a sheet into strips, and the strip with the most numbers is the table.
+    Another strip is more of that table, unless it holds labels or results of its own.
+    """
+    used = np.flatnonzero((sheet.cells != "")[sheet.has_number.any(axis=1)].any(axis=0))
+    strips = np.split(used, np.flatnonzero(np.diff(used) > 1) + 1)
+    table = max(strips, key=lambda strip: sheet.has_number[:, strip].sum())
+    notes = [strip for strip in strips if strip is not table and _is_note(sheet, strip, table)]
+    if not notes:
+        return sheet, ""
+    columns, cells = np.concatenate(notes), sheet.cells.copy()
+    first = next(filter(None, cells[:, columns].flat))
+    cells[:, columns] = ""
+    return replace(sheet, cells=cells), first
+
+
+def _is_note(sheet: Sheet, strip: Ints, table: Ints) -> bool:
+    data_rows = sheet.has_number[:, table].any(axis=1)
+    own_rows = sheet.has_number[:, strip].any(axis=1)
+    if not own_rows.any():  # a column of remarks is skipped as any text is
+        return False
+    labels = sheet.cells[own_rows, strip[0]]
+    is_labelled = sheet.has_words[own_rows, strip[0]].all() and len(set(labels)) == len(labels)
+    in_step = (own_rows & data_rows).sum() >= _IN_STEP * (own_rows | data_rows).sum()
+    if in_step:
+        return bool(is_labelled and strip[0] > table[0])
+    first_data_row = data_rows.argmax()
+    has_own_names = sheet.has_words[first_data_row:, strip].any()
+    is_sparse = np.ptp(np.flatnonzero(own_rows)) >= 2 * own_rows.sum()
+    return bool(is_labelled or own_rows.sum() <= _MOST_RESULTS or (has_own_names and not is_sparse))
