@@ -41,6 +41,7 @@ def fingerprint(model: Model) -> int:
     if network.derived or any(periods):
         starts = [output.turn_start for output in model.outputs]
         shape += [[astuple(each) for each in network.derived], periods, starts]
+    shape += model.dynamics.hidden_parts() if model.dynamics else []
     text = json.dumps(shape, default=int).encode()
     return zlib.crc32(text + (np.array(numbers, "<f8") + 0.0).astype("<f8").tobytes())
 
