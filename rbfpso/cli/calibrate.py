@@ -145,14 +145,19 @@ def _echo_plan(model: "Model", count: int | None, as_json: bool) -> None:
 
 
 def _correct(model: "Model", rows: "Rows", output: Path | None, as_json: bool) -> None:
-    new = model.calibrate(rows.x, rows.y)
+    import numpy as np
+
+    # The incomplete rows are put back as blanks, so that the notes count rows as the file does.
+    x, y = (np.full((rows.origin[-1] + 1, len(part.T)), np.nan) for part in (rows.x, rows.y))
+    x[rows.origin], y[rows.origin] = rows.x, rows.y
+    new = model.calibrate(x, y)
     if output is not None:
         new.save(output)
     kinds = {"before": "before", "training": "after", "validation": "expected"}
     errors = {label: new.report.errors[kind] for kind, label in kinds.items()}
     if as_json:
         named = {k: dict(zip(new.output_names, v, strict=True)) for k, v in errors.items()}
-        common.echo_json({"rows": len(rows.x), "rmse": named, "notes": new.report.notes})
+        common.echo_json({"rows": new.report.rows, "rmse": named, "notes": new.report.notes})
         return
     common.echo_table(["RMSE", *errors], zip(new.output_names, *errors.values(), strict=True))
     for note in new.report.notes:

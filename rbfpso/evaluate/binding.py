@@ -58,10 +58,13 @@ def read_pieces(
     roles = Roles(time=time, unit=unit, run=model.conventions.run)
     blocks = read_blocks(path, _as_in_training(reading, model), roles.labels, model.given_names)
     lags = model.dynamics.lags if model.dynamics else ()
-    fed_back = any(lag.column in model.output_names for lag in lags)
+    observes = bool(model.dynamics and (model.dynamics.observer or model.states))
+    fed_back = observes or any(lag.column in model.output_names for lag in lags)
 
     def bound(table: Table, holds: bool = True) -> Dataset:
-        if simulate or not fed_back:
+        # An observer estimates the targets that a file lacks from those that it has.
+        some = observes and any(matching_columns(n, table.names) for n in model.output_names)
+        if simulate or some or not fed_back:
             table = _with_outputs(table, model, blank=not fed_back)
         return _bind_model(model, table, roles, holds)
 
