@@ -1,4 +1,4 @@
-"""From a Model to C and ONNX. `export` and `verify` take their flags from the table of formats."""
+"""From a Model to other forms. `export` and `verify` take their flags from the table of formats."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -6,13 +6,28 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 if TYPE_CHECKING:
     from rbfpso.exporters.c.header import to_c, to_source
     from rbfpso.exporters.c.libraries import to_arduino, to_esp_idf, to_zephyr
+    from rbfpso.exporters.ecu_map import to_map
+    from rbfpso.exporters.equations import to_formula
+    from rbfpso.exporters.fmu import to_fmu
     from rbfpso.exporters.onnx.graph import to_onnx
+    from rbfpso.exporters.workbook import to_xlsx
 
-__all__ = ["to_arduino", "to_c", "to_esp_idf", "to_onnx", "to_source", "to_zephyr"]
+__all__ = [
+    "to_arduino",
+    "to_c",
+    "to_esp_idf",
+    "to_fmu",
+    "to_formula",
+    "to_map",
+    "to_onnx",
+    "to_source",
+    "to_xlsx",
+    "to_zephyr",
+]
 
 
 class Format(NamedTuple):
-    """`module` has to_FORMAT(model, **options): a text, a graph, or each file's text by path."""
+    """`module` has to_FORMAT(model, **options): a text, bytes, a graph, a map, or texts by path."""
 
     what: str
     module: str
@@ -30,6 +45,10 @@ FORMATS = {
     "zephyr": Format("a Zephyr module", "c.libraries", _C, manifest="zephyr/module.yml"),
     "esp_idf": Format("an ESP-IDF component", "c.libraries", _C, manifest="idf_component.yml"),
     "onnx": Format("an ONNX graph", "onnx.graph", ("stateful", "bare"), ".onnx", verifier="onnx"),
+    "formula": Format("the equations, by default to standard output", "equations", (), ".txt"),
+    "xlsx": Format("a workbook with live formulas", "workbook", (), ".xlsx"),
+    "map": Format("an ECU's table as CSV", "ecu_map", ("map",), ".map.csv"),
+    "fmu": Format("an FMI 2.0 co-simulation unit", "fmu", ("name",), ".fmu", verifier="fmu"),
 }
 
 
