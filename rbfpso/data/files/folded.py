@@ -24,7 +24,7 @@ from rbfpso.data.cells import number, plain
 from rbfpso.data.dataset import Floats, Ints, Labels
 from rbfpso.data.files.rows import could_be_names
 from rbfpso.data.files.sheet import Sheet
-from rbfpso.data.files.smoothness import SMOOTH, is_monotone, is_one_curve, roughness
+from rbfpso.data.files.smoothness import SMOOTH, VERY_SMOOTH, is_monotone, is_one_curve, roughness
 from rbfpso.data.table import Column
 from rbfpso.errors import RbfpsoError
 from rbfpso.names import matching_columns
@@ -217,6 +217,8 @@ class _Reader:
             return decades
         if _are_named(self.wanted, matrix.headings):
             return None
+        if not matrix.corner_is_free and matrix.body_has_names:
+            return None
         if matrix.is_several_maps:
             raise RbfpsoError(
                 "there are several maps, one below another; save each as a file of its own or, if "
@@ -263,10 +265,11 @@ class _Reader:
         usual = known.mean(axis=0) > 0.5  # of the columns; a line of the preamble may be longer
         full = block.numbers[np.ix_((known == usual).all(axis=1), usual)]
         rows, width = full.shape
-        if block.names or block.labels or rows < 2 or width < 2:
+        if block.names or block.sheet.has_words[block.rows].any() or min(rows, width) < 2:
             return None
-        inner = full[:, 1:]  # the first column may be an axis
-        is_smooth = max(map(roughness, (inner, inner[:, -_FEWEST_LEVELS - 1 :], inner.T))) < SMOOTH
+        inner = full[1:, 1:]  # the first row and the first column may be of another kind
+        parts = inner, inner[:, -_FEWEST_LEVELS - 1 :], inner.T
+        is_smooth = max(map(roughness, parts)) < VERY_SMOOTH
         if width >= _FEWEST_WITHOUT_AXES and is_smooth:
             raise RbfpsoError(
                 "the columns look like one quantity, as in a map, but there is no axis along the "
@@ -359,7 +362,8 @@ class _Matrix:
             return None
         is_named = self.has_one_name and self.sides[0].is_bare
         skipped = is_named and axis_reason(Column(" ".join(self.corner), self.sides[0].values))
-        return None if skipped else self.sides[0]
+        is_trial = self.sides[0].is_count and self.are_repeats and roughness(self.values.T) > SMOOTH
+        return None if skipped or (is_trial and not self.two_names) else self.sides[0]
 
     @cached_property
     def stands_apart(self) -> bool:
@@ -369,6 +373,13 @@ class _Matrix:
             cells.min(axis=0) - self.top.values, self.top.values - cells.max(axis=0)
         )
         return bool(np.ma.filled(beyond > cells.ptp(axis=0), False).mean() > 0.5)
+
+    @cached_property
+    def are_repeats(self) -> bool:
+        """Whether each column is one reading taken several times, and those follow the axis."""
+        cells = np.ma.masked_invalid(self.values)
+        means, scatter = cells.mean(axis=0).filled(np.nan), np.ma.median(cells.std(axis=0))
+        return is_monotone(means) and scatter < _REPEATS * np.median(np.abs(np.diff(means)))
 
     @property
     def is_several_maps(self) -> bool:
@@ -398,9 +409,9 @@ class _Matrix:
         if not top.is_bare:  # names like temp_10, temp_20, temp_30
             return None if across and down else False
         if not self.corner_is_free:  # it may well be a first row of data
-            return None if self.stands_apart and across and not self.body_has_names else False
+            return None if self.stands_apart and across else False
         if not self.has_one_name:
-            return self.stands_apart or (across and down)
+            return self.stands_apart or (across and down and not self.body_has_names)
         return (across and down) or (None if across or down else False)
 
     @property
@@ -415,16 +426,12 @@ class _Matrix:
             return False
         if top.is_bare and not self.corner and self.body_has_names:
             return False
-        cells = np.ma.masked_invalid(self.values)
-        means = cells.mean(axis=0).filled(np.nan)
-        scatter = np.ma.median(cells.std(axis=0))
-        are_repeats = is_monotone(means) and scatter < _REPEATS * np.median(np.abs(np.diff(means)))
         has_inputs = len(self.sides) > 1 or (self.side is not None and not self.side.is_count)
         if top.is_measured:
-            return True if are_repeats and not has_inputs else None
-        # Several maps, one below another, or a map of three inputs.
-        is_stacked = has_inputs and across and roughness(self.values.T) < SMOOTH
-        return None if are_repeats or is_stacked else False
+            return True if self.are_repeats and not has_inputs else None
+        # Maps one below another, or a map of three inputs, sweep the side axis again and again.
+        is_swept = has_inputs and 2 * len(set(self.sides[-1].values)) <= len(self.values)
+        return None if self.are_repeats or (is_swept and across) else False
 
     def as_decades(self) -> Unfolded | None:
         """A curve whose input is the sum of a row's heading and a column's."""

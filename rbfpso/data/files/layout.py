@@ -29,6 +29,7 @@ _UNIT = re.compile(
     r"(?:count|second|degree|volt|amp|ampere|watt|newton|pascal|ohm|(?:met|lit)(?:er|re))s?)"
 )
 _ROWS_FOR_MARKS = 300
+_FEWEST_WAVELENGTHS = 5  # if they have fractions or a word before them; fewer rise by chance
 _FEWEST_COMPARED = 8  # distinct values: fewer show no range for a name to lie outside
 
 
@@ -262,9 +263,10 @@ def _has_numbered_names(row: Row) -> bool:
 
 def _is_header_of_numbers(row: Row, below: Block) -> bool:
     """Whether a first line is names like pandas' 0,1,2, or like the wavelengths 400,500,600."""
-    if len(row.filled) < 2 or not all(map(str.isdecimal, row.filled)):
+    names = list(row.values.values())
+    are_whole = all(row.cells[i].isdecimal() for i in row.values)
+    if len(names) < (2 if are_whole and len(names) == len(row.filled) else _FEWEST_WAVELENGTHS):
         return False
-    names = [float(cell) for cell in row.filled]
     if names == list(range(len(names))):
         if row.width == 2:  # also a likely point of a curve, but pandas would write it 0.0,1.0
             return bool(below.rows) and all("." in cell for r in below.rows for cell in r.filled)

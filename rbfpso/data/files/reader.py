@@ -23,7 +23,7 @@ from rbfpso.data.files.body import PANDAS_IS_EXACT, BlockParser, mend_ending
 from rbfpso.data.files.folded import unfolded
 from rbfpso.data.files.labelled import as_table, is_labelled, with_settings
 from rbfpso.data.files.layout import FileLayout, find_layout
-from rbfpso.data.files.sheet import Sheet, without_side_notes
+from rbfpso.data.files.sheet import Sheet, without_notes
 from rbfpso.data.files.source import FilePath, open_bytes, open_content, sha256, with_index
 from rbfpso.data.pivot import may_be_long, pivoted
 from rbfpso.data.reading import Reading
@@ -143,15 +143,15 @@ def _rewritten(stream: IO[str], reading: Reading, wanted: Sequence[str], notes: 
 
 
 def _rearranged(lines: list[str], reading: Reading, wanted: Sequence[str], notes: list[str]) -> str:
-    """Without any notes beside the table, and with a map unfolded; or nothing if it has neither."""
-    sheet, side_note = without_side_notes(Sheet.of(lines, reading.decimal))
-    if side_note:
-        notes.append(f"left out the notes beside the table, from {side_note[:30]!r}")
+    """Without any notes around the table, and with a map unfolded; or nothing if it has neither."""
+    sheet, note = without_notes(Sheet.of(lines, reading.decimal))
+    if note:
+        notes.append(f"left out the notes around the table, from {note[:30]!r}")
     if reading.layout != "columns" and (table := unfolded(sheet, reading.layout == "map", wanted)):
         otherwise = "" if reading.layout else "; --layout columns keeps the columns as they are"
         notes.append(f"read as {table.layout}{otherwise}")
         return sheet.text(table.rows)
-    return sheet.own_text() if side_note else ""
+    return sheet.own_text() if note else ""
 
 
 def _text_blocks(

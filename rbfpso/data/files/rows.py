@@ -142,17 +142,14 @@ class Shape:
 
     @classmethod
     def of(cls, rows: list[Row]) -> Self:
-        """Rows vote. Late rows count for more, as do those with many numbers and few words, and
-        those whose neighbour is like them.
-        """
+        """Rows vote: later ones for more, and those with few words and a like neighbour."""
         votes: dict[tuple[Kind, ...], float] = defaultdict(float)
         neighbours = rows[1:] + rows[-2:]  # the row below, or for the last, the one above
         for place, (row, neighbour) in enumerate(zip(rows, neighbours, strict=False), 1):
             if Kind.NUMBER in row.kinds:
-                numbers = row.kinds.count(Kind.NUMBER)
                 wordless = 1 - row.kinds.count(Kind.TEXT) / len(row.filled)
                 is_alike = len(row.cells) == len(neighbour.cells) and Kind.NUMBER in neighbour.kinds
-                votes[row.kinds] += place * numbers * wordless**2 * (1 if is_alike else _ALONE)
+                votes[row.kinds] += place * wordless**2 * (1 if is_alike else _ALONE)
         kinds, *others = sorted(votes, key=votes.__getitem__, reverse=True)
         for other in others:  # a column that is blank there may be logged more slowly
             pairs = list(zip(kinds, other, strict=False))

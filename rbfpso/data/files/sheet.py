@@ -1,4 +1,4 @@
-"""A file's rows as a rectangle of cells, and the notes that people write beside a table in it."""
+"""A file's rows as a rectangle of cells, and the notes that people write around a table in it."""
 
 import csv
 import io
@@ -14,6 +14,7 @@ from rbfpso.data.dataset import Flags, Floats, Ints, Labels
 from rbfpso.data.files.rows import SPACES, separated_rows
 
 _IN_STEP = 0.8  # of the table's rows: columns with cells in fewer are not filled row by row
+_FEWEST_ROWS = 3  # of a table, for what follows it to be mere notes
 _MOST_RESULTS = 2  # rows of numbers under a name, beside a table; more may be a slow measurement
 
 
@@ -78,22 +79,45 @@ class Sheet:
         return self.text(rows)
 
 
-def without_side_notes(sheet: Sheet) -> tuple[Sheet, str]:
-    """The sheet with any notes beside its table left blank, and the first of those notes.
+def without_notes(sheet: Sheet) -> tuple[Sheet, str]:
+    """The sheet with any notes beside or below its table left blank, and the first of them."""
+    is_note = np.zeros(sheet.cells.shape, bool)
+    is_note[:, _columns_beside(sheet)] = True
+    is_note[_first_row_below(sheet, ~is_note) :] = True
+    if first := next(filter(None, sheet.cells[is_note]), ""):
+        return replace(sheet, cells=np.where(is_note, "", sheet.cells)), first
+    return sheet, ""
 
-    Empty columns divide a sheet into strips, and the strip with the most numbers is the table.
+
+def _columns_beside(sheet: Sheet) -> list[int]:
+    """Empty columns divide a sheet into strips, and the one with most plain rows is the table.
+
     Another strip is more of that table, unless it holds labels or results of its own.
     """
+
+    def size(strip: Ints) -> tuple[int, int]:
+        numbers = sheet.has_number[:, strip].sum(axis=1)
+        return numbers[numbers > sheet.has_words[:, strip].sum(axis=1)].sum(), numbers.sum()
+
     used = np.flatnonzero((sheet.cells != "")[sheet.has_number.any(axis=1)].any(axis=0))
     strips = np.split(used, np.flatnonzero(np.diff(used) > 1) + 1)
-    table = max(strips, key=lambda strip: sheet.has_number[:, strip].sum())
-    notes = [strip for strip in strips if strip is not table and _is_note(sheet, strip, table)]
-    if not notes:
-        return sheet, ""
-    columns, cells = np.concatenate(notes), sheet.cells.copy()
-    first = next(filter(None, cells[:, columns].flat))
-    cells[:, columns] = ""
-    return replace(sheet, cells=cells), first
+    table = max(strips, key=size)
+    notes = (strip for strip in strips if strip is not table and _is_note(sheet, strip, table))
+    return [column for strip in notes for column in strip]
+
+
+def _first_row_below(sheet: Sheet, kept: Flags) -> int:
+    """Where a list of labelled results starts, after an empty line; it may outnumber the rows."""
+    numbers, words = (sheet.has_number & kept).sum(axis=1), (sheet.has_words & kept).sum(axis=1)
+    table = np.flatnonzero((numbers > 1) & (numbers > words))
+    if len(table) < _FEWEST_ROWS or (below := table[-1] + 1) == len(numbers):
+        return len(numbers)
+    results = np.flatnonzero(numbers[below:]) + below
+    is_apart = sheet.lines[below] > sheet.lines[below - 1] + 1 or not numbers[below]
+    # A label stands where the table has numbers.
+    labels = sheet.has_words[results][:, sheet.has_number[table].all(axis=0) & kept[0]]
+    are_labelled = len(results) and labels.any(axis=1).all() and numbers[results].max() == 1
+    return below if is_apart and are_labelled else len(numbers)
 
 
 def _is_note(sheet: Sheet, strip: Ints, table: Ints) -> bool:

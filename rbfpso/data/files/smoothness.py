@@ -10,6 +10,7 @@ from rbfpso.data.dataset import Floats, Ints
 
 # The roughness of independent values is about 1.3, and that of a parabola through five points 0.6.
 SMOOTH = 0.75
+VERY_SMOOTH = 0.4  # where no heading speaks for a map; one column unlike the rest gives 0.5
 _STEP_RATIO = 5.0  # a curve's steps change by less from one to the next, as in 1, 2, 5, 10
 _BEND = 0.5  # of a step's rise: how far it may differ from what its neighbours' slopes give
 _NOISE = 4.0  # times the median of those differences, which is the curve's own scatter

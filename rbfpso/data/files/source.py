@@ -197,8 +197,16 @@ def with_index(frame: pd.DataFrame) -> pd.DataFrame:
 
 def _matlab_variables(raw: IO[bytes]) -> dict[str, Any]:
     from scipy.io import loadmat
+    from scipy.io.matlab import varmats_from_mat
 
     if _head(raw).startswith(b"MATLAB 7.3"):
         raise RbfpsoError("this MATLAB file is of version 7.3, which is HDF5; save it with -v7")
     with _reading("MATLAB file"):
-        return loadmat(raw, simplify_cells=True)
+        variables = loadmat(raw, simplify_cells=True)
+        # SciPy cannot read objects, such as tables, and keeps only the last, under the name None.
+        if variables.pop("None", None) is not None:
+            objects = (
+                loadmat(part)[name] for name, part in varmats_from_mat(raw) if name == "None"
+            )
+            variables |= {each[0]["s0"].decode(): None for each in objects}
+    return variables
