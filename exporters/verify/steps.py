@@ -10,6 +10,8 @@ import numpy as np
 
 from rbfpso.exporters.verify.trial import Run, Trial, Values
 from rbfpso.model import FLOAT_TOLERANCE, OK, OUT_OF_RANGE, Flags, Floats, Model, State
+from rbfpso.model.loop_tables import observer_tables
+from rbfpso.model.observer import START_ROUNDS
 
 Simulate = Callable[[Values, Values, Flags], Run]  # as `Runner.simulate`
 
@@ -38,7 +40,7 @@ def check_steps(trial: Trial, simulate: Simulate, recording: Floats | None) -> l
 def check_score(trial: Trial, simulate: Simulate, recording: Floats) -> None:
     """Run freely over a whole recording: it must score as Python does, unless that is chance."""
     model, state = trial.model, State(trial.model)
-    if len(recording) <= len(state.history) or not np.isfinite(recording[0]).all():
+    if len(recording) <= _warmup(state) or not np.isfinite(recording[0]).all():
         return
     u, given, observed = _split(model, _freed(state, recording[None]))
     run, [u], [given] = _simulate(trial, simulate, u, given, observed)
@@ -63,7 +65,7 @@ def check_score(trial: Trial, simulate: Simulate, recording: Floats) -> None:
 
 
 def _scenarios(state: State, recording: Floats | None) -> dict[str, Floats]:
-    rng, warmup = np.random.default_rng(0), len(state.history)
+    rng, warmup = np.random.default_rng(0), _warmup(state)
     low, high = np.array([state.ranges.get(name, (0.0, 1.0)) for name in state.columns]).T
     # Noise makes every lag differ from its neighbours, so a history out of order cannot pass.
     noise = low + (high - low) * rng.uniform(-0.05, 1.05, (RUNS, warmup + STEPS // 4, len(low)))
@@ -85,10 +87,14 @@ def _scenarios(state: State, recording: Floats | None) -> dict[str, Floats]:
     return kinds
 
 
+def _warmup(state: State) -> int:
+    return max(len(state.history), state.warmup)
+
+
 def _freed(state: State, scenario: Floats) -> Floats:
-    """With no output measured once the history is full."""
+    """With no output measured after the warm-up."""
     scenario = scenario.copy()
-    scenario[:, len(state.history) :, len(state.drivers) :] = np.nan
+    scenario[:, _warmup(state) :, len(state.drivers) :] = np.nan
     return scenario
 
 
@@ -116,42 +122,78 @@ def _compare_steps(trial: Trial, kind: str, run: Run, u: Floats, measured: Float
     python = Run.joined(_free_run(model, *pair) for pair in pairs)
     gain = np.array([feedback_gain(model, *pair) for pair in pairs])
     # An earlier step may add what a float call may: integer cores with feedback have 32 bits.
-    ends = np.transpose([column.range for column in model.outputs])
-    ulps = np.spacing(np.abs(ends, dtype=np.float32)) / model.spans_at(ends)
+    ends = np.transpose([column.range for column in model.flat.outputs])
+    ulps = np.spacing(np.abs(ends, dtype=np.float32)) / model.flat.spans_at(ends)
     drift = gain * (FLOAT_TOLERANCE + ulps.max())
     kept = np.logical_and.accumulate((drift <= FREE_RUN_LIMIT).all(axis=2), axis=1).ravel()
     # A value that is fed back may fall just inside the range in one, and just outside in the other.
     answered = np.isin([python.status, run.status], (OK, OUT_OF_RANGE)).all(axis=0)
-    either = gain.any(axis=2).ravel() & answered
+    either = (gain.any(axis=2).ravel() | bool(model.states)) & answered
     run = replace(run, status=np.where(either, python.status, run.status))
     trial.compare(kind, run[kept], python[kept], trial.worst + drift.reshape(run.y.shape)[kept])
 
 
 def feedback_gain(model: Model, u: Floats, measured: Floats) -> Floats:
-    """[samples, outputs]: Σ |∂y(t) / ∂e| over the error e of every earlier output that is fed back.
+    """[samples, outputs]: Σ |∂y(t) / ∂e| over the error e of every value that an export keeps.
 
     All are shares of their ranges. If each step errs by at most ε, the run strays by at most
     ε (1 + gain), to first order. The gain levels off for a stable plant and explodes for chaos.
+
+    The derivatives are carried forward beside the run. `past[lag − 1, output]` holds those of each
+    value that is fed back, and each step adds an error of its own to each output.
     """
-    state, fed = model.start(u, measured), ~np.isfinite(measured)
+    state, flat, targets = model.start(u, measured), model.flat, len(model.outputs)
     x = state.lagged_rows(u, measured)
-    spans, jacobian = model.spans_at(model.forward(x)[0]), model.jacobian(x)
-    sources, delays = state.dynamics.feedback(model.output_names)
-    slopes = []
-    for i in np.flatnonzero(sources >= 0):
-        fed_span = model.spans_at(x[:, [i]])[:, [sources[i]]]
-        slopes.append((sources[i], delays[i], jacobian[:, :, i] * fed_span / spans))
+    spans, slopes = flat.spans_at(flat.forward(x)[0]), flat.jacobian(x)
+    sources, delays = state.dynamics.feedback(flat.output_names)
+    fed, outputs = sources >= 0, len(flat.outputs)
+    depth = delays[fed].max(initial=1)
+    past = np.zeros((depth, outputs, (1 + len(u)) * outputs))
+    observer = _ObserverEffects(state, past.shape[2]) if state.observer else None
+    if observer:  # its start is worked out, where any other is given
+        past[:, :, :outputs] = np.diag(spans[0]) * START_ROUNDS
 
     gain = np.zeros(measured.shape)
-    effects: dict[tuple[int, int], Floats] = {}  # of every error, on one output that is fed back
-    for t in range(len(u)):
-        effect = np.zeros((len(model.outputs), fed.sum()))
-        for source, delay, slope in slopes:
-            if (t - delay, source) in effects:
-                effect += np.outer(slope[t], effects[t - delay, source])
-        np.clip(effect, -1e30, 1e30, out=effect)
-        gain[t] = np.abs(effect).sum(axis=1)
-        for output in np.flatnonzero(fed[t]).tolist():
-            effect[output, len(effects)] = 1.0
-            effects[t, output] = effect[output]
+    for t, seen in enumerate(np.isfinite(measured)):
+        effect = slopes[t][:, fed] @ past[delays[fed] - 1, sources[fed]]
+        predicted = observer.step(effect, slopes[t]) if observer else effect[:targets]
+        gain[t] = np.abs(predicted).sum(axis=1) / spans[t, :targets]
+        own = slice((t + 1) * outputs, (t + 2) * outputs)
+        effect[:, own] = np.diag(spans[t])
+        past = np.concatenate([effect[None], past[:-1]]).clip(-1e60, 1e60)
+        if observer:
+            predicted[:, own] = effect[:targets, own]
+            observer.correct(past, predicted, seen)
+        else:
+            past[0, :targets][seen] = 0.0
     return gain
+
+
+class _ObserverEffects:
+    """How errors pass through an observer: its offsets' derivatives, and its counts."""
+
+    def __init__(self, state: State, errors: int) -> None:
+        self._tables = observer_tables(state.dynamics, state.model.outputs, state.resting)
+        self._drivers = len(state.drivers)
+        self._offsets = np.zeros((len(state.columns), errors))
+        self._counts = np.zeros(len(state.outputs), int)
+        self._reads = self._tables.reads[:, :1] == np.arange(self._drivers)  # [inputs, drivers]
+
+    def step(self, effect: Floats, slopes: Floats) -> Floats:
+        """Add the drivers' offsets to the outputs' `effect`, and return that on the predictions."""
+        self._offsets = (self._offsets * self._tables.fading[:, :1]).clip(-1e60, 1e60)
+        of_drivers, of_targets = np.split(self._offsets, [self._drivers])
+        effect += slopes @ self._reads @ of_drivers
+        return effect[: len(of_targets)] + of_targets
+
+    def correct(self, past: Floats, predicted: Floats, seen: Flags) -> None:
+        if not seen.any():
+            return
+        tables = self._tables
+        table = tables.measured[:, seen].all(axis=1).argmax()
+        stage = np.count_nonzero(tables.after[table] <= self._counts[seen].min())
+        self._counts += seen
+        change = -tables.gains[table, stage, seen].T @ predicted[seen]
+        columns, lags = tables.corrected.T
+        past[lags - 1, columns - self._drivers] += change[: len(lags)]
+        self._offsets += change[len(lags) :]

@@ -76,6 +76,11 @@ class Model:
         outputs = self.outputs + self.states
         return replace(self, outputs=outputs, dynamics=dynamics, error_bars=None, report=Report())
 
+    @property
+    def unobserved(self) -> "Model":
+        """Without its observer, so that a measurement only replaces the last prediction."""
+        return replace(self, dynamics=self.dynamics and replace(self.dynamics, observer=None))
+
     def hiding(self, states: int) -> "Model":
         """With its last `states` outputs as hidden states: the inverse of `flat`."""
         assert self.dynamics is not None
@@ -254,6 +259,15 @@ class Model:
         run, status = simulate(self, u, y, warmup, steps)
         run = run[:, 0] if len(self.outputs) == 1 else run
         return (run, status) if return_status else run
+
+    def transition(self, x: ArrayLike) -> tuple[Floats, Floats]:
+        """One step from each lagged row of x, for a filter or a controller of your own.
+
+        Returns the targets and then the next hidden states, [rows, results], and their slopes,
+        [rows, results, inputs]. Where x is u[t] and the states, those are [[D, C], [B, A]].
+        """
+        rows = as_rows(x, self.input_names)
+        return self.flat.forward(rows)[0], self.flat.jacobian(rows)
 
     def linearise(self, u: ArrayLike | None = None, y: ArrayLike | None = None) -> Any:
         """A discrete `scipy.signal.StateSpace` for small changes about the steady state for u.

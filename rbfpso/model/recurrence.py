@@ -242,9 +242,6 @@ def start(net: NetworkTables, tables: ObserverTables, memory: Memory, first: Flo
         for k in range(drivers):
             level += tables.rest[state, 1 + k] * (history[0, k] - tables.resting[k])
         history[:, columns + state] = _held(level, tables.ranges[state, 0], tables.ranges[state, 1])
-    for k in range(targets):
-        predictions[k], counts[k] = history[0, drivers + k], 0
-        ages[k] = 0 if math.isfinite(first[drivers + k]) else MOST_COUNTED
     offsets[:] = 0.0
 
     x, y, work = np.empty((1, len(net.inputs))), np.empty((1, len(net.weights))), _workspace(net)
@@ -256,6 +253,10 @@ def start(net: NetworkTables, tables: ObserverTables, memory: Memory, first: Flo
         for k in range(targets):
             predictions[k] = y[0, k]
         _correct(tables, memory, len(history) - 1, -1, measured, 0)
+    for k in range(targets):
+        known = math.isfinite(measured[0, k])
+        predictions[k] = measured[0, k] if known else tables.resting[drivers + k]
+        counts[k], ages[k] = 0, 0 if known else MOST_COUNTED
 
 
 @compiled

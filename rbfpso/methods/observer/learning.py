@@ -63,7 +63,7 @@ def with_observer(
     `starts`, [recordings, hidden states], is the state that each began in, if the fit found it.
     `validation`, [targets], is the free run's RMSE on unseen data, for the error bars.
     """
-    plain = _with(model, None)
+    plain = model.unobserved
     runs = _network_inputs(plain, recordings, starts)
     if starts is None and model.states:
         # A first, untuned observer finds the states that the record passes through.
@@ -73,7 +73,7 @@ def with_observer(
         return _with(model, _Learner(plain, recordings, runs).learn(validation))
 
 
-def _with(model: Model, observer: Observer | None) -> Model:
+def _with(model: Model, observer: Observer) -> Model:
     assert model.dynamics is not None
     return replace(model, dynamics=replace(model.dynamics, observer=observer))
 
