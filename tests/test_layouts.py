@@ -1,4 +1,4 @@
-"""Maps and other folded tables are read rightly or refused, and ordinary tables stay as they are."""
+"""Maps and folded tables are read rightly or refused, and ordinary tables stay as they are."""
 
 import io
 import zipfile
