@@ -12,6 +12,7 @@ from rbfpso.errors import RbfpsoError
 from rbfpso.exporters.onnx.arithmetic import add_outputs
 from rbfpso.exporters.onnx.builder import Graph
 from rbfpso.exporters.onnx.curves import covers_turn, wrap_inputs
+from rbfpso.exporters.onnx.step import state_entries, state_row
 from rbfpso.exporters.program import Program
 from rbfpso.exporters.tolerance import require_conditioned
 from rbfpso.model import Lag, Model, State
@@ -32,8 +33,8 @@ def to_onnx(model: Model, *, stateful: bool = False, bare: bool = False) -> onnx
     require_conditioned(model)
     if stateful and not model.dynamics:
         raise RbfpsoError("--stateful needs a model trained with --lags")
-    graph, program = Graph(), Program.of(model)
-    (_add_step if stateful else _add_predict)(graph, program, bare)
+    graph, program = Graph(), Program.of(model.flat)
+    (_add_step if stateful else _add_predict)(graph, program, bare, len(model.outputs))
     proto = graph.finish(producer_name="rbfpso", doc_string=_DESCRIPTION + _STATUSES * (not bare))
     helper.set_model_props(proto, metadata(model, stateful))
     return proto
@@ -58,28 +59,22 @@ def metadata(model: Model, stateful: bool) -> dict[str, str]:
             facts["sample_period"] = model.dynamics.sample_period
     if stateful:
         facts["state"] = [lag.name for lag in state_entries(State(model))]
+    if stateful and model.states:
+        facts["resting_state"] = state_row(State(model)).tolist()
     return {key: json.dumps(value) for key, value in facts.items()}
 
 
-def _add_predict(graph: Graph, program: Program, bare: bool) -> None:
+def _add_predict(graph: Graph, program: Program, bare: bool, targets: int) -> None:
     x = _declare(graph, "X", len(program.model.inputs))
     if len(program.readings) < len(program.model.inputs):
         x = _pick(graph, _turn(graph, x), [reading.slot for reading in program.readings], bare)
     x = wrap_inputs(graph, x, [reading.column for reading in program.readings])
-    _write(graph, "Y", add_outputs(graph, program, x, guarded=not bare), len(program.sums))
+    _write_targets(graph, program, add_outputs(graph, program, x, guarded=not bare), targets)
     if not bare:
         _add_status(graph, program, x)
 
 
-def state_entries(state: State) -> list[Lag]:
-    """The columns of STATE: each driver and then each output, from t−1 back to its longest lag."""
-    depths = dict.fromkeys(state.columns, 1)
-    for lag in state.dynamics.lags:
-        depths[lag.column] = max(depths[lag.column], lag.delay)
-    return [Lag(name, delay + 1) for name, depth in depths.items() for delay in range(depth)]
-
-
-def _add_step(graph: Graph, program: Program, bare: bool) -> None:
+def _add_step(graph: Graph, program: Program, bare: bool, targets: int) -> None:
     state = State(program.model)
     entries, drivers = state_entries(state), len(state.drivers)
     rows = entries + [Lag(name, 0) for name in state.columns]  # of the history, as it grows
@@ -100,7 +95,7 @@ def _add_step(graph: Graph, program: Program, bare: bool) -> None:
             given = _pick(graph, u, read)
             y = graph.nan_unless_finite(y, len(state.outputs), given, len(read))
             x = graph.nan_unless_finite(x, len(program.readings), given, len(read))
-    _write(graph, "Y", y, len(state.outputs))
+    _write_targets(graph, program, y, targets)
     if not bare:
         _add_status(graph, program, x)
     shifted = [rows.index(Lag(lag.column, lag.delay - 1)) for lag in entries]
@@ -145,6 +140,12 @@ def _declare(graph: Graph, name: str, columns: int) -> str:
 
 def _turn(graph: Graph, tensor: str, name: str = "") -> str:
     return graph("Transpose", tensor, perm=[1, 0], name=name)
+
+
+def _write_targets(graph: Graph, program: Program, outputs: str, targets: int) -> None:
+    """Any further outputs are hidden states."""
+    hides = targets < len(program.sums)
+    _write(graph, "Y", _pick(graph, outputs, [*range(targets)]) if hides else outputs, targets)
 
 
 def _write(graph: Graph, name: str, tensor: str, columns: int) -> None:

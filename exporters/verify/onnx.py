@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from rbfpso.exporters.onnx.graph import metadata, state_entries, to_onnx
+from rbfpso.exporters.onnx.graph import metadata, to_onnx
+from rbfpso.exporters.onnx.step import state_entries, state_row
 from rbfpso.exporters.verify.rows import check_rows
 from rbfpso.exporters.verify.steps import check_steps
 from rbfpso.exporters.verify.tools import RunError
@@ -26,7 +27,8 @@ def verify(verdict: Verdict, model: Model, graph: bytes | None, data: Floats | N
     with verdict.attempt("ONNX"):
         session = _Session(graph, model)
         label = "ONNX" + ", stateful" * session.stateful + ", bare" * session.bare
-        trial, fault = Trial(verdict, label, model, bare=session.bare), session.mismatch()
+        plain = model.unobserved  # a graph has no observer
+        trial, fault = Trial(verdict, label, plain, bare=session.bare), session.mismatch()
         trial.record("names and ranges", fault)
         if fault:
             return
@@ -66,10 +68,11 @@ class _Session:
 
     def simulate(self, u: Values, y: Values, observed: Flags) -> Run:
         """Each run is one stream of the batch."""
-        layout = State(self._model)
+        layout = State(self._model.unobserved)
         entries = state_entries(layout)
         newest = [entries.index(Lag(name, 1)) for name in layout.outputs]
-        state = np.hstack([u[:, 0], y[:, 0]])[:, [layout.columns.index(e.column) for e in entries]]
+        firsts = np.hstack([u[:, 0], y[:, 0]])
+        state = np.array([state_row(State(layout.model, first)) for first in firsts])
         predictions, statuses = np.empty_like(y), np.empty(y.shape[:2], np.int32)
         for t, seen in enumerate(observed):
             feed = {"STATE": state} | ({"U": u[:, t]} if layout.drivers else {})
