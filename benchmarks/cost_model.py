@@ -1,34 +1,41 @@
 """Fit the prices of exporters/cost.py to the emulators, and say how well they predict.
 
-    python benchmarks/cost_model.py [--write] [MODEL.json...]
+    python benchmarks/cost_model.py [--write] [--chip CHIP]... [MODEL.json...]
 
 The models are simulated: random networks of the shapes that training gives, with random units and
-decimals. Any that are named join them. --write replaces exporters/costs.csv, which any change to
-the generated code calls for. It takes about five minutes.
+decimals. Any that are named join them. --write replaces those chips' columns of
+exporters/costs.csv, which any change to the generated code calls for. A chip takes a minute or two.
 """
 
+import argparse
 import sys
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from scipy.optimize import linprog, nnls
 
 import rbfpso
+from rbfpso.exporters import cost
 from rbfpso.exporters.c.decimals import units_of
-from rbfpso.exporters.cost import CHIPS, FLOAT_CHIP, ceiling, estimate, parts
 from rbfpso.exporters.program import Program
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from chip_costs import measured, some_decimals, typical_model
+from chip_costs import measured, some_decimals, typical_curved_model, typical_model
 
-MODELS = 150
-KINDS = ("instructions", "cycles", "flash")
+MODELS, CURVED_MODELS = 150, 30
+KINDS = [kind.name for kind in fields(cost.Cost)]
 SAFETY = {"straight": 1.3, "looped": 1.8}  # on the margin that just covers every model here
 LEAST_MARGIN = {"straight": 0.025, "looped": 0.06}  # the compiler may or may not inline or unroll
-# Arm FPU instructions, by the manual. Fitted, they would trade places with parts that go with them.
-KNOWN = {"simple": 1, "term": 1, "twice_positive": 2, "bound": 5}
-NEGATIVE = ("input from zero", "fetched")  # the parts that are savings
+# Arm FPU parts, by the manual. Fitted, they would trade places with parts that go with them.
+KNOWN = {
+    "instructions": {"simple": 1, "compact_bell": 4, "constant": 1, "wait": 0, "row": 0},
+    "cycles": {"simple": 1, "compact_bell": 4, "constant": 1},
+    "flash": {"simple": 4, "compact_bell": 16, "constant": 8, "wait": 0, "table byte": 1},
+}
+NEGATIVE = ("input from zero",)  # the parts that are savings
+PRICES = Path(cost.__file__).with_name("costs.csv")
 
 
 def fitted(counts, costs, known):
@@ -37,7 +44,8 @@ def fitted(counts, costs, known):
     signs = np.array([-1 if name in NEGATIVE else 1 for name in names])
     matrix = np.array([[row[name] for name in names] for row in counts]) * signs
     paid = np.array([sum(row[name] * price for name, price in known.items()) for row in counts])
-    found = nnls(matrix / costs[:, None], 1 - paid / costs, maxiter=10_000)[0]
+    scales = np.maximum(costs, 1)
+    found = nnls(matrix / scales[:, None], (costs - paid) / scales, maxiter=10_000)[0]
     return known | dict(zip(names, signs * found, strict=True))
 
 
@@ -54,56 +62,69 @@ def margins(likely, columns, costs, least_share):
 
 
 def priced(chip, models, decimals, costs):
-    """A table for each of KINDS. Prices are fitted with the decimals known, margins without."""
-    floats = chip == FLOAT_CHIP
+    """The chip's columns. Prices are fitted with the decimals known, and margins without."""
+    floats = chip == cost.FLOAT_CHIP
     units = [units_of(Program.of(m), d) for m, d in zip(models, decimals, strict=True)]
-    known = [parts(model, floats, own) for model, own in zip(models, units, strict=True)]
-    guessed = [parts(model, floats) for model in models]
+    known = [cost.parts(model, floats, own) for model, own in zip(models, units, strict=True)]
+    guessed = [cost.parts(model, floats) for model in models]
     columns = np.array([each.run["input"] + 1 for each in guessed])
-    kinds = np.array([each.kind for each in guessed])
-    tables = []
-    for side, cost in zip((0, 0, 1), costs.T, strict=True):
-        table = fitted([pair[side] for pair in known], cost, KNOWN if floats and not tables else {})
-        likely = np.array([sum(table.get(p, 0) * n for p, n in g[side].items()) for g in guessed])
-        for kind in set(kinds):
-            found = margins(
-                *(values[kinds == kind] for values in (likely, columns, cost)), LEAST_MARGIN[kind]
-            )
-            table |= {f"{kind} {name}": SAFETY[kind] * value for name, value in found.items()}
-        tables.append(table)
+    codes = np.array([each.kind for each in guessed])
+    tables = {}
+    for kind, spent in zip(KINDS, costs.T, strict=False):
+        side = "held" if kind == "flash" else "run"
+        table = fitted(
+            [getattr(each, side) for each in known], spent, KNOWN[kind] if floats else {}
+        )
+        counts = [getattr(each, side) for each in guessed]
+        likely = np.array([sum(table.get(p, 0) * n for p, n in row.items()) for row in counts])
+        for code in set(codes):
+            own = (values[codes == code] for values in (likely, columns, spent))
+            found = margins(*own, LEAST_MARGIN[code])
+            table |= {f"{code} {name}": SAFETY[code] * value for name, value in found.items()}
+        tables[f"{chip} {kind}"] = table
+    if chip == cost.SLOW_CHIP:
+        tables[f"{chip} multiplications"] = fitted([each.run for each in known], costs[:, -1], {})
     return tables
 
 
-def main(write, paths):
-    models = [*map(typical_model, range(MODELS)), *map(rbfpso.load, paths)]
-    models = [replace(model, error_bars=None) for model in models]
+def write(tables):
+    others = pd.read_csv(PRICES, index_col="part")
+    others = others.drop(columns=tables, errors="ignore")
+    prices = pd.concat([others, pd.DataFrame(tables)], axis=1).fillna(0) + 0.0
+    prices = prices[prices.any(axis=1) | prices.index.str.contains("margin")]
+    prices.sort_index().sort_index(axis=1).to_csv(PRICES, index_label="part", float_format="%.3g")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", type=Path)
+    parser.add_argument("--chip", action="append", choices=cost.CHIPS)
+    parser.add_argument("--write", action="store_true")
+    given = parser.parse_args()
+    models = [*map(typical_model, range(MODELS)), *map(typical_curved_model, range(CURVED_MODELS))]
+    models += [replace(rbfpso.load(path), error_bars=None) for path in given.models]
     decimals = [some_decimals(model, seed) for seed, model in enumerate(models)]
+    pairs = list(zip(models, decimals, strict=True))
     costs = {
-        chip: np.array([measured(m, chip, d) for m, d in zip(models, decimals, strict=True)])
-        for chip in CHIPS
+        chip: np.array([measured(m, chip, d, multiplications=True) for m, d in pairs])
+        for chip in given.chip or cost.CHIPS
     }
-    if write:
-        tables = [table for chip in CHIPS for table in priced(chip, models, decimals, costs[chip])]
-        lines = [["part", *(f"{chip} {kind}" for chip in CHIPS for kind in KINDS)]]
-        for part in sorted(set().union(*tables)):
-            if any(prices := [table.get(part, 0) + 0 for table in tables]) or "margin" in part:
-                lines.append([part, *(f"{float(f'{price:.3g}'):g}" for price in prices)])
-        path = Path(rbfpso.exporters.__file__).with_name("costs.csv")
-        path.write_text("".join(",".join(line) + "\n" for line in lines))
+    for chip, spent in costs.items() if given.write else ():
+        write(priced(chip, models, decimals, spent))
+
     print("| chip | cost | median miss | within 10% | worst miss | ceiling over cost | passed |")
     print("|---|---|--:|--:|--:|--:|--:|")
-    for chip in CHIPS:
-        for name, cost in zip(KINDS, costs[chip].T, strict=True):
-            likely, most = (
-                np.array([getattr(call(model, chip), name) for model in models])
-                for call in (estimate, ceiling)
-            )
-            miss = np.abs(likely / cost - 1)
+    for chip in costs:
+        counted = [cost.parts(model, chip == cost.FLOAT_CHIP) for model in models]
+        for kind, spent in zip(KINDS, costs[chip].T, strict=False):
+            likely = np.array([getattr(each.likely(chip), kind) for each in counted])
+            most = np.array([getattr(each.ceiling(chip), kind) for each in counted])
+            miss = np.abs(likely / spent - 1)
             print(
-                f"| {chip} | {name} | {np.median(miss):.1%} | {np.mean(miss <= 0.1):.0%} | "
-                f"{miss.max():.0%} | {np.median(most / cost - 1):.1%} | {(cost > most).sum()} |"
+                f"| {chip} | {kind} | {np.median(miss):.1%} | {np.mean(miss <= 0.1):.0%} | "
+                f"{miss.max():.0%} | {np.median(most / spent - 1):.1%} | {(spent > most).sum()} |"
             )
 
 
 if __name__ == "__main__":
-    main("--write" in sys.argv, [word for word in sys.argv[1:] if word != "--write"])
+    main()

@@ -5,10 +5,11 @@ integer header's `_q` call; `_predict`, or with lags `_step`. Counts are for the
 range, at -O2. Flash is for that call alone or, with lags, with `_init` and `_observe`.
 """
 
+import csv
 import math
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, fields
 from fractions import Fraction
 from functools import cache
 from pathlib import Path
@@ -16,30 +17,20 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 
+from rbfpso.exporters.cores import likely_routine
+from rbfpso.exporters.cost_parts import counted
 from rbfpso.exporters.floats import float_routine
 from rbfpso.exporters.integer.formats import Units
-from rbfpso.exporters.integer.quantise import integer_routine
-from rbfpso.exporters.integer.widths import always_wide, wide_parts
 from rbfpso.exporters.program import Program
-from rbfpso.exporters.routine import Cell, Loop, Op, Variable, walk
 from rbfpso.model import Floats, Input, Model, Output
 from rbfpso.model.usage import Chip
 
 CHIPS: tuple[str, ...] = get_args(Chip)
 FLOAT_CHIP = "cortex-m4f"
+SLOW_CHIP, SLOW_MULTIPLIER = "cortex-m0", 32  # cycles: its maker may choose this in place of 1
 
+_CURVE_TABLE = {"table byte": 18 * 5 * 4.0}
 _STEPS = 30_000  # across its range: assumed of a column whose decimals are not yet known
-_ALIKE = {  # operations that cost the same as another
-    **dict.fromkeys(("+", "-", "*", "fma", "minus", "square", "negative"), "simple"),
-    **dict.fromkeys(("at_least", "at_most", "clamped", "no_less", "no_more"), "bound"),
-    **dict.fromkeys(("<<", ">>", "down", "narrow"), "shift"),
-    **dict.fromkeys(("add_square", "less_square", "add_square16", "less_square16"), "term"),
-}
-_FREE = (  # or paid for with another part, which they always go with
-    *("short", "int", "unsigned", "bits", "&", "<", "check", "centred", "to_fixed", "to_float"),
-    *("octaves", "near", "gap", "distance", "if_same"),
-)
-_SHARED = ("gaussian", "gaussian32", "term32", "mac64")  # a function's flash is paid once
 
 
 @dataclass(frozen=True)
@@ -56,6 +47,7 @@ class Prices(NamedTuple):
 
     input: Cost
     log: Cost  # on top of its input
+    curve: Cost  # a cubic one, on 16 even pieces
     mix: Cost  # each coefficient
     node: Cost  # without its terms
     term: Cost
@@ -101,6 +93,13 @@ def ceiling(model: Model, chip: str, narrow: bool = False) -> Cost:
     return parts(model, chip == FLOAT_CHIP, wide=frozenset() if narrow else None).ceiling(chip)
 
 
+def slow_multiplier_cycles(model: Model) -> int:
+    """The estimate for a Cortex-M0 that was built with the 32-cycle multiplier."""
+    own, table = parts(model, floats=False), _columns()[f"{SLOW_CHIP} multiplications"]
+    multiplications = sum(table.get(part, 0) * count for part, count in own.run.items())
+    return round(own.likely(SLOW_CHIP).cycles + (SLOW_MULTIPLIER - 1) * multiplications)
+
+
 @cache
 def prices(chip: str) -> Prices:
     """For a search to weigh its moves by."""
@@ -110,16 +109,18 @@ def prices(chip: str) -> Prices:
 
     if chip == FLOAT_CHIP:
         return Prices(
-            input=price(input=1, fetched=0.7, simple=1, constant=1),
-            log=price(log2_series=1, simple=-1, constant=3),
-            mix=price(simple=1, constant=1),
-            node=price(twice_positive=1, simple=1, term=1, constant=1),
-            term=price(simple=1, term=1, constant=2),
-            monomial=price(simple=1.35, constant=1),
+            input=price(input=1, simple=0.7, constant=0.7),
+            log=price(log2_over=1, literal=1, simple=-0.7, constant=-0.7),
+            curve=price(piece=1, simple=9, literal=2, cell=5, wait=5, **_CURVE_TABLE),
+            mix=price(simple=2, constant=1, row=0.1),
+            node=price(compact_bell=1, simple=1, constant=1, row=1),
+            term=price(simple=4, constant=2),
+            monomial=price(simple=2.3, constant=1, row=0.1, wait=0.3),
         )
     return Prices(
         input=price(input=1, shift=1),
         log=price(log16=1, straight_log=3, shift=1),
+        curve=price(log16=1, straight_log=3, shift=1),
         mix=price(mac16=0.75, mul16=0.25, shift=0.25),
         node=price(compact16=1, mac16=1),
         term=price(term=1),
@@ -135,43 +136,24 @@ def parts(
         routine = float_routine(program)
     else:
         units = None if model.dynamics else units or _likely_units(model)
-        wide = wide_parts(program) if wide is None or always_wide(program) else wide
-        routine = integer_routine(program, wide, units)
-    used = len(program.readings)
+        routine = likely_routine(program, units, wide)
+    used, ranges = len(program.readings), [each.column.range for each in program.readings]
     around = {
         "call": 1,
         "input": used,
-        "input from zero": floats * sum(r.column.range[0] == 0 for r in program.readings),
+        "input from zero": floats * sum(low == 0 for low, _ in ranges),
+        "input around zero": floats * sum(low < 0 <= high for low, high in ranges),
         # The compiler unrolls the clamp of a few inputs, and needs a table to skip any.
         "2 inputs": used == 2,
         "3 inputs or more": used > 2,
         "unused input": used < len(model.inputs),
+        "angle": any(each.column.period for each in program.readings),
+        "output": len(program.sums),
     }
     if model.dynamics:
         around |= {"step": 1, "ring": len(program.histories), "lag": used}
-    run, held, tables = Counter(around), Counter(around), set()
-    for item, runs in walk(routine):
-        match item:
-            case _ if not runs:  # what only an input out of range needs is paid for with the inputs
-                continue
-            case Op(name="straight_log", arguments=(_, int(count))):
-                part = item.name
-            case Op(name=name) if name not in _FREE:
-                part, count = _ALIKE.get(name, name), 1
-            case Cell(table=table):
-                part, count = "cell", 1
-                tables.add(table)
-            case Variable(name="c" | "inputs" as array):
-                part, count = "constant" if array == "c" else "fetched", 1
-            case Loop():
-                part, count = "loop", 1
-            case _:
-                continue
-        run[part] += count * runs
-        held[part] += count
-    held["table byte"] = sum(np.size(t.values) * (2 if t.stored == "int16" else 4) for t in tables)
-    held.update(f"{name} once" for name in _SHARED if held[name])
-    return Parts(run, held)
+    own = counted(routine)
+    return Parts(own.run + Counter(around), own.held + Counter(around))
 
 
 def _likely_units(model: Model) -> Units:
@@ -194,8 +176,15 @@ def _price(chip: str, counts: Mapping[str, float]) -> Floats:
 
 @cache
 def _table(chip: str) -> dict[str, Floats]:
-    """By part: its instructions, cycles and flash. benchmarks/cost_model.py measures them."""
-    lines = Path(__file__).with_name("costs.csv").read_text("utf-8").splitlines()
-    header, *rows = (line.split(",") for line in lines)
-    first = header.index(f"{chip} instructions")
-    return {row[0]: np.array(row[first : first + 3], float) for row in rows}
+    """By part: its instructions, cycles and flash."""
+    columns = [_columns()[f"{chip} {kind.name}"] for kind in fields(Cost)]
+    return {part: np.array([column[part] for column in columns]) for part in columns[0]}
+
+
+@cache
+def _columns() -> dict[str, dict[str, float]]:
+    """Prices by chip and kind, and then by part. benchmarks/cost_model.py measures them."""
+    header, *rows = csv.reader(
+        Path(__file__).with_name("costs.csv").read_text("utf-8").splitlines()
+    )
+    return {title: {row[0]: float(row[k]) for row in rows} for k, title in enumerate(header[1:], 1)}

@@ -1,14 +1,35 @@
-"""A Program in float32 arithmetic, and its slopes."""
+"""A Program in float32 arithmetic, ordered for an FPU that waits for its own results.
+
+For each output, with features f (see program.py) and a node's r² = Σₖ (gainₖ fₖ + shiftₖ)²:
+
+    sum = polynomial(f) + Σⱼ weightⱼ bell(r²ⱼ)
+
+and the output is the sum in the user's units, held within its bounds or wrapped into its turn.
+
+The order suits the Cortex-M4F (Arm DDI 0439, and verify/cycles.py), and costs other chips nothing:
+
+- A product or a sum takes one cycle, but two if the very next instruction needs it. So two chains
+  of Horner's rule advance together, and a node's bell waits until the next node's terms.
+- A fused multiply-add takes three cycles, so none is used.
+- A load takes two cycles, but one straight after another. So coefficients are loaded a row at a
+  time: see `Load` in routine.py.
+"""
 
 import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby, islice
 
 import numpy as np
 
+from rbfpso.exporters.float_curves import CurveLookup, PhaseAngle
+from rbfpso.exporters.overlap import Arrangement, Choice, arranged
 from rbfpso.exporters.program import Bracket, InputFeature, Program, Sum, Term
 from rbfpso.exporters.routine import (
     Builder,
-    Fetch,
-    Loop,
+    Coefficient,
+    Do,
+    Load,
     NodeSteps,
     Op,
     Operand,
@@ -16,303 +37,432 @@ from rbfpso.exporters.routine import (
     Set,
     Variable,
 )
+from rbfpso.exporters.uncentring import uncentred
+from rbfpso.model import Curve, Monomial, Output
 
-_STEPS = 32  # of a Gaussian's r², to the octave
-_FETCHED = 8  # constants at a time: half of the registers that a call need not save
-_PLAIN = ("fma", "minus", "*", "+", "square", "add_square", "less_square", "log2_series")
 LOG_SERIES = (0.60277499, 0.96140564, 2.885391)  # minimax for log₂((1 + s) / (1 − s)) / s, in s²
+GAUSSIAN_STEPS = 32  # of its r², to the octave: the rows of the header's table of 2^−r²
+COMPACT_HEIGHT = 16.0  # the compact bell is computed as (2 max(1 − r², 0))⁴
+
+_ROW = 9  # coefficients: a node of four terms. More would need registers that a call must save
+_CHAINS = 2  # of Horner's rule at once: each then fills the other's waits
+_TERM_CYCLES, _NODE_CYCLES = 6, 7
+_CHOICE_CYCLES = 16  # a comparison, two jumps, and the waits of bells that nothing follows
+_FEWEST_IN_A_LOOP = 3  # nodes: fewer are as short written out
 _MODERATE = 2.0**30  # a scale this near 1 can be folded into the weights
+_COMPACT_NODES = (
+    "The nodes. Each base is top * (1 - r^2). Where a node has no weight of its own, that is in "
+    "its top, which is (|weight| / 16)^(1/4). A bell is added after the next node's terms."
+)
+_GAUSSIAN_NODES = f"The nodes. Each is 2^-(r2 / {GAUSSIAN_STEPS})."
 _NORMAL = (float(np.finfo(np.float32).tiny) * 4, float(np.finfo(np.float32).max) / 4)
 
 
 def float_routine(program: Program) -> Routine:
     """From x, within its limits, to y. A carried output also passes its rounding residual."""
-    return FloatBuilder(program, slopes=False).build()
+    return FloatBuilder(uncentred(program), shared=True).build()
 
 
-def slopes_routine(program: Program) -> Routine:
-    """From x, within its limits, to y and to dy[output · inputs + input]."""
-    return FloatBuilder(program.static, slopes=True).build()
+def short_routine(program: Program) -> Routine:
+    """The same in fewer lines and bytes, and more cycles."""
+    return FloatBuilder(program, short=True).build()
 
 
-def clamp_routine(program: Program) -> Routine:
-    """From any x to `held`, within its limits. An input that is not finite sets the status."""
-    builder = Builder(program)
-    for reading in builder.rolled("limits", program.readings):
-        x = Variable("x", "float", reading.slot)
-        with builder.when(Op("!", Op("is_finite", x))):
-            builder.set("status", "short", Op("INVALID"))
-        held = Op("clamped", x, *map(float, reading.column.limits))
-        builder.set("held", "float", held, reading.slot)
-    return builder.body
+@dataclass(eq=False)
+class _HornerStep:
+    """Adds one of a bracket's products to it. The whole bracket multiplies the monomial `outer`."""
+
+    output: int
+    outer: Monomial
+    bracket: Bracket
+    product: int
+    needs: list["_HornerStep"]
 
 
 class FloatBuilder(Builder):
-    """Slopes are found in reverse: `gradients[output]` is of its sum, by feature."""
+    """A `short` routine has its numbers in line, and loops over nodes that read the same features.
 
-    def __init__(self, program: Program, slopes: bool) -> None:
+    The tables of a `shared` routine's curves are at file scope, where its slopes can read them too.
+    """
+
+    def __init__(
+        self, program: Program, short: bool = False, shared: bool = False, slopes: bool = False
+    ) -> None:
         super().__init__(program)
-        self.slopes, self.compact = slopes, program.bell == "compact"
-        self.unit = 1.0 if self.compact else float(_STEPS)  # of a node's r²
+        self.short, self.shared, self.compact = short, shared, program.bell == "compact"
+        self.unit = 1.0 if self.compact else float(GAUSSIAN_STEPS)  # of a node's r²
         self.features: list[Operand] = []
-        self.sums: list[Operand] = []
-        self.gradients: list[dict[int, Operand]] = [{} for _ in program.sums]
+        self.derived: list[CurveLookup | PhaseAngle] = []
+        self.sums: list[Operand] = [Variable(f"sum{o}", "float") for o in range(len(program.sums))]
         self.folds = [self._fold(o, total) for o, total in enumerate(program.sums)]
+        self._loads: dict[str, list[Load]] = {}
 
     def build(self) -> Routine:
-        program = self.program
-        self.body.append("Features: the centred inputs, then any mixes of them.")
-        for k, reading in enumerate(program.readings):
-            self.features.append(self._let(f"f{k}", self._centred(reading)))
-        for first, *others in program.mixes:
-            mix = self.features[first.feature]
-            for p in others:
-                mix = Op("fma", p.coefficient, self.features[p.feature], mix)
-                mix = self._let(f"f{len(self.features)}", mix)
-            self.features.append(mix)
-        self.body.append("The bias and the polynomial, in Horner form.")
-        self.sums = [self._tail(o, total) for o, total in enumerate(program.sums)]
+        self._features()
+        self._polynomials()
         self._nodes()
         self.body.append("Back to the units of the training data.")
-        for o, total in enumerate(program.sums):
+        for o, total in enumerate(self.program.sums):
             self._output(o, total)
-        # A step has its inputs in registers already.
-        return _fetching(self.body if program.model.dynamics else _fetching_inputs(self.body))
+        return self.body
 
     def _let(self, name: str, value: Operand) -> Variable:
         return self.set(name, "float", value)
+
+    def _loaded(self, table: str, **values: Operand) -> list[Operand]:
+        """These coefficients, from the table's latest row or, if that is full, from a new one."""
+        if self.short:
+            return list(values.values())
+        rows = self._loads.setdefault(table, [])
+        if not rows or len(rows[-1].values) + len(values) > _ROW:
+            rows.append(Load(f"{table}_{len(rows) + 1}" if rows else table, {}))
+            self.body.append(rows[-1])
+        rows[-1].values |= values
+        return [Coefficient(rows[-1].name, name) for name in values]
 
     def _fold(self, output: int, total: Sum) -> tuple[float, float]:
         """The scale and offset that go into the sum. A large offset would coarsen every step."""
         column = total.column
         if column.log:
             return column.scale / math.log(2), 0.0
-        small = abs(column.offset) <= column.span and 1 / _MODERATE < column.scale < _MODERATE
-        plain = small and output not in self.program.carried
-        return (column.scale, column.offset) if plain else (1.0, 0.0)
+        if output in self.program.carried or not 1 / _MODERATE < column.scale < _MODERATE:
+            return 1.0, 0.0
+        return column.scale, column.offset if abs(column.offset) <= column.span else 0.0
+
+    # Features
+
+    def _features(self) -> None:
+        self.body.append("The features." if self.short else _described_features(self.program))
+        features = self.features
+        for k, reading in enumerate(self.program.readings):
+            features.append(self._let(f"f{k}", self._centred(reading)))
+        for k, each in enumerate(self.program.derived, len(features)):
+            if isinstance(each, Curve):
+                self.derived.append(CurveLookup(self, k, each, features[each.source], self.shared))
+            else:
+                self.derived.append(PhaseAngle(self, k, each, features))
+            features.append(self._let(f"f{k}", self.derived[-1].value))
+        for k, (first, *others) in enumerate(self.program.mixes, len(features)):
+            mix = features[first.feature]
+            for p in others:
+                [gain] = self._loaded("features", **{f"f{k}_by_f{p.feature}": p.coefficient})
+                mix = self._let(f"f{k}", Op("+", mix, Op("*", features[p.feature], gain)))
+            features.append(mix)
 
     def _centred(self, reading: InputFeature) -> Operand:
         value: Operand = Variable("x", "float", reading.slot)
-        offset = reading.column.offset
+        offset, name = reading.column.offset, f"f{len(self.features)}"
         if reading.column.log:
-            octaves = self.set("octaves", "int", Op("octaves", value, offset))
-            value = Op("log2_series", value, octaves, offset, *LOG_SERIES)
+            value = Op("log2_over", value, offset)
         elif offset:
-            value = Op("minus", value, offset)
+            value = Op("minus", value, *self._loaded("features", **{f"{name}_centre": offset}))
         if reading.carried is not None:
             value = Op("+", value, Variable("x_residual", "float", reading.slot))
-        return value if reading.gain == 1 else Op("*", value, reading.gain)
+        if reading.gain != 1:
+            value = Op("*", value, *self._loaded("features", **{f"{name}_gain": reading.gain}))
+        return value
 
-    def _tail(self, output: int, total: Sum) -> Operand:
-        value = self._bracket(total.horner, output, 0, None)
+    # The polynomials
+
+    def _polynomials(self) -> None:
+        sums = self.program.sums
+        if self.short:
+            self.body.append("The polynomial, by Horner's rule.")
+            for o, total in enumerate(sums):
+                self._let(f"sum{o}", self._nested(o, (), total.horner))
+        else:
+            self.body.append(
+                "The polynomial, by Horner's rule. A coefficient is named by its monomial: f0e2_f1 "
+                "is f0^2 * f1. p0_f0e2 is all that f0^2 multiplies in sum0."
+            )
+            steps = [_horner_steps(o, (), total.horner) for o, total in enumerate(sums)]
+            for step in _interleaved([step for own in steps for step in own]):
+                self._horner_step(step)
+            for o in (o for o, own in enumerate(steps) if not own):
+                self._let(f"sum{o}", *self._constants(o, {(): sums[o].horner}))
+        for o, total in enumerate(sums):
+            self._add_differences(o, total)
+
+    def _constants(self, output: int, brackets: dict[Monomial, Bracket]) -> list[Operand]:
+        """The constant of each bracket, which is the coefficient of the monomial outside it."""
+        scale, offset = self.folds[output]
+        values = {}
+        for outer, bracket in brackets.items():
+            assert bracket.constant
+            name = _spelt(outer) if len(self.sums) == 1 else f"y{output}_{_spelt(outer)}"
+            addend = 0.0 if outer else offset
+            values[name] = self.weight(bracket.constant, output, "float", scale, addend)
+        return self._loaded("polynomial", **values) if values else []
+
+    def _nested(self, output: int, outer: Monomial, bracket: Bracket) -> Operand:
+        """A whole bracket as one expression."""
+        parts = self._constants(output, {outer: bracket}) if bracket.constant else []
+        for k, inner in bracket.products:
+            parts.append(Op("*", self.features[k], self._nested(output, (*outer, k), inner)))
+        return added(parts)
+
+    def _horner_step(self, step: _HornerStep) -> None:
+        output, outer, bracket = step.output, step.outer, step.bracket
+        k, inner = bracket.products[step.product]
+        wanted = {outer: bracket} if bracket.constant and not step.product else {}
+        wanted |= {} if inner.products else {(*outer, k): inner}
+        constants = self._constants(output, wanted)
+        factor = bracket_variable(output, (*outer, k)) if inner.products else constants.pop()
+        own = bracket_variable(output, outer)
+        so_far = [own] if step.product else constants
+        self._let(own.name, added([*so_far, Op("*", self.features[k], factor)]))
+
+    def _add_differences(self, output: int, total: Sum) -> None:
         for step in total.differences:
             first, second = (self.program.readings[k] for k in (step.feature, step.less))
             change, residual = (
                 Op("minus", Variable(x, "float", first.slot), Variable(x, "float", second.slot))
                 for x in ("x", "x_residual")
             )
-            coefficient = step.coefficient * self.folds[output][0]
-            value = self._let(f"sum{output}", Op("fma", coefficient, change + residual, value))
-        return self._let(f"sum{output}", value)
+            name = f"y{output}_f{step.feature}_less_f{step.less}"
+            [gain] = self._loaded("polynomial", **{name: step.coefficient * self.folds[output][0]})
+            self._let(f"sum{output}", Op("+", self.sums[output], (change + residual) * gain))
 
-    def _bracket(self, bracket: Bracket, output: int, depth: int, path: Operand | None) -> Operand:
-        """`path` is the product of the features outside the bracket, if slopes need it."""
-        scale, offset = self.folds[output]
-        value: Operand | None = None
-        if bracket.constant:
-            value = self.weight(bracket.constant, output, "float", scale, 0.0 if depth else offset)
-        for k, inner in bracket.products:
-            feature = inner_path = self.features[k]
-            if self.slopes and inner.products and path is not None:
-                inner_path = self._let(f"path{depth}", Op("*", path, feature))
-            factor = self._bracket(inner, output, depth + 1, inner_path)
-            if self.slopes:
-                self._pull(output, k, factor, path)
-            name = f"p{depth}" if depth else f"sum{output}"
-            value = self._let(name, _fma(feature, factor, value))
-        assert value is not None
-        return value
-
-    def _pull(self, output: int, feature: int, a: Operand, b: Operand | None) -> None:
-        """Adds a · b, or a alone, to a gradient."""
-        old = self.gradients[output].get(feature)
-        new = _fma(a, b, old) if b is not None else a if old is None else Op("+", old, a)
-        self.gradients[output][feature] = self._let(f"slope{output}_{feature}", new)
+    # The nodes
 
     def _nodes(self) -> None:
-        read = sorted({term.feature for terms in self.program.nodes for term in terms})
-        for output, gradient in enumerate(self.gradients if self.slopes else []):
-            for k in (k for k in read if k not in gradient):
-                self._pull(output, k, 0.0, None)
-        groups = []
-        for group in self.grouped(range(len(self.program.nodes))):
-            if self.compact and len(group) == len(self.sums) == 1 and not self.slopes:
-                self._add_folded_node(*group.popitem())
+        groups = self.grouped(range(len(self.program.nodes)))
+        lone = {j: terms for group in groups if len(group) == 1 for j, terms in group.items()}
+        loops = [group for group in groups if len(group) > 1]
+        if self.short:
+            loops += _alike(lone)
+        elif self.compact:
+            self.body.append(_COMPACT_NODES)
+            self._compact_nodes(arranged(lone, _node_cycles, _CHOICE_CYCLES))
+        else:
+            self._gaussian_nodes(lone)
+        steps = [[self._node_in_line(*node) for node in group.items()] for group in loops]
+        self.add_nodes("", steps, self._add_node, gather=False)
+
+    def _compact_nodes(self, arrangement: Arrangement) -> None:
+        waiting: Routine = []  # the last node's bell
+        for item in arrangement:
+            if isinstance(item, Choice):
+                self.body += [*waiting, "Each of these nodes is 0 on the other side of the test."]
+                waiting = []
+                with self.when(Op("<", self.features[item.feature], item.threshold)):
+                    self._compact_nodes(item.below)
+                with self.otherwise():
+                    self._compact_nodes(item.above)
             else:
-                groups.append([self._node(j, terms, self.unit) for j, terms in group.items()])
-        self.add_nodes("", groups, self._add_node, gather=not (self.compact or self.slopes))
+                bell = self._compact_node(item)
+                self.body += waiting
+                waiting = bell
+        self.body += waiting
 
-    def _node(self, j: int, terms: list[Term], unit: float) -> NodeSteps:
-        """The distance is unit · r² for a Gaussian, and unit · (1 − r²) for a compact bell."""
-        target = Variable("base" if self.compact else "r2", "float")
-        total: Operand | None = unit if self.compact else None
-        steps = []
-        for i, term in enumerate(terms):
-            gain = math.sqrt(unit) * term.gain
-            d: Operand = Op("fma", self.features[term.feature], gain, -gain * term.centre)
-            if self.slopes:
-                steps.append(Set(Variable(f"d{i}", "float"), d))
-                d = steps[-1].target
-            step = "less_square" if self.compact else "add_square"
-            steps.append(Set(target, Op("square", d) if total is None else Op(step, total, d)))
-            total = target
-        steps = steps or [Set(target, unit if self.compact else 0.0)]
-        return NodeSteps(j, terms, steps, 16.0 if self.compact else 1.0)
+    def _compact_node(self, j: int) -> Routine:
+        """Writes its base, top · (1 − r²). Returns the statements that then add its bell.
 
-    def _add_folded_node(self, j: int, terms: list[Term]) -> None:
-        """w b⁴ = ±(|w|^¼ b)⁴, so that the weight of a compact node costs no instruction."""
-        weight = self.program.sums[0].weights[j].value * self.folds[0][0]
-        steps = self._node(j, terms, (abs(weight) / 16) ** 0.25).steps
-        self.body += [f"Node {j}, with its weight folded in.", *steps]
-        root = Op("square", Op("twice_positive", steps[-1].target))
-        self._let("sum0", Op("add_square" if weight > 0 else "less_square", self.sums[0], root))
+        With one output, w b⁴ = ±(|w|^¼ b)⁴, so that the weight is folded into the top.
+        """
+        weights = self._weights(j, COMPACT_HEIGHT)
+        [weight] = weights.values() if len(weights) == 1 else [None]
+        top = abs(weight) ** 0.25 if isinstance(weight, float) else 1.0
+        [value] = self._loaded(f"node{j}", top=top)
+        for term in self.program.nodes[j]:
+            value = self._let(f"base{j}", Op("-", value, self._term(j, term, top)))
+        bell: Operand = Op("compact_bell", value)
+        if isinstance(weight, float):
+            [o] = weights
+            total = Variable(f"sum{o}", "float")
+            return [Set(total, total + bell if weight > 0 else total - bell)]
+        statements: Routine = [Set(shared := Variable(f"bell{j}", "float"), bell)]
+        for o, own in weights.items():
+            total = Variable(f"sum{o}", "float")
+            [factor] = self._loaded(f"node{j}", **{f"weight{o}": own})
+            statements.append(Set(total, total + shared * factor))
+        return statements if weights else [*statements, Do(Op("void", shared))]
+
+    def _gaussian_nodes(self, nodes: dict[int, list[Term]]) -> None:
+        """Each one's r² is written out, and they share one copy of the bell."""
+        self.body.append(_GAUSSIAN_NODES)
+        distances = []
+        for i, (j, terms) in enumerate(nodes.items()):
+            total: Operand = 0.0
+            for n, term in enumerate(terms):
+                square = self._term(j, term, self.unit)
+                total = self._let(f"r2_{j}", Op("+", total, square) if n else square)
+            distances.append((NodeSteps(j, terms, [], 1.0), self.set("r2s", "float", total, i)))
+        self.body.append("Their bells.")
+        for node, distance in self.rolled("weights", distances):
+            self._add_node(node, distance)
+
+    def _term(self, j: int, term: Term, unit: float) -> Operand:
+        """What the term adds to unit · r²."""
+        gain, place = math.sqrt(unit) * term.gain, self.program.nodes[j].index(term)
+        values = {f"gain{place}": gain, f"shift{place}": -gain * term.centre}
+        factor, shift = self._loaded(f"node{j}", **values)
+        return Op("square", Op("*", self.features[term.feature], factor) + shift)
+
+    def _weights(self, j: int, height: float) -> dict[int, Operand]:
+        """By output, for a bell of this height. Those that are 0 are left out."""
+        weights = {
+            o: self.weight(total.weights[j], o, "float", self.folds[o][0] / height)
+            for o, total in enumerate(self.program.sums)
+        }
+        return {o: weight for o, weight in weights.items() if weight != 0}
+
+    def _node_in_line(self, j: int, terms: list[Term]) -> NodeSteps:
+        """With its numbers in line, so that a loop can gather them into a table.
+
+        The last step gives unit · r² for a Gaussian, and 1 − r² for a compact bell.
+        """
+        steps: list[Set] = []
+        squares = [Op("square", self._distance(i, term, steps)) for i, term in enumerate(terms)]
+        r2 = added(squares) if squares else 0.0
+        if self.compact:
+            steps.append(Set(Variable("base", "float"), Op("-", 1.0, r2)))
+        else:
+            steps.append(Set(Variable("r2", "float"), r2))
+        return NodeSteps(j, terms, steps, COMPACT_HEIGHT if self.compact else 1.0)
+
+    def _distance(self, place: int, term: Term, steps: list[Set]) -> Operand:
+        gain = math.sqrt(self.unit) * term.gain
+        return Op("*", self.features[term.feature], gain) + -gain * term.centre
 
     def _add_node(self, node: NodeSteps, distance: Variable) -> None:
-        if not self.compact:
-            with self.when(Op("near", distance)):
-                bell = self._let("node", Op("gaussian", distance))
-                self._add_weighted(node, bell, bell, -2 * math.log(2) / _STEPS)
-        elif self.slopes:
-            base = self._let("base", Op("twice_positive", distance))
-            cube = self._let("cube", Op("square", base) * base)
-            self._add_weighted(node, self._let("node", cube * base), cube, -16.0)
+        if self.compact:
+            self._add_bell(node, self._let("bell", Op("compact_bell", distance)))
         else:
-            bell = self._let("node", Op("square", Op("square", Op("twice_positive", distance))))
-            self._add_weighted(node, bell, bell, 0.0)
+            with self.when(Op("near", distance)):
+                self._add_bell(node, self._let("bell", Op("gaussian", distance)))
 
-    def _add_weighted(self, node: NodeSteps, bell: Operand, slope: Operand, factor: float) -> None:
-        """The bell changes with a term's distance d by factor · slope · d."""
+    def _add_bell(self, node: NodeSteps, bell: Variable) -> None:
         for o, total in enumerate(self.program.sums):
-            own, scale = total.weights[node.number], self.folds[o][0] / node.height
-            self._let(f"sum{o}", Op("fma", self.weight(own, o, "float", scale), bell, self.sums[o]))
-            if self.slopes and node.terms:
-                pull = self._let("pull", Op("*", slope, own.value * scale * factor))
-                for i, term in enumerate(node.terms):
-                    d, gain = Variable(f"d{i}", "float"), math.sqrt(self.unit) * term.gain
-                    self._pull(o, term.feature, d * gain, pull)
+            if any(weight.value for weight in total.weights):
+                scale = self.folds[o][0] / node.height
+                weight = self.weight(total.weights[node.number], o, "float", scale)
+                self._let(f"sum{o}", Op("+", self.sums[o], bell * weight))
+
+    # The outputs
 
     def _output(self, output: int, total: Sum) -> None:
-        column, value, (scale, _) = total.column, self.sums[output], self.folds[output]
-        swing = 1.01 * self.program.sum_swing(total) if total.anchor is None else math.inf
-        low, high = column.bounds
-        rate: Operand | None = None  # of the output with its sum, unless that is 1
-        if column.log:
-            # Held just past the bounds, a power cannot overflow.
-            least, most = _NORMAL
-            ends = max((low or 0) * 0.999, least), min((high or math.inf) * 1.001, most)
-            factor = 2 ** min(scale * swing, 300)
-            if not least < column.offset / factor <= column.offset * factor < most:
-                value = _held(value, *(math.log2(end / column.offset) for end in ends))
-            value = self._let("value", Op("power", value, column.offset))
-            rate = Op("*", value, math.log(2))
-        elif output in self.program.carried:
-            value = self._carried(total, value)
-        elif (scale, column.offset) != (column.scale, self.folds[output][1]):
-            value, rate = Op("fma", value, column.scale, column.offset), column.scale
-        if not column.log:
-            reach = column.scale * swing + abs(column.offset) * 1e-6
-            low = None if low is None or low < column.offset - reach else low
-            high = None if high is None or high > column.offset + reach else high
-        saturates, result = (low, high) != (None, None), value
-        if saturates:
-            value = self._let("value", value)
-            result = self._let("held", _held(value, low, high))
+        value, result = self._unscaled(output, total)
         self.set("y", "float", result, output)
         if output in self.program.carried:
             lost = Variable("change", "float") - Op("minus", value, Variable("start", "float"))
-            lost = Op("if_same", value, result, lost) if saturates else lost
+            lost = lost if result is value else Op("if_same", value, result, lost)
             self.set("y_residual", "float", lost, output)
-        if self.slopes:
-            if saturates:
-                rate = Op("if_same", value, result, 1.0 if rate is None else rate)
-            rate = self._let("rate", rate) if rate is not None and self.features else None
-            self._slopes(output, rate)
+
+    def _unscaled(self, output: int, total: Sum) -> tuple[Operand, Operand]:
+        """The output before and after its bounds. They are one object if no bound is in reach."""
+        column, value, (scale, offset) = total.column, self.sums[output], self.folds[output]
+        swing = 1.01 * self.program.sum_swing(total) if total.anchor is None else math.inf
+        low, high = column.bounds
+        if column.log:
+            value = self._let("value", _power(value, column, scale * swing))
+        else:
+            if output in self.program.carried:
+                value = self._carried(total, value)
+            else:
+                value = value if scale == column.scale else Op("*", value, column.scale)
+                value = value if offset == column.offset else Op("+", value, column.offset)
+            reach = column.scale * swing + abs(column.offset) * 1e-6
+            if column.period:
+                value = _within_turn(value, column, reach)
+            low = None if low is None or low < column.offset - reach else low
+            high = None if high is None or high > column.offset + reach else high
+        if (low, high) == (None, None):
+            return value, value
+        value = self._let("value", value)
+        if self.short and low is not None and high is not None:
+            return value, self._let("bounded", Op("clamped", value, float(low), float(high)))
+        return value, self._let("bounded", _bounded(value, low, high))
 
     def _carried(self, total: Sum, value: Operand) -> Operand:
         """The output as a start and a change, so that what their sum rounds away can be found."""
         start: Operand = total.column.offset
-        residual = None
+        change: Operand = Op("*", value, total.column.scale)
         if total.anchor is not None:
             slot = self.program.readings[total.anchor].slot
-            start, residual = Variable("x", "float", slot), Variable("x_residual", "float", slot)
-        start = self._let("start", start)
-        change = self._let("change", _fma(value, total.column.scale, residual))
+            start = Variable("x", "float", slot)
+            change = Op("+", change, Variable("x_residual", "float", slot))
+        start, change = self._let("start", start), self._let("change", change)
         return self._let("value", Op("minus", start, Op("negative", change)))
 
-    def _slopes(self, output: int, rate: Operand | None) -> None:
-        readings, gradient = self.program.readings, self.gradients[output]
-        for k, mix in enumerate(self.program.mixes, len(readings)):
-            for p in mix:
-                self._pull(output, p.feature, gradient[k], None if p is mix[0] else p.coefficient)
-        slopes: list[Operand] = [0.0] * len(self.program.model.inputs)
-        for k, reading in ((k, r) for k, r in enumerate(readings) if k in gradient):
-            slope, gain = gradient[k], reading.gain
-            if reading.column.log:
-                slope = Op("/", slope, Variable("x", "float", reading.slot))
-                gain /= math.log(2)
-            slope = slope if gain == 1 else Op("*", slope, gain)
-            slopes[reading.slot] = slope if rate is None else Op("*", slope, rate)
-        for slot, slope in enumerate(slopes):
-            self.set("dy", "float", slope, output * len(slopes) + slot)
+
+def _described_features(program: Program) -> str:
+    network = program.model.network
+    variables = np.flatnonzero(network.used_variables).tolist()
+    names = [f"z{k}" if k < network.n_inputs else f"v{k}" for k in variables]
+    names += [f"m{k}" for k in range(len(program.mixes))]
+    pairs = ", ".join(f"f{k} for {name}" for k, name in enumerate(names)) or "none"
+    return (
+        f"The features stand for the equations' variables: {pairs}. Their scales and offsets, "
+        "and the output's, are folded into the coefficients."
+    )
 
 
-def _fetching_inputs(statements: Routine) -> Routine:
-    """With the first few inputs fetched together, if enough of them are centred."""
-    centring: dict[int, tuple[Set, Operand]] = {}
-    for statement in statements:
-        match statement:
-            case Set(value=Op(name="minus", arguments=(Variable("x", index=int(slot)), offset))):
-                centring[slot] = statement, offset
-    slots = [slot for slot in centring if slot < min(centring) + _FETCHED]
-    if len(slots) < _FETCHED // 2:
-        return statements
-    for slot in slots:
-        statement, offset = centring[slot]
-        statement.value = Op("minus", Variable("inputs", "float", slot - slots[0]), offset)
-    inputs: list[Operand] = [Variable("x", "float", k) for k in range(slots[0], slots[-1] + 1)]
-    return [Fetch("inputs", inputs), *statements]
+def added(parts: list[Operand] | list[Op]) -> Operand:
+    """The sum of one or more, from left to right."""
+    *earlier, last = parts
+    return Op("+", added(earlier), last) if earlier else last
 
 
-def _fetching(statements: Routine) -> Routine:
-    """With the constants of plain arithmetic fetched together, for as many statements as fit."""
-
-    def fetched(operand: Operand, constants: list[Operand]) -> Operand:
-        if isinstance(operand, float):
-            constants.append(operand)
-            return Variable("c", "float", len(constants) - 1)
-        if isinstance(operand, Op) and operand.name in _PLAIN:
-            return Op(operand.name, *(fetched(part, constants) for part in operand.arguments))
-        return operand
-
-    found: Routine = []
-    room: list[Operand] | None = None
-    for statement in statements:
-        own: list[Operand] = []
-        if isinstance(statement, Set) and isinstance(statement.value, Op):
-            fetched(statement.value, own)
-        if own and isinstance(statement, Set):
-            if room is None or len(room) + len(own) > _FETCHED:
-                found.append(Fetch("c", room := []))
-            statement = Set(statement.target, fetched(statement.value, room))
-        room = None if isinstance(statement, Loop) else room
-        found.append(statement)
-    return found
+def bracket_variable(output: int, outer: Monomial) -> Variable:
+    return Variable(f"p{output}_{_spelt(outer)}" if outer else f"sum{output}", "float")
 
 
-def _fma(a: Operand, b: Operand, c: Operand | None) -> Op:
-    return Op("*", a, b) if c is None else Op("fma", a, b, c)
+def _spelt(monomial: Monomial) -> str:
+    powers = ((k, len(list(repeats))) for k, repeats in groupby(sorted(monomial)))
+    return "_".join(f"f{k}e{power}" if power > 1 else f"f{k}" for k, power in powers) or "bias"
 
 
-def _held(value: Operand, low: float | None, high: float | None) -> Operand:
+def _horner_steps(output: int, outer: Monomial, bracket: Bracket) -> list[_HornerStep]:
+    """Those of the bracket and of all within it, each after the steps that it needs."""
+    steps: list[_HornerStep] = []
+    for product, (k, inner) in enumerate(bracket.products):
+        within = _horner_steps(output, (*outer, k), inner)
+        steps += [*within, _HornerStep(output, outer, bracket, product, steps[-1:] + within[-1:])]
+    return steps
+
+
+def _interleaved(steps: list[_HornerStep]) -> Iterator[_HornerStep]:
+    """In rounds. Each takes the first few steps that need nothing from that round."""
+    left = dict.fromkeys(steps)
+    while left:
+        ready = (step for step in left if not any(need in left for need in step.needs))
+        for step in list(islice(ready, _CHAINS)):
+            del left[step]
+            yield step
+
+
+def _node_cycles(terms: list[Term]) -> float:
+    return _NODE_CYCLES + _TERM_CYCLES * len(terms)
+
+
+def _alike(nodes: dict[int, list[Term]]) -> list[dict[int, list[Term]]]:
+    """The nodes, in groups that read the same features, where enough do."""
+    groups: dict[tuple[int, ...], dict[int, list[Term]]] = {}
+    for j, terms in nodes.items():
+        groups.setdefault(tuple(term.feature for term in terms), {})[j] = terms
+    loops = [group for group in groups.values() if len(group) >= _FEWEST_IN_A_LOOP]
+    return loops + [{j: nodes[j]} for j in nodes if not any(j in group for group in loops)]
+
+
+def _power(octaves: Operand, column: Output, most_octaves: float) -> Operand:
+    """offset · 2^octaves. Held just past the output's bounds, it cannot overflow."""
+    (least, most), (low, high) = _NORMAL, column.bounds
+    factor = 2 ** min(most_octaves, 300)
+    if not least < column.offset / factor <= column.offset * factor < most:
+        ends = max((low or 0) * 0.999, least), min((high or math.inf) * 1.001, most)
+        octaves = _bounded(octaves, *(math.log2(end / column.offset) for end in ends))
+    return Op("power", octaves, column.offset)
+
+
+def _within_turn(angle: Operand, column: Output, reach: float) -> Operand:
+    """The angle is within `reach` of the column's offset."""
+    assert column.period
+    start, period = float(column.turn_start), float(column.period)
+    turns_below = max(math.ceil((start - column.offset + reach) / period), 0)
+    return Op("within_turn", angle, start, period, turns_below)
+
+
+def _bounded(value: Operand, low: float | None, high: float | None) -> Operand:
     value = value if low is None else Op("at_least", value, float(low))
     return value if high is None else Op("at_most", value, float(high))

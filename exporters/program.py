@@ -183,6 +183,10 @@ class Program:
         return self.model.network.bell
 
     @property
+    def features(self) -> int:
+        return len(self.readings) + len(self.derived) + len(self.mixes)
+
+    @property
     def carried(self) -> set[int]:
         """The outputs that keep a rounding residual."""
         return {reading.carried for reading in self.readings if reading.carried is not None}

@@ -9,6 +9,7 @@ place of C's signs: "negative" is −a, "address" is &a, and "select" is a ? b :
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import count
 from typing import Any, Literal, TypeVar
 
 from rbfpso.exporters.program import Program, Term, Weight
@@ -75,11 +76,20 @@ class Constants:
     start: "Cell | None" = None
     comment: str = ""
     labels: list[str] = field(default_factory=list)
+    shared: bool = False  # whether it stands at file scope, for several routines to read
 
 
 class Cell(Expression):
     def __init__(self, table: Constants, *indices: "Operand") -> None:
         self.table, self.indices = table, indices
+
+
+@dataclass(frozen=True)
+class Coefficient(Expression):
+    """One of the values of the `Load` that is named `row`."""
+
+    row: str
+    name: str
 
 
 Operand = Expression | int | float
@@ -133,14 +143,31 @@ class Apart:
 
 
 @dataclass
+class Load:
+    """Reads a row of named floats together, which an Arm FPU does at one a cycle.
+
+    The rows whose values are all numbers make up the routine's table of coefficients.
+    """
+
+    name: str
+    values: dict[str, Operand]
+
+    @property
+    def stored(self) -> bool:
+        return all(isinstance(value, float) for value in self.values.values())
+
+
+@dataclass
 class Fetch:
-    """Constants, or neighbouring floats, become an array. An Arm FPU does it in one instruction."""
+    """Neighbouring floats become an array."""
 
     array: Literal["c", "inputs", "weights"]
     values: list[Operand]
 
 
-Statement = Set | Do | Array | Loop | If | Apart | Constants | Fetch | str  # a str is a comment
+Statement = (
+    Set | Do | Array | Loop | If | Apart | Constants | Load | Fetch | str
+)  # a str is a comment
 Routine = list[Statement]  # it reads the array `x` and writes `y`
 
 
@@ -159,6 +186,8 @@ def walk(items: Iterable[Statement | Operand], runs: int = 1) -> Iterator[tuple[
                 yield from walk([inner], runs)
             case Do(call):
                 yield from walk([call], runs)
+            case Load(_, values):
+                yield from walk(values.values(), runs)
             case Loop(rounds, body):
                 yield from walk([rounds], runs)
                 yield from walk(body, runs * rounds if isinstance(rounds, int) else runs)
@@ -263,9 +292,10 @@ class Builder:
         """`add` takes a node and its distance. With `gather`, lone nodes share one copy of it."""
         lone = [group[0] for group in groups if len(group) == 1]
         gather = gather and len(lone) > 1
+        tables = (f"{name}nodes{f'_{k}' if k > 1 else ''}" for k in count(1))
         for group in (group for group in groups if len(group) > 1 or not gather):
             self.body.append("Nodes in a table." if group[1:] else f"Node {group[0].number}.")
-            for node in self.rolled(f"{name}nodes", group):
+            for node in self.rolled(next(tables) if group[1:] else "", group):
                 self.body += node.steps
                 add(node, node.steps[-1].target)
         if gather:

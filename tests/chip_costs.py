@@ -3,12 +3,13 @@
 from dataclasses import replace
 
 import numpy as np
+from networks import CURVED_KINDS, curved_model
 
 from rbfpso.exporters import to_c
-from rbfpso.exporters.cost import FLOAT_CHIP
+from rbfpso.exporters.cost import FLOAT_CHIP, SLOW_MULTIPLIER
 from rbfpso.exporters.probes import probes
 from rbfpso.exporters.verify import Runner
-from rbfpso.model import OK, Dynamics, Input, Lag, Model, Network, Output, State
+from rbfpso.model import OK, Curve, Dynamics, Input, Lag, Model, Network, Output, State
 from rbfpso.model.tail import by_degree
 
 
@@ -39,6 +40,22 @@ def typical_model(seed):
     return Model(inputs, tuple(targets), network, dynamics)
 
 
+def typical_curved_model(seed):
+    """With curves, phases or angles; a lone curve has from 3 to 60 knots."""
+    rng, kind = np.random.default_rng(seed), CURVED_KINDS[seed % len(CURVED_KINDS)]
+    model = curved_model(kind, seed)
+    if kind in ("even", "uneven", "segments", "logs"):
+        [curve] = model.network.derived
+        knots = np.linspace(-1, 1, rng.integers(3, 61))
+        knots[1:-1] += 0 if curve.is_even else rng.uniform(-0.5, 0.5, len(knots) - 2) / len(knots)
+        slopes = curve.slope_at(knots) if curve.slopes else None
+        derived = (Curve.through(0, knots, curve.at(knots), slopes),)
+        model = replace(model, network=replace(model.network, derived=derived))
+    share = 10 ** rng.uniform(-3.5, -1.5)
+    outputs = tuple(replace(c, rmse=share * c.warped_span) for c in model.outputs)
+    return replace(model, outputs=outputs)
+
+
 def some_decimals(model, seed):
     """From 300 to 3 million steps across each range."""
     rng = np.random.default_rng(seed)
@@ -53,7 +70,7 @@ def some_decimals(model, seed):
     return places
 
 
-def measured(model, chip, decimals):
+def measured(model, chip, decimals, multiplications=False):
     """The instructions and cycles of the worst call in range, and its flash."""
     floats = chip == FLOAT_CHIP
     header = to_c(model) if floats else to_c(model, fixed=True, decimals=decimals)
@@ -77,8 +94,12 @@ def measured(model, chip, decimals):
         kinds = probes(model, 96)
         x = np.vstack([kinds[kind] for kind in ("in range", "near centres", "edge")])
         run = runner.predict(sent(x[model.forward(x)[1] == OK], model.input_names))
-    worst = int(run.cost.counts[run.status == OK].max())
-    return worst, worst * (run.cost.cycles_each or 1), run.cost.flash
+    cost = run[run.status == OK].cost
+    figures = int(cost.counts.max()), int(cost.row_cycles.max()), cost.flash
+    if not multiplications:
+        return figures
+    slow = cost.row_slow_cycles
+    return *figures, 0 if slow is None else (slow.max() - figures[1]) / (SLOW_MULTIPLIER - 1)
 
 
 def _input(rng, name, log):

@@ -19,7 +19,7 @@ from headers import (
     with_network,
 )
 from hypothesis import given
-from networks import mixed_model, random_model, random_rows
+from networks import CURVED_KINDS, curved_model, mixed_model, random_model, random_rows
 from toolchains import require_target, require_tools
 
 from rbfpso.errors import RbfpsoError
@@ -181,7 +181,7 @@ def test_units_that_float32_cannot_hold_are_refused(column, complaint):
 def test_a_table_with_padding_runs_beside_written_nodes():
     model = random_model(5, 20, 15, pruned=True)
     header = to_c(model)
-    assert "Nodes that read a few features each" in header
+    assert "r2s[" in header
     assert "0.0f, 0.0f" in header.split("nodes[")[1].split("};")[0]
     assert_agrees(model)
 
@@ -223,7 +223,7 @@ def test_the_self_test_passes_until_a_constant_is_wrong(fixed):
     model = every_stage()
     header = to_c(model, fixed=fixed)
     other = to_c(with_network(model, weights=model.network.weights * 1.001), fixed=fixed)
-    start = "static int model_test_predict(void)\n"
+    start = "static inline int model_self_test(void)\n"
     assert Runner(header).self_test() == 0
     assert Runner(other[: other.index(start)] + header[header.index(start) :]).self_test() != 0
 
@@ -252,3 +252,25 @@ def test_tables_stay_in_flash_on_avr(fixed):
     tolerance = Tolerance.of_integers(model) if fixed else Tolerance.of_floats(model)
     assert (error(model, run.y, y) <= tolerance.worst).all()
     assert run.cost.ram == 0
+
+
+@pytest.mark.parametrize("kind", CURVED_KINDS)
+def test_curves_phases_and_angles_agree_with_python_in_every_call(kind):
+    model = curved_model(kind)
+    x = probe_rows(model)
+    for slot, column in enumerate(model.inputs):
+        if column.period:  # further out, a float has no phase left
+            x = x[~(np.abs(x[:, slot]) > 1000 * column.period) | np.isinf(x[:, slot])]
+    runner, (y, status) = Runner(to_c(model), flags=SANITIZE), model.forward(x)
+    run = runner.predict(x)
+    np.testing.assert_array_equal(run.status, status)
+    assert error(model, y + model.errors(run.y, y), y).max() <= FLOAT_TOLERANCE
+    if model.outputs[0].period:
+        low, high = model.outputs[0].range
+        assert ((low <= run.y) & (run.y < high))[status != INVALID].all()
+    assert runner.self_test() == 0
+
+    x = random_rows(model, 200).astype(np.float32)
+    expected = model.jacobian(x)[:, 0]
+    slopes = jacobian(model, x).y[:, 1:]
+    assert (np.abs(slopes - expected) <= SLOPE_TOLERANCE * np.abs(expected).max(axis=0)).all()

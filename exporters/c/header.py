@@ -8,19 +8,22 @@ from pathlib import Path
 from typing import Any
 
 from rbfpso.errors import RbfpsoError
+from rbfpso.exporters import guard
+from rbfpso.exporters.c.banner import equation_lines, promises
 from rbfpso.exporters.c.decimals import units_of
 from rbfpso.exporters.c.names import index_macros, prefix
 from rbfpso.exporters.c.printer import Printer
-from rbfpso.exporters.c.self_test import cases
+from rbfpso.exporters.c.self_test import cases, self_test_routine
 from rbfpso.exporters.c.text import render_linked, without_unused
+from rbfpso.exporters.cores import integer_code
 from rbfpso.exporters.cost import FLOAT_CHIP, parts
-from rbfpso.exporters.floats import clamp_routine, float_routine, slopes_routine
-from rbfpso.exporters.integer.formats import NARROW, WIDE, Units, ratio
+from rbfpso.exporters.floats import float_routine, short_routine
+from rbfpso.exporters.integer.formats import NARROW, WIDE, ratio
 from rbfpso.exporters.integer.quantise import all_parts
-from rbfpso.exporters.integer.widths import IntegerCore, narrowest_core
+from rbfpso.exporters.integer.widths import IntegerCore
 from rbfpso.exporters.program import Program
 from rbfpso.exporters.routine import Apart, walk
-from rbfpso.exporters.table.fitting import fit_table
+from rbfpso.exporters.slopes import slopes_routine
 from rbfpso.exporters.tolerance import Tolerance, require_conditioned
 from rbfpso.exporters.units import unit_context
 from rbfpso.model import FLOAT_TOLERANCE, Model
@@ -71,12 +74,14 @@ def _renderer(
     units = None if decimals is None else units_of(program, decimals)
     cores: list[IntegerCore] = []  # for the float call, and for the `_q` call
     lookup, tolerance = None, Tolerance.of_floats(model)
-    if table:
-        (lookup, cores), tolerance = fit_table(program, fixed, units), Tolerance.of_tables(model)
-    elif fixed:
-        cores, tolerance = _integer_cores(program, units), Tolerance.of_integers(model)
+    if fixed or table:
+        code = integer_code(program, fixed=fixed, table=table, units=units)
+        cores, lookup, tolerance = code.cores, code.table, code.tolerance
+        _require_budget(program, cores)
     bars = Program.of(model.error_bars) if model.error_bars and not fixed else None
     apart = [item for core in cores for item, _ in walk(core.routine) if isinstance(item, Apart)]
+    checks = list(cases(model, tolerance.worst, units, cores if fixed else []))
+    printer = Printer(name, macros)
     context = {
         "version": version("rbfpso"),
         "fingerprint": fingerprint(model),
@@ -92,11 +97,15 @@ def _renderer(
         "hold": apart and apart[0].body,
         "slopes": None if fixed else slopes_routine(program),
         "bars": bars,
-        "bars_network": bars and float_routine(bars),
+        "bars_network": bars and short_routine(bars),
         "unit": model.population and unit_context(model, fixed, units),
-        "cases": list(cases(model, tolerance.worst, units, cores if fixed else [])),
-        "statements": Printer(name, macros).statements,
-        "clamp_routine": clamp_routine,
+        "cases": checks,
+        "self_test": self_test_routine(program, checks),
+        "statements": printer.statements,
+        "printer": printer,
+        "guards": guard,
+        "equations": equation_lines(model),
+        "promises": promises(model),
         "ratio": ratio,
         "FLOAT_TOLERANCE": FLOAT_TOLERANCE,
         "NARROW": NARROW,
@@ -105,12 +114,8 @@ def _renderer(
     return lambda **part: without_unused(render_linked("header.j2", name, **context, **part))
 
 
-def _integer_cores(program: Program, units: Units | None) -> list[IntegerCore]:
-    core = narrowest_core(program)
-    if units is None:
-        return [core]
-    core_q = narrowest_core(program, units, core.wide)
-    budget = program.model.budget
+def _require_budget(program: Program, cores: list[IntegerCore]) -> None:
+    core, core_q, budget = cores[0], cores[-1], program.model.budget
     # The decimals may make more of it wide than training could foresee.
     if core_q.wide != core.wide and budget and budget.chip != FLOAT_CHIP:
         most = parts(program.model, False, wide=core_q.wide).ceiling(budget.chip)
@@ -120,4 +125,3 @@ def _integer_cores(program: Program, units: Units | None) -> list[IntegerCore]:
                 f"with these decimals the model needs 32-bit arithmetic, which would pass its "
                 f"budget on the {budget.chip}; give each output one more decimal"
             )
-    return [core, core_q]

@@ -10,10 +10,13 @@ from rbfpso.exporters.routine import (
     Apart,
     Array,
     Cell,
+    Coefficient,
     Constants,
     Do,
+    Expression,
     Fetch,
     If,
+    Load,
     Loop,
     Op,
     Operand,
@@ -48,11 +51,14 @@ class Printer:
     def __init__(self, prefix: str, macros: IndexMacros) -> None:
         self.m, self.M, self.macros = prefix, prefix.upper(), macros
 
-    def statements(self, routine: Routine, given: str = "", parameters: str = "") -> str:
+    def statements(
+        self, routine: Routine, given: str = "", parameters: str = "", own_status: bool = False
+    ) -> str:
         """Indented by four. The other two are lists of names, with spaces between.
 
         `given` are the variables and arrays that the function has besides the usual ones. So are
-        the `parameters`, and each of those that the routine never names is cast to void.
+        the `parameters`, and each of those that the routine never names is cast to void. The
+        function has declared `status` too, unless the routine is to declare its `own_status`.
         """
         outer = {*_GIVEN, *given.split(), *parameters.split()}
         items = [item for item, _ in walk(routine)]
@@ -61,13 +67,9 @@ class Printer:
         self.indexed = {item.table for item in items if isinstance(item, Cell) and _varies(item)}
         pointers = [item for item in items if isinstance(item, Constants) and item.start]
         self.indexed |= {*pointers, *(each.start.table for each in pointers if each.start)}
-        lines = [self._definition(table) for table in tables if not table.start]
+        lines = [self._definition(table) for table in tables if not (table.start or table.shared)]
         fetches = [item for item in items if isinstance(item, Fetch)]
-        if constants := [value for each in fetches if each.array == "c" for value in each.values]:
-            lines += [
-                initialiser(constants, "constants", "float"),
-                "const float *next = constants;",
-            ]
+        lines += self._coefficients([item for item in items if isinstance(item, Load)])
         targets = [item.target for item in items if isinstance(item, Set)]
         targets += [Variable(each.array, "float", len(each.values) - 1) for each in fetches]
         cells = sorted((t.name, t.index, t.kind) for t in targets if isinstance(t.index, int))
@@ -78,27 +80,59 @@ class Printer:
         lines += [f"(void){name};" for name in parameters.split() if name not in named]
         self.assignments = Counter(target.name for target in targets)
         self.lines = [f"    {line}" for line in lines]
-        self._block(routine, 1, {"status", *given.split(), *parameters.split()})
+        self._block(
+            routine, 1, {*given.split(), *parameters.split(), *(() if own_status else ["status"])}
+        )
         return "\n".join(self.lines).strip("\n")
+
+    def shared_tables(self, routine: Routine) -> str:
+        """The definitions that must stand before the routine's function."""
+        cells = (item for item, _ in walk(routine) if isinstance(item, Cell))
+        self.indexed = tables = dict.fromkeys(cell.table for cell in cells if cell.table.shared)
+        return "".join(textwrap.dedent(f"    {self._definition(each)}\n\n") for each in tables)
+
+    def expression(self, operand: Operand) -> str:
+        return self._text(operand)
+
+    def _coefficients(self, rows: list[Load]) -> list[str]:
+        """A type for each kind of row, and one table of all that are stored."""
+        self.row_types: dict[tuple[str, ...], str] = {}
+        lines = []
+        for row in rows:
+            if tuple(row.values) not in self.row_types:
+                self.row_types[tuple(row.values)] = name = f"row{len(self.row_types) + 1}"
+                lines += _structure(name, [f"float {field};" for field in row.values])
+        if stored := [row for row in rows if row.stored]:
+            members = [f"{self.row_types[tuple(row.values)]} {row.name};" for row in stored]
+            lines += [*_structure("rows", members), "static const rows coefficients = {"]
+            for row in stored:
+                numbers = ", ".join(map(literal, row.values.values()))
+                lines += _wrapped(f"/* {row.name} */ {{ {numbers} }},", "    ", _WIDTH - 4)
+            lines += [
+                "};",
+                f"const rows *table = {self.M}_OPAQUE(&coefficients);",
+            ]
+        return lines
+
+    def _name(self, table: Constants) -> str:
+        return f"{self.m}_{table.name}" if table.shared else table.name
 
     def _definition(self, table: Constants) -> str:
         prefix = self.m if table in self.indexed else None
-        text = initialiser(table.values, table.name, table.stored, prefix, table.labels)
+        text = initialiser(table.values, self._name(table), table.stored, prefix, table.labels)
         return f"{comment(table.comment)}\n    {text}" if table.comment else text
 
     def _block(self, block: Routine, depth: int, declared: set[str]) -> None:
         def line(text: str) -> None:
-            indent = "    " * depth
-            self.lines += textwrap.wrap(
-                text, _WIDTH, initial_indent=indent, subsequent_indent=indent + "    ",
-                break_long_words=False, break_on_hyphens=False,
-            )  # fmt: skip
+            self.lines += _wrapped(text, "    " * depth)
 
         for statement, following in zip(block, [*block[1:], ""], strict=False):
             match statement:
                 case str() if not isinstance(following, str):
-                    self.lines.append("")
-                    line(f"/* {statement} */")
+                    self.lines += [] if self.lines and self.lines[-1].endswith("{") else [""]
+                    self.lines += textwrap.indent(
+                        f"    {comment(statement)}", "    " * (depth - 1)
+                    ).split("\n")
                 case Set(target, value):
                     declaration = ""
                     if target.index is None and _root(target.name) not in declared:
@@ -107,7 +141,7 @@ class Printer:
                         if target.kind != "floats":
                             constant = "const " * (self.assignments[target.name] == 1)
                             declaration = f"{constant}{declaration} "
-                    line(f"{declaration}{self._text(target)} = {self._text(value)};")
+                    line(f"{declaration}{self._assignment(target, value)};")
                 case Do(call):
                     line(f"{self._text(call)};")
                 case Array(name, kind, size, zeroed):
@@ -118,10 +152,19 @@ class Printer:
                     line(f"{self.M}_KEEP({name});")
                 case Apart():
                     line(f"{self.m}_hold(x, f);")
-                case Fetch("c", values):
-                    line(f"{self.m}_fetch{len(values)}(&next, c);")
                 case Fetch(array, values):
-                    line(f"{self.m}_fetch_inputs{len(values)}(&{self._text(values[0])}, {array});")
+                    for k, value in enumerate(values):
+                        line(f"{array}[{k}] = {self._text(value)};")
+                case Load(name, values):
+                    if name.startswith("node") and not self.lines[-1].endswith(("{", "*/")):
+                        self.lines.append("")
+                    row = f"const {self.row_types[tuple(values)]} {name}"
+                    if statement.stored:
+                        line(f"{row} = {self.M}_LOAD(table->{name});")
+                    else:
+                        line(f"{self.M}_FENCE();")
+                        line(f"{row} = {{ {', '.join(map(self._text, values.values()))} }};")
+                        line(f"{self.M}_FENCE();")
                 case Loop(rounds, body, Variable(name=j)):
                     line(f"for (int {j} = 0; {j} < {self._text(rounds, True)}; {j}++) {{")
                     self._block(body, depth + 1, set(declared))
@@ -133,6 +176,14 @@ class Printer:
                         line("} else {")
                         self._block(otherwise, depth + 1, set(declared))
                     line("}")
+
+    def _assignment(self, target: Variable, value: Operand) -> str:
+        match value:
+            case Op(name="+" | "-" as sign, arguments=(first, Expression() as second)) if (
+                first == target
+            ):
+                return f"{self._text(target)} {sign}= {self._text(second)}"
+        return f"{self._text(target)} = {self._text(value)}"
 
     def _text(self, operand: Operand, nested: bool = False) -> str:
         match operand:
@@ -154,7 +205,10 @@ class Printer:
             case Cell(table=table, indices=indices) if table not in self.indexed:
                 return self._element(table.name, indices)
             case Cell(table=table, indices=indices):
-                return f"{self.M}_READ_{table.stored.upper()}({self._element(table.name, indices)})"
+                element = self._element(self._name(table), indices)
+                return f"{self.M}_READ_{table.stored.upper()}({element})"
+            case Coefficient(row, name):
+                return f"{row}.{name}"
             case Variable(name, _, None):
                 return name
             case Variable(name, _, int(index)) if name.removesuffix("_residual") in ("x", "y"):
@@ -166,6 +220,24 @@ class Printer:
 
     def _element(self, array: str, indices: Sequence[Operand]) -> str:
         return array + "".join(f"[{self._text(index)}]" for index in indices)
+
+
+def _wrapped(text: str, indent: str, width: int = _WIDTH) -> list[str]:
+    return textwrap.wrap(
+        text,
+        width,
+        initial_indent=indent,
+        subsequent_indent=indent + "    ",
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def _structure(name: str, members: list[str]) -> list[str]:
+    """No line ends between a member's type and its name."""
+    words = " ".join(member.replace(" ", "~") for member in members)
+    lines = _wrapped(f"typedef struct {{ {words} }}~{name};", "", _WIDTH - 4)
+    return [line.replace("~", " ") for line in lines]
 
 
 def _root(name: str) -> str:

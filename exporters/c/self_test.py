@@ -1,7 +1,7 @@
 """What the header's self-test gives each call, and what it must get back."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 from rbfpso.exporters.integer.formats import Units, nearest_int32
 from rbfpso.exporters.integer.widths import IntegerCore, answers
 from rbfpso.exporters.probes import Probes, probes
+from rbfpso.exporters.program import Program
+from rbfpso.exporters.routine import Array, Builder, Op, Operand, Routine, Variable
 from rbfpso.exporters.tolerance import SLOPE_TOLERANCE, STD_TOLERANCE
-from rbfpso.model import Floats, Model, State, Statuses
+from rbfpso.model import Flags, Floats, Model, State, Statuses
 
 Values = NDArray[Any]  # floats, or integers for a `_q` call
 
@@ -32,6 +34,74 @@ class Case:
     @property
     def integers(self) -> bool:
         return self.inputs.dtype.kind == "i"
+
+    @property
+    def rows(self) -> Values:
+        """The inputs, the status, and then the least and the most of each answer in turn."""
+        ends = np.stack([self.lows, self.highs], axis=-1).reshape(len(self.inputs), -1)
+        rows = np.column_stack([self.inputs, self.statuses, ends])
+        return rows.astype(np.int64 if self.integers else float)
+
+
+def self_test_routine(program: Program, cases: list[Case]) -> Routine:
+    """Counts the `misses`. It reads each case's rows from a table that is named after its call."""
+    builder, model = Builder(program), program.model
+    misses = builder.set("misses", "short", 0)
+
+    def count(call: Operand) -> None:
+        builder.set("misses", "short", misses + call)
+
+    for q, kind in (("", "float"), ("_q", "int")):
+        if own := [case for case in cases if case.integers == bool(q)]:
+            widest = max(case.rows.shape[1] for case in own)
+            answers = max(case.lows.shape[1] for case in own)
+            builder.body += [Array(f"row{q}", kind, widest), Array(f"answers{q}", kind, answers)]
+    if model.population:
+        weights = model.network.output_weights.size
+        builder.do("read_row", _named("typical"), _named("unit.weights"), weights)
+        count(Op("unit_check", Op("address", _named("unit"))))
+    for case in cases:
+        _check(builder, case, count)
+    for reading in program.readings[:1]:
+        builder.set("row", "float", Op("from_bits", Op("NAN_BITS")), reading.slot)
+        status = Op("predict", _named("row"), _named("answers"))
+        count(Op("select", Op("==", status, Op("INVALID")), 0, 1))
+    return builder.body
+
+
+def _check(builder: Builder, case: Case, count: Callable[[Operand], None]) -> None:
+    q = "_q" if case.integers else ""
+    row, y, (rows, width) = _named(f"row{q}"), _named(f"answers{q}"), case.rows.shape
+    steps, state = case.call.startswith("step"), Op("address", _named("state"))
+    measured = _from(row, Op("N_U"))
+    arguments: list[Operand] = [row, y]
+    if steps:
+        arguments.insert(0, state)
+    elif case.call == "predict_unit":
+        arguments.insert(0, Op("address", _named("unit")))
+    elif case.call == "jacobian":
+        arguments.append(_from(y, Op("N_OUTPUTS")))
+
+    def read(k: Operand) -> None:
+        builder.do(f"read_row{q}", Variable(f"{case.call}_rows", "floats", k), row, width)
+
+    if steps:
+        read(0)
+        builder.do(f"init{q}", state, row, measured)
+    with builder.loop(rows, "k") as k:
+        read(k)
+        expected = _from(row, case.inputs.shape[1])
+        count(Op(f"misses{q}", Op(case.call, *arguments), y, expected, case.lows.shape[1]))
+        if steps:
+            builder.do(f"observe{q}", state, measured)
+
+
+def _named(name: str) -> Variable:
+    return Variable(name, "floats")
+
+
+def _from(array: Variable, start: Operand) -> Op:
+    return Op("address", replace(array, index=start))
 
 
 def cases(
@@ -69,7 +139,22 @@ def _rows(model: Model) -> Probes:
     nodes = model.nodes
     kinds = probes(model, 8 * max(nodes, 1))
     flanks = kinds["near centres"][nodes : 2 * nodes][: _MOST_VALUES // len(model.inputs)]
-    return np.vstack([flanks, kinds["in range"][:2], kinds["far"][-1:]])
+    far = kinds["far"][-1:].copy()
+    for slot, column in enumerate(model.inputs):
+        if column.period:  # it must be wrapped, and must keep its phase
+            far[:, slot] = column.offset - 2.9 * column.period
+    groups = flanks, kinds["in range"], far
+    flanks, inside, far = (rows[_off_the_seam(model, rows)] for rows in groups)
+    return np.vstack([flanks, inside[:2], far])
+
+
+def _off_the_seam(model: Model, x: Probes) -> Flags:
+    """[rows]: whether no output is so near the end of its turn that rounding could wrap it."""
+    y, clear = model.forward(x)[0], np.ones(len(x), bool)
+    for o, column in enumerate(model.outputs):
+        if column.period:
+            clear &= np.abs((y[:, o] - column.turn_start) / column.period - 0.5) < 0.49
+    return clear
 
 
 def _steps(model: Model, tolerance: Floats, units: Units | None) -> Case:

@@ -15,11 +15,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rbfpso.errors import RbfpsoError
-from rbfpso.exporters.verify.cycles import extra_cycles
+from rbfpso.exporters.cost import SLOW_CHIP
+from rbfpso.exporters.verify.cycles import MeasuredCost, Traced, traced_calls
 from rbfpso.exporters.verify.header import Header
 from rbfpso.exporters.verify.targets import TARGETS
 from rbfpso.exporters.verify.tools import RunError, run_tool, scratch_folder
-from rbfpso.exporters.verify.trial import MeasuredCost, Run, Values
+from rbfpso.exporters.verify.trial import Run, Values
 from rbfpso.model import Ints
 
 _TEMPLATES = files("rbfpso.templates") / "verify"
@@ -27,7 +28,7 @@ _PROGRAM = "program.exe"  # Windows needs the suffix, and nothing else minds it
 _END_OF_SCRIPT = b"\xff"
 _HARNESS_STACK = 144  # bytes, with the frames of the compiler's library
 _NO_ROOM = r"region .* overflowed|not within region|will not fit|array .* too large"
-_TRACED_ROWS = 64  # a trace is slow, and cycles for each instruction vary little between rows
+_TRACED_ROWS = 48  # a trace is slow, and rows of as many instructions take about as many cycles
 
 
 class Runner:
@@ -117,9 +118,10 @@ class Runner:
             cost = None
             if self.target.emulator:
                 stack = max(int(reply[-1]) for reply in replies)
-                each = self._cycles_each(folder, script.ravel()[:_TRACED_ROWS], counts[:, 0])
+                traced = self._traced(folder, script.ravel(), counts[:, 0], len(calls) > 1)
                 sizes = self._footprint(folder, len(calls))
-                cost = MeasuredCost(*sizes, stack, counts[:, 0], self.target.counts, each)
+                unit, slow = self.target.counts, self.target.name == SLOW_CHIP
+                cost = MeasuredCost(*sizes, stack, counts[:, 0], unit, traced, slow)
         return Run(y.view(dtype), status[:, 0].astype(np.int32), cost)
 
     @contextmanager
@@ -183,15 +185,26 @@ class Runner:
         run_tool(self.compiler.linking("alone", "calls.c.obj", *roots, *options), folder)
         return _sizes(folder / "alone")
 
-    def _cycles_each(self, folder: Path, script: Values, counts: Values) -> float | None:
-        """For each instruction of the first call, from QEMU's log of the blocks that it runs."""
+    def _traced(
+        self, folder: Path, script: Values, counts: Values, in_order: bool
+    ) -> dict[int, Traced]:
+        """The slowest row of the first call for each count, from QEMU's log of what it runs.
+
+        The first rows are traced and, unless they must run `in_order`, some of every other count.
+        """
         if not (self._cycles and self.target.timings):
-            return None
-        self._execute(folder, script.tobytes(), "-d", "in_asm,exec,nochain", "-D", "trace.log")
-        trace = (folder / "trace.log").read_text("utf-8")
-        extras = np.array(extra_cycles(trace, self.target.timings))
-        first = np.flatnonzero(script["pick"][: len(extras)] == 0)
-        return float(1 + extras[first].sum() / counts[first].sum()) if len(first) else None
+            return {}
+        rows = np.arange(min(len(script), _TRACED_ROWS * (2 if in_order else 1)))
+        if not in_order:
+            others = np.unique(counts, return_index=True)[1]
+            spread = np.linspace(0, len(others) - 1, _TRACED_ROWS).round().astype(int)
+            rows = np.union1d(rows, others[spread])
+        self._execute(
+            folder, script[rows].tobytes(), "-d", "in_asm,exec,nochain", "-D", "trace.log"
+        )
+        calls = traced_calls((folder / "trace.log").read_text("utf-8"), self.target.timings)
+        pairs = zip(calls, rows.tolist(), strict=False)
+        return {int(counts[row]): call for call, row in sorted(pairs) if script["pick"][row] == 0}
 
 
 def _integers(rows: ArrayLike) -> bool:

@@ -1,0 +1,152 @@
+"""Counting the priced parts of a Routine: its operations, loads, loops, tables and waits.
+
+`cost.py` multiplies these counts by each chip's prices. There are two of each: how often the worst
+call in range runs the part, which gives its time, and how often the code holds it, which gives its
+flash. What only an input out of range needs is paid for with the inputs.
+"""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from rbfpso.exporters.routine import (
+    Cell,
+    Constants,
+    Do,
+    If,
+    Load,
+    Loop,
+    Op,
+    Operand,
+    Routine,
+    Set,
+    Variable,
+)
+
+_ALIKE = {  # operations that cost the same as another
+    **dict.fromkeys(("+", "-", "*", "minus", "square", "negative"), "simple"),
+    **dict.fromkeys(("at_least", "at_most", "clamped", "no_less", "no_more"), "bound"),
+    **dict.fromkeys(("<<", ">>", "down", "narrow"), "shift"),
+    **dict.fromkeys(("add_square16", "less_square16"), "term"),
+}
+_FREE = frozenset(  # or paid for with another part, which they always go with
+    (
+        *("short", "int", "unsigned", "bits", "&", "<", ">=", "check", "centred", "to_fixed"),
+        *("to_float", "near", "pinned", "gap", "distance", "if_same", "void"),
+    )
+)
+_SHARED = ("gaussian", "gaussian32", "term32", "mac64")  # a function's flash is paid once
+_CHAIN = {"simple": 1, "compact_bell": 4}  # float instructions, each of which needs the last
+_SCRATCH_REGISTERS = 14  # of an Arm FPU's 16 that a call need not save, less two for products
+
+
+class Counts(NamedTuple):
+    run: Counter[str]
+    held: Counter[str]
+
+
+def counted(routine: Routine) -> Counts:
+    tally = _Tally()
+    run = tally.block(routine)
+    held = tally.held
+    held["table byte"] = sum(np.size(t.values) * np.dtype(_size(t)).itemsize for t in tally.tables)
+    held.update(f"{name} once" for name in _SHARED if held[name])
+    if tally.longest_row:
+        run["table"] = held["table"] = 1
+        run["saved register"] = max(tally.features + tally.longest_row - _SCRATCH_REGISTERS, 0)
+    return Counts(run, held)
+
+
+class _Tally:
+    """Between two Loads, n float instructions whose longest chain is d take max(n, 2 d − 1) cycles.
+
+    That holds because an instruction waits a cycle for the one before it, if it needs its result.
+    """
+
+    def __init__(self) -> None:
+        self.held: Counter[str] = Counter()
+        self.tables: set[Constants] = set()
+        self.features = self.longest_row = 0
+        self._found: list[str] = []
+        self._depths: dict[str, int] = {}
+        self._instructions = 0
+
+    def block(self, statements: Routine) -> Counter[str]:
+        """What the worst pass through these runs."""
+        run: Counter[str] = Counter()
+        outer, self._found = self._found, []
+        for statement in statements:
+            if isinstance(statement, Set):
+                name = statement.target.name
+                self.features += name[0] == "f" and name not in self._depths
+                self._depths[name] = self._operand(statement.value)
+                if statement.target.index is not None:
+                    self._operand(statement.target.index)
+            elif isinstance(statement, Load):
+                self._end_of_stretch()
+                self._found += ["row", *["constant"] * len(statement.values)]
+                self.longest_row = max(self.longest_row, len(statement.values))
+            elif isinstance(statement, Do):
+                self._operand(statement.call)
+            elif isinstance(statement, Loop):
+                self._end_of_stretch()
+                rounds = statement.rounds if isinstance(statement.rounds, int) else 1
+                self._found.append("loop")
+                run["round"] += rounds
+                run.update({part: n * rounds for part, n in self.block(statement.body).items()})
+            elif isinstance(statement, If):
+                run += self._branches(statement)
+        self._end_of_stretch()
+        run.update(self._found)
+        self.held.update(self._found)
+        self._found = outer
+        return run
+
+    def _branches(self, branch: If) -> Counter[str]:
+        if isinstance(branch.test, Op) and branch.test.name == "RARELY":
+            return self.block(branch.otherwise)
+        self._operand(branch.test)
+        self._end_of_stretch()
+        if not branch.otherwise:
+            return self.block(branch.body)
+        self._found.append("choice")
+        return max(self.block(branch.body), self.block(branch.otherwise), key=Counter.total)
+
+    def _operand(self, operand: Operand) -> int:
+        """Counts its parts. Returns the longest chain of float instructions that it waits for."""
+        if isinstance(operand, Op):
+            depth = max(map(self._operand, operand.arguments), default=0)
+            part = _ALIKE.get(operand.name, operand.name)
+            if part == "straight_log" and isinstance(steps := operand.arguments[1], int):
+                self._found += [part] * steps
+            elif part not in _FREE:
+                self._found.append(part)
+            self._instructions += _CHAIN.get(part, 0)
+            return depth + _CHAIN.get(part, 0)
+        if isinstance(operand, Variable):
+            if isinstance(operand.index, Cell):
+                self._operand(operand.index)
+            return self._depths.get(operand.name, 0)
+        if isinstance(operand, Cell):
+            self._cell(operand)
+        elif isinstance(operand, float):
+            self._found.append("literal")
+        return 0
+
+    def _cell(self, cell: Cell) -> None:
+        """One at constant indices is folded into the code, as any other number is."""
+        table = cell.table
+        if table.start or not all(isinstance(index, int) for index in cell.indices):
+            self._found.append("cell")
+            self.tables.add(table.start.table if table.start else table)
+
+    def _end_of_stretch(self) -> None:
+        if self._instructions:
+            longest = max(self._depths.values(), default=0)
+            self._found += ["wait"] * (2 * longest - 1 - self._instructions)
+            self._depths, self._instructions = dict.fromkeys(self._depths, 0), 0
+
+
+def _size(table: Constants) -> str:
+    return "float32" if table.stored == "float" else table.stored
