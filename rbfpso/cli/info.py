@@ -14,7 +14,7 @@ from rbfpso.errors import RbfpsoError
 def command(model_path: Path, as_json: bool) -> None:
     """Show a model's size, errors, columns and cost on each chip."""
     from rbfpso.cli.summary import echo_summary, summary_json
-    from rbfpso.exporters.cost import FLOAT_CHIP, estimates
+    from rbfpso.exporters.cost import FLOAT_CHIP, SLOW_CHIP, estimates, slow_multiplier_cycles
     from rbfpso.model import load
 
     model, costs = load(model_path), {}
@@ -24,6 +24,8 @@ def command(model_path: Path, as_json: bool) -> None:
     calls = {chip: call if chip == FLOAT_CHIP else f"{call}_q" for chip in costs}
     if as_json:
         listed = {chip: {"call": calls[chip]} | asdict(cost) for chip, cost in costs.items()}
+        if costs:
+            listed[SLOW_CHIP]["slow_multiplier_cycles"] = slow_multiplier_cycles(model)
         budget = model.budget and asdict(model.budget)
         common.echo_json(summary_json(model) | {"costs": listed, "budget": budget})
         return
@@ -36,3 +38,5 @@ def command(model_path: Path, as_json: bool) -> None:
             for chip, cost in costs.items()
         ]  # fmt: skip
         common.echo_table(["Estimated cost", "call", "instructions", "cycles", "flash, B"], rows)
+        slow = slow_multiplier_cycles(model)
+        common.echo(f"A {SLOW_CHIP} made with the 32-cycle multiplier takes {slow:,} cycles.")

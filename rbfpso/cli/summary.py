@@ -1,20 +1,16 @@
 """A model in words and as JSON, for `train` and `info`."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
+from rbfpso.cli import plant_summary
 from rbfpso.cli.common import echo, echo_table
-from rbfpso.model import Dynamics, Input, Model, Output, StepResponse
+from rbfpso.model import Input, Model, Output
 from rbfpso.names import listing
 
 Cells = list[list[Any]]  # the first row is the header
 _PROMISES = ("max_error", "worst_error", "increasing", "decreasing", "bounds")
-_RUN_ERRORS = {  # by row, the errors one step ahead and in a free run
-    "this model": ("one_step", "free_run"),
-    "a linear model": ("arx_one_step", "arx_free_run"),
-    "same as the last sample": ("last_sample", ""),
-}
 
 
 def summary_json(model: Model) -> dict[str, Any]:
@@ -34,7 +30,7 @@ def summary_json(model: Model) -> dict[str, Any]:
         "ranges": {column.name: column.range for column in columns},
         "limits": {column.name: column.limits for column in model.inputs},
         "unused_inputs": [name for i, name in enumerate(model.input_names) if not used[i]],
-        "dynamics": model.dynamics and asdict(model.dynamics),
+        "dynamics": model.dynamics and asdict(replace(model.dynamics, observer=None)),
         "responses": [asdict(response) for response in report.responses],
         "errors": {kind: by_output(rmse) for kind, rmse in report.errors.items()},
         "sizes": [asdict(size) | {"rmse": by_output(size.rmse)} for size in report.sizes],
@@ -49,13 +45,15 @@ def summary_json(model: Model) -> dict[str, Any]:
 
 def echo_summary(model: Model) -> None:
     report = model.report
+    for verdict in plant_summary.verdicts(model):
+        echo(f"Verdict  {verdict}")
     echo(f"Network  {_network_in_words(model)}")
     if model.dynamics and model.dynamics.sample_period:
         echo(f"Period   {model.dynamics.sample_period:g} between samples")
     for column in model.outputs:
         if words := _promises_in_words(column):
             echo(f"Promise  {column.name} {', '.join(words)}")
-    tables = _plant_tables(model, model.dynamics) if model.dynamics else _static_tables(model)
+    tables = _plant_tables(model) if model.dynamics else _static_tables(model)
     for header, *rows in tables:
         if rows:
             echo()
@@ -134,26 +132,10 @@ def _static_tables(model: Model) -> Iterator[Cells]:
     yield [["Input", "importance", "range"], *cells]
 
 
-def _plant_tables(model: Model, dynamics: Dynamics) -> Iterator[Cells]:
-    errors, outputs = model.report.errors, list(enumerate(model.outputs))
-    title = f"RMSE, {model.report.settings.get('fitted_for', 'one step ahead')}"
-    kinds = [kind for kind in ("training", "validation", "straight_line") if kind in errors]
-    cells = [[c.name, *(errors[kind][i] for kind in kinds), _span(c.range)] for i, c in outputs]
-    yield [[title, *(kind.replace("_", " ") for kind in kinds), "range"], *cells]
+def _plant_tables(model: Model) -> Iterator[Cells]:
+    yield plant_summary.fit_errors(model)
     yield _sizes(model)
-    rows = {label: pair for label, pair in _RUN_ERRORS.items() if errors.keys() & pair}
-    for i, column in outputs if "free_run" in errors else ():
-        yield [[f"RMSE of {column.name}", "one step", "free run"], *_errors(model, i, rows)]
-    lags = [["Column", "lags in use", "range"]]
-    for name in (*dynamics.drivers, *model.output_names):
-        slots = [i for i, lag in enumerate(dynamics.lags) if lag.column == name]
-        used = [dynamics.lags[i].delay for i in slots if model.network.used_inputs[i]]
-        ends = [end for i in slots for end in model.inputs[i].range]
-        lags.append([name, _runs(used) or "none", _span(ends) if ends else ""])
-    yield lags
-    unit = "the time's unit" if dynamics.sample_period else "samples"
-    header = ["Small step in", "from", "gain", "dead time", f"2% settling time, in {unit}"]
-    yield [header, *map(_response, model.report.responses)]
+    yield from plant_summary.tables(model)
 
 
 def _errors(model: Model, output: int, rows: Mapping[str, Sequence[str]]) -> Cells:
@@ -173,22 +155,6 @@ def _sizes(model: Model) -> Cells:
             if k in shown:
                 table.append([size.nodes, size.parameters, *size.rmse, "< chosen" * (k == chosen)])
     return table
-
-
-def _response(step: StepResponse) -> list[Any]:
-    start = f"{step.input} -> {step.output}", step.level
-    if step.dead_time is None:
-        return [*start, "", "", "never: unstable"]
-    if step.gain is None:
-        return [*start, f"{step.rate:.4g} x time", f"{step.dead_time:g}", "never: it integrates"]
-    return [*start, step.gain, f"{step.dead_time:g}", f"{step.settling_time:g}"]
-
-
-def _runs(delays: list[int]) -> str:
-    """As --lags takes them: 1-3,6."""
-    firsts = [delay for delay in delays if delay - 1 not in delays]
-    lasts = [delay for delay in delays if delay + 1 not in delays]
-    return ",".join(f"{a}-{b}" if a < b else str(a) for a, b in zip(firsts, lasts, strict=True))
 
 
 def _label(column: Input | Output) -> str:

@@ -44,7 +44,7 @@ def command(
 ) -> None:
     """Train a network on the measurements in DATA.
 
-    DATA is one or more text, gzip, .xlsx, Parquet or .mat files, or - for standard input.
+    DATA is one or more text, gzip, workbook, Parquet or .mat files, or - for standard input.
     """
     options = Options(**parsed(typed))
     if str(output) == "-":
@@ -58,8 +58,9 @@ def command(
     from rbfpso.data.selection import select
 
     labels = Roles.of(options).labels
-    tables = [read_table(path, reading, labels) for path in data]
-    checks = [read_table(validation, reading, labels)] if validation else []
+    wanted = split_names(typed["target"], ())
+    tables = [read_table(path, reading, labels, wanted) for path in data]
+    checks = [read_table(validation, reading, labels, wanted)] if validation else []
     for name in ("target", "inputs", "ignore"):
         setattr(options, name, split_names(typed[name], tables[0].names) or getattr(Options, name))
     selection = select(tables, checks, options)

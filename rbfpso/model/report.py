@@ -21,8 +21,8 @@ class StepResponse:
     """How an output answers a small step in a driver from `level`, with every driver at its mean.
 
     Times are in the sample period's unit, or else in samples. An output that does not settle has a
-    `rate`, its change per unit of the step and of time, in place of a gain. An unstable one has
-    neither, and no dead time.
+    `rate`, its change per unit of the step and of time, in place of a gain. The standard error of
+    either is its `deviation`. An unstable one has only the size of its largest `pole`.
     """
 
     input: Name
@@ -32,6 +32,8 @@ class StepResponse:
     rate: float | None = None
     dead_time: float | None = None
     settling_time: float | None = None
+    deviation: float | None = None
+    pole: float | None = None
 
 
 @dataclass(frozen=True)
