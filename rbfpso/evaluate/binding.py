@@ -1,7 +1,10 @@
 """Taking a model's columns out of a file, by name."""
 
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -9,11 +12,13 @@ from rbfpso.data.clock import NO_TIME
 from rbfpso.data.dataset import Dataset, Roles
 from rbfpso.data.files.reader import read_blocks, read_table
 from rbfpso.data.files.source import FilePath
+from rbfpso.data.frames import TableMaker
 from rbfpso.data.grid import bind
 from rbfpso.data.reading import Reading
 from rbfpso.data.table import Column, Table, join
+from rbfpso.errors import RbfpsoError
 from rbfpso.evaluate.streaming import Piece
-from rbfpso.model import Model
+from rbfpso.model import Model, Source
 from rbfpso.names import matching_columns
 
 Tell = Callable[[str], None]  # is given each remark on how a file was read
@@ -40,6 +45,24 @@ def read_for_model(
     for remark in [*table.remarks(dataset.columns), *dataset.notes]:
         tell(remark)
     return dataset
+
+
+def read_measurements(
+    model: Model, data: Any, reading: Reading, time: str | None = None, unit: str | None = None
+) -> tuple[Dataset, Source | None, tuple[str, ...]]:
+    """The model's columns from a file or a frame; which file it was; and remarks on reading it."""
+    roles = Roles(time=time, unit=unit, run=model.conventions.run)
+    how, wanted = _as_in_training(reading, model), model.given_names + model.output_names
+    if isinstance(data, str | os.PathLike):
+        table = read_table(data, how, roles.labels, model.given_names)
+    else:  # an array has the model's columns in their order
+        maker = TableMaker(how, model.dynamics is not None, roles.labels, x_names=list(wanted))
+        table, *others = maker.tables(data, None, {})
+        if others:
+            raise RbfpsoError("give one file or data frame, not a list of them")
+    dataset = _bind_model(model, table, roles)
+    source = Source(Path(table.source).name, table.sha256) if table.sha256 else None
+    return dataset, source, (*table.remarks(dataset.columns), *dataset.notes)
 
 
 def read_pieces(

@@ -75,7 +75,7 @@ def draw(model: Model, dataset: Dataset, warmup: int | None = None) -> Figure:
             continue
         if model.error_bars:
             _band(panels[1], predict_recordings(model, dataset.recordings, std=True)[0], k)
-        _autocorrelation(panels[2], fit.measured[:, k] - fit.predicted[:, k])
+        _autocorrelation(panels[2], -fit.errors[:, k])
         if drivers:
             bottom, lowest = bottom.subfigures(2, height_ratios=[1.6, 1.7])
             _steps_and_gains(lowest, model, run, drivers, k)
@@ -115,14 +115,14 @@ def _dots(axes: Axes, x: Floats, y: Floats, colour: str, label: str | None = Non
 
 
 def _agreement(left: Axes, right: Axes, fit: Comparison, k: int) -> None:
-    worst = np.nanargmax(np.abs(fit.measured - fit.predicted)[:, k])
+    worst = np.nanargmax(np.abs(fit.errors)[:, k])
     rows = np.union1d(_some_rows(fit, _MOST_POINTS), worst)
     measured, predicted = fit.measured[rows, k], fit.predicted[rows, k]
     left.axline((np.nanmean(measured), np.nanmean(measured)), slope=1, **_GUIDE)
     _dots(left, measured, predicted, _MODEL)
     left.set(title="Predicted against measured", xlabel="measured", ylabel="predicted")
     right.axhline(0, **_GUIDE)
-    _dots(right, predicted, measured - predicted, _MODEL)
+    _dots(right, predicted, -fit.errors[rows, k], _MODEL)
     right.set(title="Residuals", xlabel="predicted", ylabel="measured − predicted")
 
 

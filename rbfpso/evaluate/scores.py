@@ -28,10 +28,11 @@ class Comparison:
     predicted: Floats  # [rows, outputs]
     measured: Floats  # [rows, outputs]
     status: Statuses
+    errors: Floats  # [rows, outputs]: predicted − measured, the short way round; else NaN
 
     @property
     def scored(self) -> Flags:
-        return np.asarray(np.isfinite(self.predicted - self.measured).any(axis=1))
+        return np.asarray(np.isfinite(self.errors).any(axis=1))
 
     @property
     def out_of_range(self) -> int:
@@ -39,11 +40,11 @@ class Comparison:
 
     def scores(self) -> list[Score]:
         """One for each output, wherever it was measured."""
-        known = np.isfinite(self.predicted - self.measured).T
+        known = np.isfinite(self.errors).T
         if not known.any(axis=1).all():
             raise RbfpsoError("no row has both a prediction and a measurement to compare it with")
         return [
-            _score(self.predicted[rows, k], self.measured[rows, k]) for k, rows in enumerate(known)
+            _score(self.errors[rows, k], self.measured[rows, k]) for k, rows in enumerate(known)
         ]
 
 
@@ -53,20 +54,25 @@ def compare(
     simulate: bool = False,
     warmup: int | None = None,
     records: Records | None = None,
+    whole_rows: bool = True,
 ) -> Comparison:
-    """`dataset` has the columns that `read_for_model` gives."""
+    """`dataset` has the columns that `read_for_model` gives.
+
+    With `whole_rows`, as in training, a table's row counts only if every target was measured.
+    """
     x, measured = np.hsplit(dataset.values, [-len(model.outputs)])
-    if model.dynamics is None and len(model.outputs) > 1:  # as in training, a row counts whole
+    if whole_rows and model.dynamics is None and len(model.outputs) > 1:
         measured = np.where(np.isfinite(measured).all(axis=1, keepdims=True), measured, np.nan)
     if records:
         predicted, status = joined(records.answers(dataset.recordings))
     else:
         predicted, status = predict_recordings(model, dataset.recordings, simulate, warmup)
-    return Comparison(x, predicted, measured, status)
+    measured = np.where(np.isfinite(measured), measured, np.nan)
+    return Comparison(x, predicted, measured, status, model.errors(predicted, measured))
 
 
-def _score(predicted: Floats, measured: Floats) -> Score:
-    error = np.abs(predicted - measured)
+def _score(errors: Floats, measured: Floats) -> Score:
+    error = np.abs(errors)
     mean_square = float(np.mean(error**2))
     r2 = 1 - mean_square / float(measured.var()) if np.ptp(measured) else None
     return Score(mean_square**0.5, float(error.max()), r2)

@@ -51,13 +51,14 @@ class Records:
     def __init__(self, model: Model, folder: Path, tell: Callable[[str], None]) -> None:
         self._model, self._folder, self._tell = model, folder, tell
         self._format = RecordFormat(model)
+        self.missing: dict[str, None] = {}  # the units that had no record, in order
+        self.checksums: dict[str, str] = {}  # of the records that were read, by unit
         self.column = model.calibrator.population.column
         if not folder.is_dir():
             raise RbfpsoError(f"there is no folder of records {folder}")
 
     def answers(self, recordings: Iterable[Recording]) -> Iterator[tuple[Floats, Statuses]]:
         """Each row by its own unit's weights. Without a record, a row has no answer."""
-        missing: dict[str, None] = {}
         for recording in recordings:
             for start in range(0, len(recording.values), _BLOCK_ROWS):
                 block = recording.rows(start, start + _BLOCK_ROWS)
@@ -65,17 +66,19 @@ class Records:
                 unit, names = pd.factorize(block.unit)
                 weights = np.array([self._weights(name) for name in names])
                 absent = np.isnan(weights[:, 0, 0])
-                missing |= dict.fromkeys(names[absent])
+                self.missing |= dict.fromkeys(names[absent])
                 y = self._model.calibrator.predict(x, weights[unit])
                 status = self._model.forward(x)[1]
                 status[absent[unit]] = INVALID
                 y[status == INVALID] = np.nan
                 yield y, status
-        if missing:
+        if missing := self.missing:
             self._tell(f"units with no record, {len(missing):,} in all: {listing(list(missing))}")
 
     def _weights(self, unit: str) -> Floats:
         path = self._folder / record_name(unit)
         if unit and path.is_file():
-            return self._format.decode(path.read_bytes(), str(path))
+            record = path.read_bytes()
+            self.checksums[unit] = record[-4:][::-1].hex().upper()
+            return self._format.decode(record, str(path))
         return np.full(self._format.shape, np.nan)

@@ -145,6 +145,12 @@ class Calibrator:
         """[rows, outputs], where each row has weights of its own: [rows, weights, outputs]."""
         return self._outputs.forward(np.einsum("kr,rko->or", self.basis(x), weights)).T
 
+    def noise(self, x: Floats) -> Floats:
+        """[rows, outputs]: a typical reading's standard deviation, in the user's units."""
+        basis = self.basis(x)
+        slopes = self._outputs.jacobian(self.typical.T @ basis).sum(axis=0)
+        return (slopes * self.population.noise(basis)).T
+
     def calibrate(
         self, x: Floats, y: Floats, unit: Ints, units: int, limits: Limits = ()
     ) -> Calibration:
