@@ -180,7 +180,7 @@ VARIANTS = {
     "one monomial at a time": BasisSettings(lookahead=1),
     "no bound between set points": BasisSettings(most_amplification=np.inf),
     "no refinement": BasisSettings(refine=False),
-    "even noise": BasisSettings(noise_hurdle=np.inf),
+    "even noise": BasisSettings(noise_threshold=np.inf),
     "no floor on the variances": BasisSettings(floors=(0.0,)),
 }
 

@@ -143,8 +143,8 @@ def test_repeatability_and_hysteresis_are_given_where_the_rows_show_them(
     rows, repeatability, hysteresis
 ):
     scatter, loop = repeatability_and_hysteresis(*rows)
-    assert (scatter and scatter.deviation) == pytest.approx(repeatability, rel=0.2)
-    assert (loop and loop.size) == pytest.approx(hysteresis, rel=0.05)
+    assert (scatter and scatter.deviation) == (repeatability and pytest.approx(repeatability, 0.2))
+    assert (loop and loop.size) == (hysteresis and pytest.approx(hysteresis, 0.05))
 
 
 def measured(model, count=30):

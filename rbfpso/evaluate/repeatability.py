@@ -17,7 +17,7 @@ import pandas as pd
 from rbfpso.model import Floats, Ints
 
 _SAME_LEVEL = 0.01  # of a column's span: values nearer than this to a neighbour are one level
-_WIDEST_LEVEL = 0.05  # of the span: a longer chain of near values is a sweep, and no level
+_WIDEST_LEVEL = 0.02  # of the span: a longer chain of near values is a sweep, and no level
 _REPEATED_SHARE = 0.25  # of the rows must repeat another, or they met by chance
 _LEAST_FREEDOM = 3  # fewer repeats say too little of their scatter
 _SWEEPING = 0.5  # of the moves go on in the direction of the last; in a random order, a third do

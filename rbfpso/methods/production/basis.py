@@ -34,7 +34,7 @@ class BasisSettings:
     # and pass that off as calibration. Such a function is far larger between the set points.
     most_amplification: float = 4.0
     refine: bool = True  # the first nodes were placed before the others, and may now be misplaced
-    noise_hurdle: float = 4.0  # the z² from which a term may make the noise uneven
+    noise_threshold: float = 4.0  # the z² from which a term may make the noise uneven
     # On every mode, in noise variances: a few dozen units do not show every way to differ.
     floors: tuple[float, ...] = tuple(10.0**power for power in range(-3, 9))
     # What the modes cannot follow in a new unit is noise to it, on top of the fitted units' own.

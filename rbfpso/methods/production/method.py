@@ -194,8 +194,8 @@ def _characterised(
     basis, held = run.basis(network), [folds == fold for fold in np.unique(folds)]
 
     def fitted(units: Flags) -> list[Characterised]:
-        hurdle = settings.noise_hurdle
-        return [Characterised.of(basis[units], t[units], run.real[units], hurdle) for t in run.t]
+        threshold = settings.noise_threshold
+        return [Characterised.of(basis[units], t[units], run.real[units], threshold) for t in run.t]
 
     fits = [fitted(~units) for units in held]
     choices = list(product(settings.floors, settings.noise_factors))

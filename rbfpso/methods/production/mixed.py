@@ -1,5 +1,21 @@
 """A linear mixed model: each unit's weights are drawn from one Gaussian, fitted by EM.
 
+For unit u, with the basis Bᵤ [rows, weights] at its inputs and its standardised targets tᵤ [rows],
+
+    tᵤ = Bᵤ (μ + bᵤ) + eᵤ,    bᵤ ~ N(0, Σ),    eᵤ ~ N(0, σ² I),
+
+so tᵤ has the covariance Vᵤ = Bᵤ Σ Bᵤᵀ + σ² I. The maximum likelihood μ, Σ and σ² come from
+alternating (Laird and Ware, "Random-effects models for longitudinal data", 1982):
+
+    Pᵤ = (BᵤᵀBᵤ + σ² Σ⁻¹)⁻¹                 the posterior covariance of bᵤ is σ² Pᵤ
+    μ  = the generalised least squares fit, given every Vᵤ
+    bᵤ = Pᵤ Bᵤᵀ (tᵤ − Bᵤ μ)
+    Σ  = the mean over units of bᵤ bᵤᵀ + σ² Pᵤ
+    σ² = Σᵤ |tᵤ − Bᵤ (μ + bᵤ)|² / (rows − Σᵤ trace(Pᵤ BᵤᵀBᵤ))
+
+The last has EM's fixed point, and reaches it sooner. Σ is held as modes M with Σ = MᵀM, and is
+never inverted, since units differ in only a few ways and Σ is then nearly singular.
+
 Units are padded to one length. A row's `root` is the square root of its weight, and 0 for padding.
 """
 
@@ -14,6 +30,11 @@ from rbfpso.model.calibration import SCALE_READINGS
 from rbfpso.model.population import MAX_MODES, Spread
 
 _LEAST_NOISE = 1e-10  # a variance, of a standardised target: a chip can do no better
+_SEARCH_STEPS, _FINAL_STEPS = 8, 32  # of EM: enough to rank bases, and enough to settle
+_STARTING_NOISE = 0.01  # of the variance about the mean unit; the rest is put down to the units
+_LEAST_SPARE = 0.05  # of a row's freedom: a residual that keeps less says nothing of the noise
+_QUIETEST_SHARE = 0.1  # of the rows: the noise is nowhere taken to be less than in these
+_LEAST_OF_MEAN = 0.2  # nor less than this share of its mean
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,15 +44,15 @@ class Mixed:
     frame: Floats  # [weights, weights]
     basis: Floats  # [units, rows, weights]: the orthonormal one, times the roots
     root: Floats  # [units, rows]
-    mean: Floats
-    modes: Floats  # [modes, weights]: orthogonal, the largest first; their squares add up to Σ
-    noise: float  # the variance at a weight of 1
-    posterior: Floats  # [units, weights, weights]: each unit's covariance, over the noise
+    mean: Floats  # μ
+    modes: Floats  # M, [modes, weights]: orthogonal, the largest first
+    noise: float  # σ², at a weight of 1
+    posterior: Floats  # P, [units, weights, weights]
     left: Floats  # [units, rows]: the residuals of each unit's own weights, times the roots
-    deviance: float  # −2 ln likelihood
+    deviance: float  # −2 ln likelihood, but for a constant
 
     @classmethod
-    def fit(cls, basis: Floats, t: Floats, root: Floats, steps: int = 8) -> Self:
+    def fit(cls, basis: Floats, t: Floats, root: Floats, steps: int = _SEARCH_STEPS) -> Self:
         """`basis` is [units, rows, weights] and `t` is [units, rows]."""
         basis, t = basis * root[..., None], t * root
         rows, size = np.count_nonzero(root), basis.shape[2]
@@ -40,30 +61,39 @@ class Mixed:
         basis = basis @ frame
         gram, mean = basis.mT @ basis, np.einsum("urk,ur->k", basis, t) / rows
         # EM shrinks a variance quickly but grows it slowly, so it starts from a wide spread.
-        noise = float(np.sum((t - basis @ mean) ** 2) / rows + _LEAST_NOISE) * 1e-2
-        modes, each = np.sqrt(1e2 * noise) * np.eye(size), round(rows / len(t))
+        total = float(np.sum((t - basis @ mean) ** 2) / rows + _LEAST_NOISE)
+        noise, modes = _STARTING_NOISE * total, np.sqrt(total) * np.eye(size)
+        rows_each = round(rows / len(t))
         for step in range(steps + 1):
+            # With bᵤ = Mᵀ aᵤ, this is the posterior precision of the standard normal aᵤ.
             precision = modes @ gram @ modes.T / noise + np.eye(size)
             gain = np.linalg.solve(precision, modes[None]) / noise
             posterior = modes.T @ gain
-            # The mean is solved for exactly, by generalised least squares.
-            shrinkage, pull = posterior @ gram, basis.mT @ (t - basis @ mean)[..., None]
-            shift = np.linalg.lstsq(shrinkage.sum(0), (posterior @ pull).sum(0), rcond=1e-10)[0]
-            mean, traits = mean + shift[:, 0], (gain @ (pull - gram @ shift))[..., 0]
-            own = traits @ modes
-            left = t - (basis @ (mean + own)[..., None])[..., 0]
+            shrinkage = posterior @ gram
+
+            # The generalised least squares μ is the one that makes the bᵤ add up to zero.
+            projected = basis.mT @ (t - basis @ mean)[..., None]
+            total_effect = (posterior @ projected).sum(axis=0)
+            shift = np.linalg.lstsq(shrinkage.sum(axis=0), total_effect, rcond=1e-10)[0]
+            mean = mean + shift[:, 0]
+            scores = (gain @ (projected - gram @ shift))[..., 0]
+            effects = scores @ modes
+            left = t - (basis @ (mean + effects)[..., None])[..., 0]
             if step == steps:
                 break
-            variances, directions = np.linalg.eigh(own.T @ own / len(t) + noise * posterior.mean(0))
+
+            covariance = effects.T @ effects / len(t) + noise * posterior.mean(axis=0)
+            variances, directions = np.linalg.eigh(covariance)
             variances = np.maximum(variances, 1e-14 * variances[-1])
-            spare = max(rows - np.einsum("ukk->", shrinkage), 1e-3 * rows)
-            noise = max(float(np.sum(left**2) / spare), _LEAST_NOISE)
+            freedom = max(rows - np.einsum("ukk->", shrinkage), 1e-3 * rows)
+            noise = max(float(np.sum(left**2) / freedom), _LEAST_NOISE)
             # With no rows to spare, noise looks like one more way to differ: the faintest.
-            if each <= size and step == steps - 1:
-                noise = max(noise, (faintest := variances[-each]) * each)
+            if rows_each <= size and step == steps - 1:
+                faintest = variances[-rows_each]
+                noise = max(noise, faintest * rows_each)
                 variances = np.maximum(variances - faintest, faintest / 10)
             modes = (directions * np.sqrt(variances)).T[::-1]
-        misfit = np.sum(left**2) / noise + np.sum(traits**2)
+        misfit = np.sum(left**2) / noise + np.sum(scores**2)
         deviance = float(rows * np.log(noise) + np.linalg.slogdet(precision)[1].sum() + misfit)
         return cls(frame, basis, root, mean, modes, noise, posterior, left, deviance)
 
@@ -79,40 +109,51 @@ class Mixed:
     def gains(self, columns: Floats) -> Floats:
         """[units, rows, candidates] -> [candidates]: the deviance that each would save.
 
-        A candidate may pay through its typical weight, or through the spread of that weight.
+        A candidate c may pay through its typical weight, or through the spread of that weight.
+        With the information iᵤ = σ² cᵀ Vᵤ⁻¹ c and the score sᵤ = σ² cᵀ Vᵤ⁻¹ (tᵤ − Bᵤ μ), the
+        typical weight is Σ sᵤ / Σ iᵤ. If the units' own sᵤ / iᵤ scatter q times as much as noise
+        would make them, a variance of its own saves q − 1 − ln q for each unit.
         """
         columns, size = columns * self.root[..., None], len(self.mean)
         both = np.concatenate([self.basis, columns], axis=2)
-        white = both - self.basis @ (self.posterior @ (self.basis.mT @ both))  # V⁻¹, times noise
-        pooled = (self.basis.mT @ white).sum(axis=0)
+        weighted = both - self.basis @ (self.posterior @ (self.basis.mT @ both))  # σ² V⁻¹ both
+        # Only the part of a candidate that the present basis cannot follow counts.
+        pooled = (self.basis.mT @ weighted).sum(axis=0)
         overlap = np.linalg.lstsq(pooled[:, :size], pooled[:, size:], rcond=1e-13)[0]
         columns = columns - self.basis @ overlap
-        white = white[..., size:] - white[..., :size] @ overlap
-        mass = np.maximum((columns * white).sum(axis=1), 0) + 1e-10
-        pull = (self.left[:, None] @ columns)[:, 0]
-        typical = pull.sum(axis=0) / mass.sum(axis=0)
-        scatter = np.maximum(((pull - typical * mass) ** 2 / mass).mean(axis=0) / self.noise, 1)
-        spread = len(mass) * (scatter - 1 - np.log(scatter))
-        return typical**2 * mass.sum(axis=0) / self.noise + spread
+        weighted = weighted[..., size:] - weighted[..., :size] @ overlap
 
-    def noise_shape(self, basis: Floats, hurdle: float) -> tuple[Floats, float]:
+        information = np.maximum((columns * weighted).sum(axis=1), 0) + 1e-10
+        scores = (self.left[:, None] @ columns)[:, 0]
+        typical = scores.sum(axis=0) / information.sum(axis=0)
+        scatter = ((scores - typical * information) ** 2 / information).mean(axis=0) / self.noise
+        scatter = np.maximum(scatter, 1)
+        by_spread = len(information) * (scatter - 1 - np.log(scatter))
+        return typical**2 * information.sum(axis=0) / self.noise + by_spread
+
+    def noise_shape(self, basis: Floats, threshold: float) -> tuple[Floats, float]:
         """Weights that give a reading's deviation from `basis`, and the least that it may be.
 
-        Each coefficient but the constant's is shrunk by its own significance (James and Stein).
+        They are a regression of the residuals' sizes. Each coefficient but the constant's is shrunk
+        by 1 − threshold / z², where z is its significance (James and Stein).
         """
         spare = 1 - (self.basis @ self.posterior * self.basis).sum(axis=2)
-        kept = (self.root > 0) & (spare > 0.05)
+        kept = (self.root > 0) & (spare > _LEAST_SPARE)
         if kept.sum() <= basis.shape[2]:
             return np.zeros(basis.shape[2]), self.noise**0.5
         sizes = np.abs(self.left[kept]) / np.sqrt(spare[kept]) / self.root[kept]
         q, r = np.linalg.qr(np.vstack([basis[kept], 1e-6 * np.eye(basis.shape[2])]))
         q = q[: len(sizes)]
-        moments = q.T @ sizes
-        significance = moments**2 / (q.T**2 @ (sizes - q @ moments) ** 2 + 1e-300)
-        moments[1:] *= np.maximum(1 - hurdle / (significance[1:] + 1e-30), 0)
-        least = max(float(np.quantile(q @ moments, 0.1)), 0.2 * sizes.mean(), _LEAST_NOISE**0.5)
-        scale = max(float(np.mean((sizes / np.maximum(q @ moments, least)) ** 2)) ** 0.5, 1.0)
-        return scale * np.linalg.solve(r, moments), scale * least
+        coefficients = q.T @ sizes
+        variances = q.T**2 @ (sizes - q @ coefficients) ** 2
+        significance = coefficients**2 / (variances + 1e-300)
+        coefficients[1:] *= np.maximum(1 - threshold / (significance[1:] + 1e-30), 0)
+        fitted = q @ coefficients
+        floors = np.quantile(fitted, _QUIETEST_SHARE), _LEAST_OF_MEAN * sizes.mean()
+        least = float(max(*floors, _LEAST_NOISE**0.5))
+        # A mean size is less than a standard deviation.
+        scale = max(float(np.mean((sizes / np.maximum(fitted, least)) ** 2)) ** 0.5, 1.0)
+        return scale * np.linalg.solve(r, coefficients), scale * least
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,12 +165,12 @@ class Characterised:
     least_noise: float
 
     @classmethod
-    def of(cls, basis: Floats, t: Floats, real: Flags, hurdle: float) -> Self:
+    def of(cls, basis: Floats, t: Floats, real: Flags, threshold: float) -> Self:
         """Once with even noise, to learn its shape, and then with rows weighted to suit."""
-        noise, least = Mixed.fit(basis, t, real.astype(float)).noise_shape(basis, hurdle)
+        noise, least = Mixed.fit(basis, t, real.astype(float)).noise_shape(basis, threshold)
         deviations = np.maximum(basis @ noise, least)
-        mixed = Mixed.fit(basis, t, real * deviations.mean() / deviations, steps=32)
-        return cls(mixed, *mixed.noise_shape(basis, hurdle))
+        mixed = Mixed.fit(basis, t, real * deviations.mean() / deviations, _FINAL_STEPS)
+        return cls(mixed, *mixed.noise_shape(basis, threshold))
 
     def modes(self, floor: float) -> Floats:
         """[modes, weights], with `floor` noise variances added to each one's.
