@@ -7,11 +7,18 @@ if TYPE_CHECKING:
     from rbfpso import exporters
     from rbfpso.api import train
     from rbfpso.errors import RbfpsoError
+    from rbfpso.evaluate.assessment import assess
     from rbfpso.model import Model, load
 
-__all__ = ["Model", "RbfpsoError", "exporters", "load", "train"]
+__all__ = ["Model", "RbfpsoError", "assess", "exporters", "load", "train"]
 
-_HOMES = {"Model": "model", "RbfpsoError": "errors", "load": "model", "train": "api"}
+_HOMES = {
+    "assess": "evaluate.assessment",
+    "Model": "model",
+    "RbfpsoError": "errors",
+    "load": "model",
+    "train": "api",
+}
 
 
 def __getattr__(name: str) -> Any:

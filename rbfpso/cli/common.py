@@ -4,7 +4,7 @@ import functools
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -42,9 +42,35 @@ units_option = click.option(
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
-def subcommand(*examples: str) -> Callable[[Command], click.Command]:
-    """Each example is a command line after `rbfpso`, and so starts with the command's name."""
-    return click.command(examples[0].split()[0], epilog=example(*examples))
+class _GroupedCommand(click.Command):
+    """Its help lists the options by the job that they do."""
+
+    def __init__(self, *args: Any, groups: Mapping[str, str], **keywords: Any) -> None:
+        super().__init__(*args, **keywords)
+        self._groups = {**groups, "Reading the files": " ".join(vars(Reading()))}
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        options = [each for each in self.get_params(ctx) if isinstance(each, click.Option)]
+        records = {option.name: option.get_help_record(ctx) for option in options}
+        sections = {
+            title: [records.pop(name, None) for name in names.split()]
+            for title, names in self._groups.items()
+        }
+        for title, section in {"Options": [*records.values()], **sections}.items():
+            if rows := [record for record in section if record]:
+                with formatter.section(title):
+                    formatter.write_dl(rows)
+
+
+def subcommand(
+    *examples: str, groups: Mapping[str, str] | None = None
+) -> Callable[[Command], click.Command]:
+    """Each example is a command line after `rbfpso`, and so starts with the command's name.
+
+    `groups` gives a heading of the help, and the parameters' names that go under it.
+    """
+    name = examples[0].split()[0]
+    return click.command(name, _GroupedCommand, epilog=example(*examples), groups=groups or {})
 
 
 def example(*lines: str) -> str:

@@ -6,11 +6,11 @@ from typing import Any
 
 from rbfpso.cli import plant_summary
 from rbfpso.cli.common import echo, echo_table
-from rbfpso.model import Input, Model, Output
+from rbfpso.model import Curve, Input, Model, Output, Pin
 from rbfpso.names import listing
 
 Cells = list[list[Any]]  # the first row is the header
-_PROMISES = ("max_error", "worst_error", "increasing", "decreasing", "bounds")
+_PROMISES = ("max_error", "worst_error", "increasing", "decreasing", "bounds", "relative")
 
 
 def summary_json(model: Model) -> dict[str, Any]:
@@ -37,6 +37,9 @@ def summary_json(model: Model) -> dict[str, Any]:
         "importance": dict(zip(model.input_names, report.importance, strict=False)),
         "wild_rows": report.wild_rows,
         "promises": {c.name: {key: getattr(c, key) for key in _PROMISES} for c in model.outputs},
+        "pins": {column.name: list(map(asdict, column.pins)) for column in model.outputs},
+        "periods": {column.name: column.period for column in columns if column.period},
+        "sources": [asdict(source) for source in report.sources],
         "goal_met": report.goal_met,
         "settings": report.settings,
         "notes": report.notes,
@@ -45,7 +48,7 @@ def summary_json(model: Model) -> dict[str, Any]:
 
 def echo_summary(model: Model) -> None:
     report = model.report
-    for verdict in plant_summary.verdicts(model):
+    for verdict in plant_summary.verdicts(model) or _expected_errors(model):
         echo(f"Verdict  {verdict}")
     echo(f"Network  {_network_in_words(model)}")
     if model.dynamics and model.dynamics.sample_period:
@@ -53,6 +56,12 @@ def echo_summary(model: Model) -> None:
     for column in model.outputs:
         if words := _promises_in_words(column):
             echo(f"Promise  {column.name} {', '.join(words)}")
+        for pin in column.pins:
+            echo(f"Promise  {column.name} is exactly {pin.value:g} {_place_in_words(model, pin)}")
+    if (population := model.population) and population.points is not None:
+        limits = " and ".join(str(limit) for limit in population.limits if limit)
+        enough = "holds" if report.goal_met is not False else "comes nearest to holding"
+        echo(f"Points   A plan of {population.points} points {enough} each unit to {limits}")
     tables = _plant_tables(model) if model.dynamics else _static_tables(model)
     for header, *rows in tables:
         if rows:
@@ -63,6 +72,17 @@ def echo_summary(model: Model) -> None:
         echo()
     for remark in remarks:
         echo(f"Note: {remark}")
+
+
+def _expected_errors(model: Model) -> list[str]:
+    """The one figure of each target that a user should plan on."""
+    where = "on a new reading"
+    if model.dynamics:
+        where = "on stretches that it never saw"
+    elif model.population:
+        where = "on a new unit before it is calibrated"
+    errors = zip(model.output_names, model.report.errors.get("validation", ()), strict=False)
+    return [f"Expect an RMSE of {rmse:.3g} in {name} {where}" for name, rmse in errors]
 
 
 def outlier_notice(model: Model) -> str:
@@ -82,14 +102,37 @@ def _promises_in_words(column: Output) -> list[str]:
     if not column.log:  # a log has bounds unasked
         words += [f"is at {side} {end:.7g}" for side, end in ends if end is not None]
     if column.max_error:
-        words.append(f"errs by at most {column.max_error:g} (worst row: {column.worst_error:.4g})")
+        limit, worst = (error_in_words(column, e) for e in (column.max_error, column.worst_error))
+        words.append(f"errs by at most {limit} (worst row: {worst})")
     words += [f"never falls as {name} rises" for name in column.increasing]
     return words + [f"never rises as {name} rises" for name in column.decreasing]
 
 
+def error_in_words(column: Output, error: float | None) -> str:
+    """A worst error or its limit, which may be a share of the reading."""
+    return f"{100 * (error or 0):.4g}%" if column.relative else f"{error:.4g}"
+
+
+def _place_in_words(model: Model, pin: Pin) -> str:
+    values = zip(model.input_names, pin.inputs, strict=True)
+    given = " and ".join(f"{name} is {value:g}" for name, value in values if value is not None)
+    return f"{'wherever' if None in pin.inputs else 'where'} {given}"
+
+
+def _curves_in_words(model: Model) -> str:
+    """Empty if it has none."""
+    curves = [each for each in model.network.derived if isinstance(each, Curve)]
+    knots = sum(len(curve.knots) for curve in curves)
+    words = {0: "", 1: f"a curve of {knots} knots"}.get(len(curves), f"{len(curves)} curves")
+    if len(curves) < len(model.network.derived):
+        return "the angle of two signals" + f" and {words}" * bool(curves)
+    return words
+
+
 def _network_in_words(model: Model) -> str:
-    network = model.network
+    network, curves = model.network, _curves_in_words(model)
     stages = {
+        curves: bool(curves),
         "a polynomial tail": bool(network.monomials),
         "a projection": network.projection is not None,
     }
@@ -99,6 +142,8 @@ def _network_in_words(model: Model) -> str:
         degree = int(network.degrees.max())
         simplest = {0: "the mean", 1: "a linear model"}
         shape = f"no nodes, only {simplest.get(degree, f'a polynomial of degree {degree}')}"
+        if curves:
+            shape = f"no nodes, only {'a polynomial of ' * (degree > 1)}{curves}"
     source = f"method {model.report.method}, {model.report.rows:,} rows"
     return f"{shape}, {model.parameters} parameter{'s' * (model.parameters > 1)} ({source})"
 
@@ -158,7 +203,7 @@ def _sizes(model: Model) -> Cells:
 
 
 def _label(column: Input | Output) -> str:
-    return column.name + " (by its log)" * column.log
+    return column.name + " (by its logarithm)" * column.log + " (an angle)" * bool(column.period)
 
 
 def _span(ends: Sequence[float]) -> str:

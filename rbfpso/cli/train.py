@@ -25,6 +25,15 @@ _PROGRESS_STEPS = 1000
     "train data.csv -o model.json",
     "train data.csv --target pressure --ignore operator --goal 0.5",
     "train log.csv --lags power=1-4 --lags temperature=1,2",
+    groups={
+        "Columns and rows": "target inputs ignore weight time keep keep_outliers validation",
+        "What you already know": "angle through increasing decreasing bounds",
+        "Accuracy and size": "goal max_error nodes max_nodes max_params",
+        "A chip's budget": "mcu max_cycles max_instructions max_flash",
+        "A plant, from a time series": "lags states run sample_period horizon",
+        "A production run": "unit",
+        "The search": "method swarm iterations passes width seed jobs",
+    },
 )
 @click.argument("data", nargs=-1, required=True, type=FILE)
 @click.option("-o", "--output", type=FILE, default="model.json", show_default=True)
@@ -124,6 +133,8 @@ def _notice_losses(selection: "Selection", left_out: int, lagged: bool) -> None:
 
 
 def _missed_goal(model: "Model") -> str:
+    from rbfpso.cli.summary import error_in_words
+
     settings: dict[str, Any] = model.report.settings
     goals, limits = settings.get("goal", {}), settings.get("max_error", {})
     misses = [
@@ -131,9 +142,11 @@ def _missed_goal(model: "Model") -> str:
         for name, rmse in zip(model.output_names, model.report.errors["validation"], strict=True)
         if name in goals and not rmse <= goals[name]
     ] + [
-        f"the worst error of {c.name} reached {c.worst_error:.4g}, against {limits[c.name]:g}"
-        + ", which leaves no room for float32" * ((c.worst_error or 0) <= limits[c.name])
+        f"the worst error of {c.name} reached {error_in_words(c, c.worst_error)}, "
+        f"against {error_in_words(c, limits[c.name])}"
+        + ", which leaves no room for float32"
+        * ((c.worst_error or 0) <= limits[c.name])
         for c in model.outputs
-        if c.name in limits and c.max_error is None
+        if c.name in limits and c.max_error is None and c.worst_error is not None
     ]
     return f"Goal missed: {'; '.join(misses)}. The best network is saved."
