@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -174,12 +175,14 @@ class Model:
     def calibrate(self, x: ArrayLike, y: ArrayLike) -> "Model":
         """A new model: this one, corrected by a few rows. With a population, they are one unit's.
 
-        A unit that `rbfpso calibrate` would flag gives a warning.
+        A unit that `rbfpso calibrate` would flag gives a warning. With lags, x and y are the
+        drivers and the targets of one unbroken log.
         """
-        self.refuse_lags("calibrate")
-        x, y = as_rows(x, self.input_names), as_rows(y, self.output_names)
+        x, y = as_rows(x, self.given_names), as_rows(y, self.output_names)
         if len(x) != len(y):
             raise RbfpsoError(f"X has {len(x)} rows, but y has {len(y)}")
+        if self.dynamics:
+            return self.calibrate_on_logs([np.hstack([x, y]).astype(float)])
         rows = np.flatnonzero(np.isfinite(np.hstack([x[:, self.network.used_inputs], y])).all(1))
         if not len(rows):
             raise RbfpsoError("there is no complete row to calibrate from")
@@ -207,6 +210,23 @@ class Model:
             notes.append("--max-error, --increasing and --decreasing are no longer guaranteed")
         rmses = {kind: tuple(rmse.tolist()) for kind, rmse in errors.items()}
         return replace(new, report=Report("calibrate", {}, len(x), rmses, notes=tuple(notes)))
+
+    def calibrate_on_logs(self, logs: Sequence[Floats]) -> "Model":
+        """`calibrate` for a model with lags, from several logs of [samples, drivers + targets]."""
+        from rbfpso.model.ageing import aged  # SciPy is slow to import
+
+        found = aged(self, lambda network: replace(self, network=network), logs)
+        network, outputs, dynamics, report, growth = found
+        if bars := self.error_bars:
+            bars = replace(bars, outputs=tuple(map(stretched, bars.outputs, growth)))
+        return replace(
+            self,
+            network=network,
+            outputs=outputs,
+            dynamics=dynamics,
+            report=report,
+            error_bars=bars,
+        )
 
     def refuse_lags(self, what: str) -> None:
         if self.dynamics:

@@ -20,8 +20,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rbfpso.methods.observer.linear import Linear
 from rbfpso.model import Floats, Ints
+from rbfpso.model.linearised import Linear
 from rbfpso.model.recurrence import compiled
 
 _STAGE_GROWTH = 1.5  # a late gain falls as 1 / count, so within a stage it errs by a fifth at most

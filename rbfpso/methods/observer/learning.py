@@ -17,10 +17,10 @@ from scipy.special import expit
 
 from rbfpso.methods.observer import deviations, kalman
 from rbfpso.methods.observer.kalman import Noise, Sensors
-from rbfpso.methods.observer.linear import Linear, linearised
 from rbfpso.methods.observer.trials import SENSOR_BIAS, Trials
 from rbfpso.model import Floats, Ints, Model, State
 from rbfpso.model.dynamics import MAX_STATES
+from rbfpso.model.linearised import Linear, linearised
 from rbfpso.model.loop_tables import ObserverTables, observer_tables
 from rbfpso.model.observer import Deviations, Gains, Observer, Offset, Stage
 

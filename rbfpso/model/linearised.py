@@ -14,7 +14,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import schur
 
-from rbfpso.model import Flags, Floats, Model, State
+from rbfpso.model.stage import Flags, Floats
+from rbfpso.model.state import Predictor, State
 
 _MOST_ROWS = 2000  # at which slopes are taken; their mean hardly changes with more
 
@@ -36,7 +37,7 @@ class Linear:
     integrates: bool  # whether some mode hardly decays within a recording
 
 
-def linearised(model: Model, runs: Sequence[Floats], drivers: Sequence[Floats]) -> Linear:
+def linearised(model: Predictor, runs: Sequence[Floats], drivers: Sequence[Floats]) -> Linear:
     """From the network's inputs, [samples, inputs], and the drivers along each recording."""
     state, flat = State(model), model.flat
     depths = state.dynamics.depths(model.network.used_inputs)
@@ -74,7 +75,7 @@ def linearised(model: Model, runs: Sequence[Floats], drivers: Sequence[Floats]) 
     )
 
 
-def _mean_slopes(flat: Model, x: Floats) -> Floats:
+def _mean_slopes(flat: Predictor, x: Floats) -> Floats:
     """[outputs, inputs]. Rows past a limit have no slopes there, and are left out."""
     low, high = np.array([column.limits for column in flat.inputs]).T
     inside = x[((x > low) & (x < high) | ~flat.network.used_inputs).all(axis=1)]
@@ -102,7 +103,9 @@ def _matrices(
     return a, b, by_entry[: len(state.outputs)], by_driver[: len(state.outputs)]
 
 
-def _entries_along(flat: Model, entries: tuple[tuple[str, int], ...], outputs: Floats) -> Floats:
+def _entries_along(
+    flat: Predictor, entries: tuple[tuple[str, int], ...], outputs: Floats
+) -> Floats:
     """[samples, outputs] -> [samples, entries]."""
     s, times = np.empty((len(outputs), len(entries))), np.arange(len(outputs))
     for k, (name, delay) in enumerate(entries):
