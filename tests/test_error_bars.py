@@ -61,8 +61,8 @@ def test_they_grow_in_a_hole_and_beyond_the_range(seed):
 
 def test_they_grow_between_two_levels():
     rng = np.random.default_rng(0)
-    model = trained(np.column_stack([rng.random(60), np.arange(60) % 2]), rng, 0.002)
-    on, between = std(model, [0.5, 0], [0.5, 0.5])
+    model = trained(np.column_stack([rng.random(60), np.arange(60) % 2 * 1.2]), rng, 0.002)
+    on, between = std(model, [0.5, 0], [0.5, 0.6])
     assert between > 5 * on
 
 

@@ -196,7 +196,7 @@ def test_the_note_says_what_three_levels_of_a_bent_reading_could_cost():
     rng, (p, t) = np.random.default_rng(0), grid(np.linspace(0, 300, 7), [-20, 25, 85])
     model = train(inputs(p, t) + rng.normal(0, 0.5, (21, 2)), p)
     p, t = rng.uniform([0, -20], [300, 85], (500, 2)).T
-    risk = float(model.report.notes[0].split("about ")[1].split(". ")[0])
+    risk = float(model.report.notes[0].split("about ")[1].split()[0])
     assert 1 / 3 < risk / rms(model.predict(inputs(p, t)) - p) < 3
 
 

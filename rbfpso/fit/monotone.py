@@ -10,6 +10,8 @@ from rbfpso.model import Floats, Ints, Model, Network
 
 _STEP = 1e-5  # of a central difference
 _STARTS, _SLICES, _DESCENTS = 1024, 128, (10, 30)  # points, those that go on, and their steps
+_GRID = 2001  # points along one input: far finer than any node that a search places
+_ROUNDING = 1e-12  # of a standardised output: a flat stretch may fall by so much
 _LEAST_SLOPE = 1e-7  # so that rounding cannot undo a rise
 _LEAST_MARGIN = 0.1  # of the usual one between a range and its limits; then it goes altogether
 
@@ -53,6 +55,15 @@ class WrongSlopes:
         )
 
 
+def is_monotone(model: Model, directions: Ints) -> bool:
+    """A quick test along the range of the one input that has a direction, if any has."""
+    if not directions.any():
+        return True
+    source, z = directions.any(axis=0).argmax(), np.zeros((len(model.inputs), _GRID))
+    z[source] = np.linspace(-1, 1, _GRID)
+    return bool((directions[:, [source]] * np.diff(model.network.forward(z))).min() >= -_ROUNDING)
+
+
 def box_points(inputs: int, count: int, rng: np.random.Generator) -> Floats:
     """[inputs, count] within ±1, with many on the faces and at the corners."""
     reach = 1 + 0.1 * inputs * rng.random(count)
@@ -88,7 +99,7 @@ def worst_slopes(
             slices = np.array_split(best[i].argsort(), _SLICES)
             kept = [each[least[each].argmin()] for each in slices]
             at = best[:, kept]
-        worst[output, i] = least.min()
+        worst[output, i] = least.min() + _ROUNDING
         hollows = np.hstack([hollows, np.vstack([least, best])])
     return worst, hollows[1:, hollows[0].argsort()]
 

@@ -2,9 +2,14 @@
 
 Every fold of a grid has the same levels, so a spike between two of them costs nothing there. A
 model should follow Newton's series through its own values at the nearest levels: with two a line,
-and with three a parabola, as a teacher does. The term that would come next is what they may hide.
+and with three a parabola. The term that would come next is about what the levels hide.
+
+Two or three levels cannot show even that much. The input may itself be a bent reading, such as a
+thermistor's, and then the curve leaves the series by a share of its whole change between levels.
+The data cannot tell, so the printed error and the error bars allow for it.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -20,7 +25,7 @@ _NEAREST = 7  # levels in a series: enough to tell a smooth curve from an edge
 _CROSSED = 0.1  # of an input's variance: with less of its own, it cannot move alone
 _EVEN = 0.5  # of the fullest: clusters of values that are less evenly filled were not set
 _LEEWAY = 2.0  # times the last term of a series, which is about how far it errs
-BEND = 0.25  # of the change from the nearest level: how far a sharply bent curve is off a line
+_BEND = 0.25  # of the change from the nearest level: how far a sharply bent curve is off a line
 
 
 def stepped_inputs(data: TrainingSet, model: Model) -> list[int]:
@@ -39,12 +44,13 @@ def stepped_inputs(data: TrainingSet, model: Model) -> list[int]:
         else:
             others, own = np.delete(centred, i, axis=1), centred[:, i]
             free = np.var(own - others @ np.linalg.lstsq(others, own)[0]) > _CROSSED
-            free &= not np.array_equal(steps, round(steps[0]) + np.arange(len(steps)))
+            whole = np.array_equal(steps, round(steps[0]) + np.arange(len(steps)))
+            free &= not whole or data.varying.sum() == 1
             counts = np.bincount(np.abs(x[:, [i]] - steps).argmin(axis=1))
             free &= len(np.unique(x[:, i])) == len(steps) or counts.min() > _EVEN * counts.max()
         if free:
             found.append(i)
-    return [] if not found or data.rows.is_log else found
+    return [] if not found or data.rows.time_series else found
 
 
 def joined_levels(data: TrainingSet, model: Model) -> tuple[Rows, Floats, Floats]:
@@ -52,24 +58,50 @@ def joined_levels(data: TrainingSet, model: Model) -> tuple[Rows, Floats, Floats
 
     With them come two RMSEs: the model's on these labels, and what the levels may hide.
     """
-    rng, inputs = np.random.default_rng(0), stepped_inputs(data, model)
     moved, (astray, unseen) = data.rows.take(np.arange(0)), np.zeros((2, len(model.outputs)))
-    for i in inputs:
-        rows = data.rows.take(rng.integers(len(data), size=max(_ROWS // len(inputs), _LEAST_ROWS)))
-        rows.x[:, i] = rng.uniform(*data.inputs[i].range, len(rows.x))
+    for i, rows in _moved_rows(data, model):
         labels, strays, hidden = _joined(model, rows.x, i, data.rows.levels[i])
         astray, unseen = np.hypot(astray, rms(strays)), np.hypot(unseen, rms(hidden))
         moved = moved.joined(replace(rows, y=labels))
     return moved, astray, unseen
 
 
-def variance_between_levels(data: TrainingSet, model: Model, x: Floats) -> Floats:
+def variance_between_levels(design: Design, data: TrainingSet, x: Floats) -> Floats:
     """[rows, outputs]: the model's mean square error at x for lying off the levels of `data`."""
-    variance = np.zeros((len(x), len(model.outputs)))
-    for i in stepped_inputs(data, model):
-        _, strays, hidden = _joined(model, x, i, data.rows.levels[i])
-        variance += strays**2 + hidden**2
+    variance = np.zeros((len(x), len(design.model.outputs)))
+    for i in stepped_inputs(data, design.model):
+        variance += _variance_along(design, x, i, data.rows.levels[i])
     return variance
+
+
+def errors_between_levels(design: Design, data: TrainingSet) -> dict[int, Floats]:
+    """For each stepped input, the RMS of that error over its range, [outputs]."""
+    return {
+        i: np.sqrt(_variance_along(design, rows.x, i, data.rows.levels[i]).mean(axis=0))
+        for i, rows in _moved_rows(data, design.model)
+    }
+
+
+def _moved_rows(data: TrainingSet, model: Model) -> Iterator[tuple[int, Rows]]:
+    """Each stepped input, and some rows in which it is moved evenly over its range."""
+    rng, inputs = np.random.default_rng(0), stepped_inputs(data, model)
+    for i in inputs:
+        rows = data.rows.take(rng.integers(len(data), size=max(_ROWS // len(inputs), _LEAST_ROWS)))
+        rows.x[:, i] = rng.uniform(*data.inputs[i].range, len(rows.x))
+        yield i, rows
+
+
+def _variance_along(design: Design, x: Floats, i: int, steps: Floats) -> Floats:
+    model, variance = design.model, np.zeros((len(x), len(design.model.outputs)))
+    if design.predictive is None:  # one of its own covers the model's smooth course already
+        _, strays, hidden = _joined(model, x, i, steps)
+        variance = strays**2 + hidden**2
+    if len(steps) > FEW_LEVELS or model.population:
+        return variance
+    at_level = x.copy()
+    at_level[:, i] = steps[np.abs(x[:, [i]] - steps).argmin(axis=1)]
+    change = model.errors(model.forward(x)[0], model.forward(at_level)[0])
+    return np.maximum(variance, (_BEND * change) ** 2)
 
 
 def _joined(model: Model, x: Floats, i: int, steps: Floats) -> tuple[Floats, Floats, Floats]:
@@ -86,7 +118,7 @@ def _joined(model: Model, x: Floats, i: int, steps: Floats) -> tuple[Floats, Flo
     if len(steps) > FEW_LEVELS:
         joined = np.where(np.abs(t[0] - joined) <= _LEEWAY * np.abs(last), t[0], joined)
     # The terms are taken to go on shrinking, but no faster than a bend's. A line shows no rate.
-    rate = (rms(last.T) / (rms(terms[-2].T) + 1e-300) * (len(steps) > 2)).clip(BEND, 1)
+    rate = (rms(last.T) / (rms(terms[-2].T) + 1e-300) * (len(steps) > 2)).clip(_BEND, 1)
     following = (rate * last.T).T
     y, own, other = (unscaling.unscaled(each).T for each in (joined, t[0], joined + following))
     return y, own - y, other - y
@@ -99,12 +131,3 @@ def _newton_terms(knots: Floats, values: Floats, at: Floats) -> list[Floats]:
         values = np.diff(values, axis=0) / (knots[k:] - knots[:-k])[:, None]
         terms.append(values[0] * (at - knots[:k]).prod(axis=0))
     return terms
-
-
-def with_doubt_between_levels(design: Design, data: TrainingSet) -> Design:
-    """A teacher's estimate has it already, and the user's validation rows speak for themselves."""
-    if design.belief or data.given_validation is not None or design.model.population:
-        return design
-    doubt = np.hypot(*joined_levels(replace(data, rows=design.kept(data.rows)), design.model)[1:])
-    sizes = tuple(replace(s, rmse=tuple(np.hypot(s.rmse, doubt).tolist())) for s in design.sizes)
-    return replace(design, validation_rmse=np.hypot(design.validation_rmse, doubt), sizes=sizes)

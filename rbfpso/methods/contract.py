@@ -7,10 +7,12 @@ import numpy as np
 
 from rbfpso.errors import RbfpsoError
 from rbfpso.fit.training_set import Rows, TrainingSet
-from rbfpso.model import Floats, Model, Network, Setting, SizePoint, StepResponse
+from rbfpso.methods.predictive import Predictive
+from rbfpso.model import Flags, Floats, Model, Network, Setting, SizePoint, StepResponse
 from rbfpso.names import find_column
-from rbfpso.options import ByTarget, Options
+from rbfpso.options import ByTarget, Options, Share
 
+FINEST = 1e-5  # of a target's spread: float32 blurs any smaller error
 Progress = Callable[[float], None]  # called with the share of the work that is done
 
 
@@ -29,7 +31,7 @@ class Design:
     outliers: tuple[int, ...] = ()  # positions in the training set
     notes: tuple[str, ...] = ()
     responses: tuple[StepResponse, ...] = ()
-    belief: Callable[[Floats], tuple[Floats, Floats]] | None = None  # x -> a teacher's mean and std
+    predictive: Predictive | None = None  # without one, `residuals.py` builds it round the model
 
     def kept(self, rows: Rows) -> Rows:
         """The training rows that were not set aside."""
@@ -42,9 +44,28 @@ Method = Callable[[TrainingSet, Options, Progress], Design]
 
 
 def goal_rmse(data: TrainingSet, options: Options) -> Floats | None:
-    """[targets]: the RMSE that each must reach, infinite for a target with no goal."""
+    """[targets]: the RMSE that each must reach, infinite for a target with no goal.
+
+    A share of the reading becomes the RMSE of errors that are that share in the mean square. The
+    errors of a logarithm grow with the reading, and any others are taken to be even.
+    """
+    if options.goal is None:
+        return None
     names = [column.name for column in data.outputs]
-    return None if options.goal is None else by_target(options.goal, names)
+    goal, sizes = by_target(options.goal, names), np.abs(data.rows.y)
+    for k in np.flatnonzero(shares_of(options.goal, names)):
+        goal[k] *= rms(sizes[:, k]) if data.outputs[k].log else 1 / rms(1 / sizes[:, k])
+    return goal
+
+
+def shares_of(given: ByTarget | None, targets: Sequence[str]) -> Flags:
+    """[targets]: those for which an option's limit is a share of the reading."""
+    if not isinstance(given, Mapping):
+        return np.full(len(targets), isinstance(given, Share))
+    shares = np.zeros(len(targets), bool)
+    for name, limit in given.items():
+        shares[find_column(str(name), targets)] = isinstance(limit, Share)
+    return shares
 
 
 def by_target(given: ByTarget, targets: Sequence[str]) -> Floats:

@@ -1,7 +1,10 @@
 """A model's report: its errors, those of plain polynomials, its settings, what the data lacks."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from itertools import compress
 from numbers import Real
+from typing import Protocol
 
 import numpy as np
 
@@ -9,13 +12,14 @@ from rbfpso.fit.polynomial import Basis
 from rbfpso.fit.repeats import FEW_LEVELS, sampled, twins
 from rbfpso.fit.splits import LEAST_INSIDE, fold_labels, within_the_others
 from rbfpso.fit.training_set import Rows, TrainingSet
-from rbfpso.methods.between_levels import BEND
-from rbfpso.methods.contract import Design, by_target, goal_rmse, rms
+from rbfpso.methods.between_levels import errors_between_levels
+from rbfpso.methods.contract import Design, by_target, rms, shares_of
 from rbfpso.model import Floats, Model, Report, Setting
 from rbfpso.options import Options
 
-_FITTED_ROWS, _SHUFFLED_ROWS, _ADVICE_ROWS = 20_000, 4096, 200  # more would only take longer
+_FITTED_ROWS, _SHUFFLED_ROWS = 20_000, 4096  # more would only take longer
 _FOLDS, _FEW_POINTS = 8, 64  # with so few set points, each is a fold
+_HELD_OUT = ("validation", "polynomial", "straight_line")  # the errors to expect of new rows
 _OUTDONE = 3.0  # times the error of a plain polynomial, which has no float32 to keep to
 
 
@@ -23,26 +27,40 @@ def report_of(data: TrainingSet, options: Options, design: Design) -> Report:
     outlier_rows = tuple(sorted(int(data.rows.origin[row]) + 1 for row in design.outliers))
     errors = _row_errors(data.rows, design) | {"validation": design.validation_rmse}
     data, settings = replace(data, rows=design.kept(data.rows)), design.settings
-    notes = design.notes
+    model, notes, sizes = design.model, design.notes, design.sizes
     if "straight_line" not in design.errors:
         rival_errors, degrees = polynomial_errors(data, options.seed)
         errors, settings = errors | rival_errors, settings | {"polynomial_degree": list(degrees)}
-        if not data.dynamics:
-            notes += advice(data, design.model) + _table_notes(data, design, errors)
-    if not (design.model.network.used_inputs.any() or data.dynamics):
-        notes += ("no input clearly and steadily predicts the target, so the model is its mean",)
     errors |= design.errors
+    if not data.dynamics:
+        between = errors_between_levels(design, data)
+        notes += _level_notes(data, between) + _table_notes(data, errors)
+        # The user's own rows speak for themselves, and a production run has counted this already.
+        if between and data.given_validation is None and not model.population:
+            # No candidate can see between the levels, so all of them bear the same error there.
+            hidden = np.linalg.norm(list(between.values()), axis=0)
+            if any(len(data.rows.levels[i]) <= FEW_LEVELS for i in between):
+                errors["at_levels"] = design.validation_rmse
+            errors |= {kind: np.hypot(errors[kind], hidden) for kind in _HELD_OUT if kind in errors}
+            sizes = tuple(replace(s, rmse=tuple(np.hypot(s.rmse, hidden).tolist())) for s in sizes)
+    if not (model.network.used_inputs.any() or data.dynamics):
+        notes += ("no input clearly and steadily predicts the target, so the model is its mean",)
     met = [c.max_error is not None for c in design.model.outputs if c.worst_error is not None]
     if design.model.population and design.model.population.limits:
         met.append(True)  # an output whose limit is missed has a worst error, and is counted above
-    if (goal := goal_rmse(data, options)) is not None:
-        met += (design.validation_rmse <= goal).tolist()
+    if options.goal is not None:
+        reached, relative = errors["validation"], shares_of(options.goal, model.output_names)
+        if relative.any():
+            growth = errors["validation"] / (design.validation_rmse + 1e-300)
+            errors["relative"] = growth * relative_rmse(design, data)
+            reached = np.where(relative, errors["relative"], reached)
+        met += (reached <= by_target(options.goal, model.output_names)).tolist()
     return Report(
         method=options.method,
         settings=_settings(data, options) | settings,
         rows=len(data),
         errors={kind: tuple(rmse.tolist()) for kind, rmse in errors.items()},
-        sizes=design.sizes,
+        sizes=sizes,
         importance=() if data.dynamics else tuple(_importance(design.model, data.rows.x).tolist()),
         wild_rows=outlier_rows,
         goal_met=all(met) if met else None,
@@ -51,9 +69,19 @@ def report_of(data: TrainingSet, options: Options, design: Design) -> Report:
     )
 
 
-def _table_notes(data: TrainingSet, design: Design, errors: dict[str, Floats]) -> tuple[str, ...]:
-    notes = []
-    if (_OUTDONE * errors["polynomial"] < errors.get("training_kept", errors["training"])).any():
+def relative_rmse(design: Design, data: TrainingSet) -> Floats:
+    """[targets]: the validation error as a share of the reading, spread as on the kept rows."""
+    if "relative" in design.errors:
+        return design.errors["relative"]
+    model, rows = design.model, data.given_validation or data.rows
+    shares = model.errors(model.forward(rows.x)[0], rows.y) / (np.abs(rows.y) + 1e-300)
+    own = np.sqrt(np.average(shares.clip(-1e30, 1e30) ** 2, axis=0, weights=rows.weight))
+    return own * design.validation_rmse / (rows.rmse(model) + 1e-300)
+
+
+def _table_notes(data: TrainingSet, errors: dict[str, Floats]) -> tuple[str, ...]:
+    notes, training = [], errors.get("training_kept", errors["training"])
+    if (_OUTDONE * errors.get("polynomial_training", np.inf) < training).any():
         notes += [
             f"{data.inputs[i].name} and {data.inputs[j].name} move together. If the target "
             "lies in their small difference, give that as a column: float32 would lose it"
@@ -69,7 +97,7 @@ def _table_notes(data: TrainingSet, design: Design, errors: dict[str, Floats]) -
 
 def _row_errors(rows: Rows, design: Design) -> dict[str, Floats]:
     """The RMSE and the worst error on every row, and again without any outliers."""
-    misses = design.model.forward(rows.x)[0] - rows.y
+    misses = design.model.errors(design.model.forward(rows.x)[0], rows.y)
     errors = {"training": rms(misses), "worst": np.abs(misses).max(axis=0)}
     if design.outliers:
         kept = np.delete(misses, design.outliers, axis=0)
@@ -77,7 +105,17 @@ def _row_errors(rows: Rows, design: Design) -> dict[str, Floats]:
     return errors
 
 
-def polynomial_errors(data: TrainingSet, seed: int) -> tuple[dict[str, Floats], list[int]]:
+class Checks(Protocol):
+    """Inputs at which a run scores its candidates, in place of held-out rows."""
+
+    x: Floats
+
+    def errors(self, answers: Floats) -> Floats: ...
+
+
+def polynomial_errors(
+    data: TrainingSet, seed: int, checks: Checks | None = None
+) -> tuple[dict[str, Floats], list[int]]:
     """The errors of a plane and of the best plain polynomial, and its degree for each target."""
     picks = np.sort(sampled(np.arange(len(data)), _FITTED_ROWS))
     sample = data.take(picks) if len(picks) < len(data) else data
@@ -90,6 +128,9 @@ def polynomial_errors(data: TrainingSet, seed: int) -> tuple[dict[str, Floats], 
     if (given := data.given_validation) is not None:
         misses = np.array([basis.evaluated(fit, given.x) for fit in fits]) + mean - given.y
         weight = given.weights
+    elif checks is not None:
+        misses = np.array([checks.errors(basis.evaluated(fit, checks.x) + mean) for fit in fits])
+        weight = np.ones(misses.shape[1])
     else:
         folds = fold_labels(sample, seed, points if points <= _FEW_POINTS else _FOLDS)
         misses, inside = np.empty((len(fits), *y.shape)), np.zeros(len(y), bool)
@@ -112,18 +153,20 @@ def polynomial_errors(data: TrainingSet, seed: int) -> tuple[dict[str, Floats], 
 
 
 def advice(data: TrainingSet, model: Model) -> tuple[str, ...]:
-    """Which inputs need more levels, what is at stake, and where to add one."""
+    return ()
+
+
+def _level_notes(data: TrainingSet, between: Mapping[int, Floats]) -> tuple[str, ...]:
+    """Which inputs need more levels, and where. `between` has each one's error between them."""
     notes = []
-    for i, steps in enumerate(data.rows.levels):
-        if model.network.used_inputs[i] and 1 < len(steps) <= FEW_LEVELS:
-            low, high = steps[np.diff(steps).argmax() :][:2]
-            x, moved = sampled(data.rows.x, _ADVICE_ROWS), np.arange(len(data.inputs)) == i
-            below, above = (model.forward(np.where(moved, end, x))[0] for end in (low, high))
-            risks = ", ".join(f"{risk:.2g}" for risk in BEND * rms(above - below) / 2)
+    for i, errors in between.items():
+        if len(steps := data.rows.levels[i]) <= FEW_LEVELS:
+            middle = steps[np.diff(steps).argmax() :][:2].mean()
             notes.append(
                 f"{data.inputs[i].name} needs more levels: with only {len(steps)}, no row checks "
-                "the model between them, so its error there is a guess. A sharp bend would add "
-                f"about {risks}. Measure near {(low + high) / 2:.4g} too"
+                "the model between them. The validation RMSE allows about "
+                f"{', '.join(f'{error:.2g}' for error in errors)} for a bend there. "
+                f"Measure near {middle:.4g} too"
             )
     return tuple(notes)
 
@@ -140,6 +183,8 @@ def _settings(data: TrainingSet, options: Options) -> dict[str, Setting]:
         if (given := getattr(options, name)) is not None:
             pairs = zip(targets, by_target(given, targets).tolist(), strict=True)
             settings[name] = {target: limit for target, limit in pairs if np.isfinite(limit)}
+            if (shares := shares_of(given, targets)).any():
+                settings[f"{name}_is_a_share_for"] = list(compress(targets, shares))
     return settings
 
 

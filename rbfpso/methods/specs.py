@@ -13,18 +13,20 @@ import numpy as np
 
 from rbfpso.errors import RbfpsoError
 from rbfpso.fit.training_set import Rows, TrainingSet
-from rbfpso.methods.contract import Design, by_target, rms
-from rbfpso.model import FLOAT_TOLERANCE, Floats, Ints, Model, Output
+from rbfpso.methods.contract import Design, by_target, rms, shares_of
+from rbfpso.model import FLOAT_TOLERANCE, Flags, Floats, Ints, Model, Output
 from rbfpso.names import find_column, matching_columns
 from rbfpso.options import Options, flag
 
 _DIRECTIONS = {"increasing": 1, "decreasing": -1}
+_LEAST_OWN_ERROR = 0.2  # of the validation error, which leans high on a table of few points
 
 
 @dataclass(frozen=True, eq=False)
 class Specs:
     max_error: Floats  # [targets], infinite where there is none
     directions: Ints  # [targets, inputs]: 1 for increasing, −1 for decreasing, 0 for free
+    relative: Flags  # [targets]: whether `max_error` is a share of the reading
 
     @classmethod
     def of(cls, options: Options, inputs: Sequence[str], targets: Sequence[str]) -> Self | None:
@@ -32,9 +34,8 @@ class Specs:
         asked = [name for name in ("max_error", *_DIRECTIONS) if getattr(options, name)]
         if not asked:
             return None
-        for rival in ("lags", "unit"):
-            if getattr(options, rival) is not None:
-                raise RbfpsoError(f"{flag(asked[0])} cannot be promised with {flag(rival)}")
+        if options.lags is not None and options.max_error:
+            raise RbfpsoError("--max-error cannot be promised with --lags")
         directions = np.zeros((len(targets), len(inputs)), np.intp)
         for option, sign in _DIRECTIONS.items():
             for name in np.ravel(getattr(options, option) or []).astype(str).tolist():
@@ -42,48 +43,99 @@ class Specs:
                 if np.any(directions[place] == -sign):
                     raise RbfpsoError(f"{name!r} is given as both --increasing and --decreasing")
                 directions[place] = sign
-        return cls(by_target(options.max_error or math.inf, targets), directions)
+        limits = by_target(options.max_error or math.inf, targets)
+        return cls(limits, directions, shares_of(options.max_error, targets))
+
+    def units(self, y: Floats) -> Floats:
+        """[..., targets]: what `max_error` is a multiple of, at these readings."""
+        return np.where(self.relative, np.abs(y), 1.0)
+
+    def worst_errors(self, model: Model, data: TrainingSet) -> Floats:
+        """[targets]: on training and validation rows, in float64 and as a chip gets them."""
+        errors = (
+            (np.abs(model.errors(model.forward(x)[0], rows.y)) / self.units(rows.y)).max(axis=0)
+            for rows in filter(None, (data.rows, data.given_validation))
+            for x in (rows.x, rows.x.astype(np.float32))
+        )
+        return np.max(list(errors), axis=0)
+
+    def float32_error(self, model: Model, data: TrainingSet) -> Floats:
+        """[targets]: the most that a float export may add to a worst error."""
+        sizes = np.abs(
+            [np.abs(data.rows.y).min(axis=0), *np.transpose([c.range for c in model.outputs])]
+        )
+        errors = FLOAT_TOLERANCE * model.spans_at(sizes) + np.spacing(sizes.astype(np.float32))
+        return (errors / self.units(sizes)).max(axis=0)
 
     def stamped(self, model: Model, data: TrainingSet) -> Model:
         """With its promises on its outputs. A worst error that it misses is no promise."""
-        names, outputs = np.array(model.input_names, object), []
-        worst, limits = worst_errors(model, data).tolist(), self.max_error.tolist()
-        met = worst + float32_error(model) <= limits
-        for k, (column, signs) in enumerate(zip(model.outputs, self.directions, strict=True)):
-            rising, falling = tuple(names[signs > 0]), tuple(names[signs < 0])
-            column = replace(column, increasing=rising, decreasing=falling)
-            if math.isfinite(limits[k]):
-                limit = limits[k] if met[k] else None
-                column = replace(column, worst_error=worst[k], max_error=limit)
-            outputs.append(column)
-        return replace(model, outputs=tuple(outputs))
+        outputs = list(model.outputs)
+        worst, limits = self.worst_errors(model, data).tolist(), self.max_error.tolist()
+        met = worst + self.float32_error(model, data) <= limits
+        for k in np.flatnonzero(np.isfinite(limits)):
+            limit, relative = limits[k] if met[k] else None, bool(self.relative[k])
+            outputs[k] = replace(
+                outputs[k], worst_error=worst[k], max_error=limit, relative=relative
+            )
+        return with_directions(replace(model, outputs=tuple(outputs)), self.directions)
 
 
-def with_own_errors(model: Model, rows: Rows, validation_rmse: Floats) -> Model:
-    """With each output's `rmse`, which says how much error its exports may add."""
-    predicted, outputs = model.forward(rows.x)[0], list(model.outputs)
-    training = rms(predicted - rows.y)
-    for k, error in enumerate(np.minimum(training, validation_rmse)):
-        if outputs[k].log:
-            error *= rms(np.log(predicted[:, k] / rows.y[:, k])) / (training[k] or 1.0)
-        outputs[k] = replace(outputs[k], rmse=float(error))
+def with_directions(model: Model, directions: Ints) -> Model:
+    """With outputs that name the inputs which they never fall with, and never rise with."""
+    names = np.array(model.input_names, object)
+    outputs = (
+        replace(column, increasing=tuple(names[signs > 0]), decreasing=tuple(names[signs < 0]))
+        for column, signs in zip(model.outputs, directions, strict=True)
+    )
     return replace(model, outputs=tuple(outputs))
 
 
-def worst_errors(model: Model, data: TrainingSet) -> Floats:
-    """[targets]: on the training and any validation rows, as they are and as a chip gets them."""
-    errors = (
-        np.abs(model.forward(x)[0] - rows.y).max(axis=0)
-        for rows in filter(None, (data.rows, data.given_validation))
-        for x in (rows.x, rows.x.astype(np.float32))
+def promised_directions(model: Model) -> Ints:
+    """[targets, inputs]: the inverse of `with_directions`."""
+    names = model.input_names
+    return np.array(
+        [[(n in c.increasing) - (n in c.decreasing) for n in names] for c in model.outputs]
     )
-    return np.max(list(errors), axis=0)
 
 
-def float32_error(model: Model) -> Floats:
-    """[targets]: the most that a float export may add."""
-    largest = np.abs([column.range for column in model.outputs]).max(axis=1)
-    return FLOAT_TOLERANCE * model.spans_at(largest) + np.spacing(largest.astype(np.float32))
+def refuse_shares_of_zero(data: TrainingSet, options: Options) -> None:
+    names = [column.name for column in data.outputs]
+    zeros = np.any(
+        [(r.y == 0).any(axis=0) for r in (data.rows, data.given_validation) if r], axis=0
+    )
+    for option in ("max_error", "goal"):
+        for k in np.flatnonzero(shares_of(getattr(options, option), names) & zeros):
+            raise RbfpsoError(
+                f"{flag(option)} is a share of the reading, but {names[k]!r} reads 0 in some row; "
+                "give the limit in its own units, or leave such rows out"
+            )
+
+
+def with_own_errors(model: Model, rows: Rows, validation_rmse: Floats) -> Model:
+    """With each output's `rmse`, which says how much error its exports may add.
+
+    That is its error on the rows. But a curve through every row has none there, and still errs
+    between them.
+    """
+    predicted, outputs = model.forward(rows.x)[0], list(model.outputs)
+    training = rms(model.errors(predicted, rows.y))
+    least = _LEAST_OWN_ERROR * validation_rmse
+    for k, error in enumerate(np.clip(training, least, validation_rmse)):
+        if outputs[k].log:
+            share = rms(np.log(predicted[:, k] / rows.y[:, k])) * min(error / (training[k] or 1), 1)
+            error = max(share, least[k] / rms(rows.y[:, k]))
+        # What lets an export keep the accuracy of small readings.
+        nonzero = np.abs(rows.y[:, k]) > 0
+        sizes = np.abs(rows.y[nonzero, k])
+        shares = np.abs(model.errors(predicted, rows.y)[nonzero, k]) / sizes
+        worst_share = max(shares.max(), least[k] / rms(rows.y[:, k]))
+        outputs[k] = replace(
+            outputs[k],
+            rmse=float(error),
+            worst_share=float(worst_share),
+            least_size=float(sizes.min()),
+        )
+    return replace(model, outputs=tuple(outputs))
 
 
 def _place(name: str, inputs: Sequence[str], targets: Sequence[str]) -> tuple[int | slice, int]:

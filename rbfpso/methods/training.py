@@ -15,12 +15,12 @@ from rbfpso.data.clock import NO_TIME
 from rbfpso.data.dataset import Dataset
 from rbfpso.fit.time_order import arranged
 from rbfpso.fit.training_set import TrainingSet, static_rows
-from rbfpso.methods.between_levels import with_doubt_between_levels
 from rbfpso.methods.budget import within_budget
 from rbfpso.methods.contract import Design, Method, Progress
 from rbfpso.methods.error_bars import with_error_bars
+from rbfpso.methods.rails import without_rails
 from rbfpso.methods.report import report_of
-from rbfpso.methods.specs import Specs, bounded, rescored, with_own_errors
+from rbfpso.methods.specs import Specs, bounded, refuse_shares_of_zero, rescored, with_own_errors
 from rbfpso.model import Budget, Conventions, Model
 from rbfpso.names import listing
 from rbfpso.options import Options
@@ -69,7 +69,11 @@ def _fitted(
             given = None if validation is None else arranged(static_rows(validation), False)
             rows = arranged(static_rows(dataset), may_be_time_series=options.time != NO_TIME)
             data = TrainingSet.of(dataset.inputs, dataset.targets, rows, None, given)
+            notes: tuple[str, ...] = ()
+            if options.method == "auto" and not (options.keep_outliers or rows.unit is not None):
+                data, notes = without_rails(data)
             design = designed(method, data, options, progress)
+            design = replace(design, notes=(*notes, *design.notes))
         else:
             from rbfpso.methods.plant.design import design_with_lags
 
@@ -84,6 +88,7 @@ def designed(method: Method, data: TrainingSet, options: Options, progress: Prog
     forced = bool(specs and options.max_error) and not options.keep_outliers  # on every row
     options = replace(options, keep_outliers=options.keep_outliers or forced)
     bounded(data.outputs, options)  # refuses before the work is done
+    refuse_shares_of_zero(data, options)
     design = method(data, options, lambda share: progress(share / (2 if specs else 1)))
     if specs:
         from rbfpso.methods.auto.refit import Refit
@@ -98,11 +103,14 @@ def designed(method: Method, data: TrainingSet, options: Options, progress: Prog
 
 def finished(design: Design, data: TrainingSet, options: Options) -> Model:
     """The design's model with its report, its outputs' errors and its error bars."""
-    report = report_of(data, options, with_doubt_between_levels(design, data))
+    report = report_of(data, options, design)
     model = design.model
     if not model.population:  # its outputs have the errors of a calibrated unit already
         model = with_own_errors(model, design.kept(data.rows), design.validation_rmse)
-    return with_error_bars(replace(design, model=replace(model, report=report)), data)
+    model = replace(model, report=report)
+    if model.dynamics and model.dynamics.observer:  # which has error bars of its own
+        return model
+    return with_error_bars(replace(design, model=model), data)
 
 
 def _specs(options: Options, inputs: Sequence[str], targets: Sequence[str]) -> Specs | None:

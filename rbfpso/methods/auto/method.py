@@ -1,25 +1,27 @@
-"""`--method auto`: few points get a teacher, which is distilled; many get cross-validation."""
+"""`--method auto`: few points are fitted through an ensemble, and many by cross-validation."""
 
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
+from rbfpso.fit.monotone import is_monotone
 from rbfpso.fit.plan import Plan, Settings
 from rbfpso.fit.repeats import uncopied
 from rbfpso.fit.training_set import Rows, TrainingSet
+from rbfpso.methods.auto import curves
+from rbfpso.methods.auto.few_points import few_point_design, has_few_points, without_copies
 from rbfpso.methods.auto.outliers import without_outliers
-from rbfpso.methods.auto.student import distilled, may_be_rough, needs_teacher, without_copies
 from rbfpso.methods.auto.table import cross_validated
 from rbfpso.methods.auto.warp import with_logs
 from rbfpso.methods.between_levels import joined_levels
-from rbfpso.methods.contract import Design, Progress, refuse_unused
+from rbfpso.methods.contest import Entry, winner
+from rbfpso.methods.contract import Design, Progress, goal_rmse, refuse_unused, shares_of
 from rbfpso.methods.specs import rescored
 from rbfpso.model import Output
 from rbfpso.options import Options
 
 _WIGGLE = 2.0  # times the error: labels that correct less cost more at the rows than they gain
-_CLEAR_WIN = 0.7  # of the teacher's error: a smaller gain by cross-validation may be luck
 
 
 def auto(
@@ -31,22 +33,52 @@ def auto(
     if not (originals := uncopied(np.hstack([kept.rows.x, kept.rows.y]))).all():
         kept = kept.take(originals)
     rng, lean = np.random.default_rng(options.seed), without_copies(kept, options.seed)
-    design = distilled(lean, options, settings, rng) if needs_teacher(lean) else None
-    if design is None or may_be_rough(lean, design):
-        plan = Plan.of(options, int(kept.rows.set_points.max()) + 1, len(kept.outputs), settings)
-        kept = with_logs(kept, plan, rng)
-
-        def fitted(rows: Rows) -> Design:
-            return cross_validated(replace(kept, rows=rows), plan, options, rng, progress)
-
-        rival = _straightened(fitted(kept.rows), kept, fitted)
-        if design is None or np.mean(rival.validation_rmse / design.validation_rmse) < _CLEAR_WIN:
-            design = rival
+    if has_few_points(lean):
+        design = few_point_design(lean, options, settings, rng)
+    else:
+        design = _many_point_design(kept, options, settings, rng, progress)
     progress(1.0)
     pairs = zip(design.model.outputs, data.outputs, strict=True)
     outputs = tuple(_covering(fitted, whole.range) for fitted, whole in pairs)
     model = replace(design.model, outputs=outputs)
     return replace(design, model=model, outliers=tuple(outliers.tolist()))
+
+
+def _many_point_design(
+    data: TrainingSet,
+    options: Options,
+    settings: Settings | None,
+    rng: np.random.Generator,
+    progress: Progress,
+) -> Design:
+    """The best of the polynomials and networks or, for one input, a curve if that wins."""
+    plan = Plan.of(options, int(data.rows.set_points.max()) + 1, len(data.outputs), settings)
+    data = with_logs(data, plan, rng, shares_of(options.goal, [c.name for c in data.outputs]))
+
+    def fitted(rows: Rows) -> Design:
+        return cross_validated(replace(data, rows=rows), plan, options, rng, progress)
+
+    design = _straightened(fitted(data.rows), data, fitted)
+    if not curves.takes_curves(data, plan):
+        return design
+    directions, goal = curves.directions_of(data, options), goal_rmse(data, options)
+    if (curve := curves.cross_validated_curve(data, plan, directions, goal, options.seed)) is None:
+        return design
+
+    def entry(rival: Design) -> Entry[Design]:
+        # Past the goal, only the cost counts.
+        errors = (
+            rival.validation_rmse
+            if goal is None
+            else np.maximum(rival.validation_rmse, np.where(np.isfinite(goal), goal, 0))
+        )
+        squares = np.mean((errors / data.target_scales) ** 2, keepdims=True)
+        return Entry(rival, squares, curves.cost(rival.model, plan))
+
+    rivals = [curve, design] if is_monotone(design.model, directions) else [curve]
+    best = winner(list(map(entry, rivals))).candidate
+    model, sizes = curves.promising(best.model, directions), design.sizes + curve.sizes
+    return replace(design, model=model, validation_rmse=best.validation_rmse, sizes=sizes)
 
 
 def _straightened(design: Design, data: TrainingSet, fitted: Callable[[Rows], Design]) -> Design:

@@ -1,10 +1,14 @@
 """The last stage of auto: from its free fit to a model that is monotone or meets a worst error.
 
-The fit before is the teacher between the rows, as far as its error bars say that it can be trusted.
+The rows come first. Between them, the model follows labels from the free fit's predictive
+distribution, each as closely as its uncertainty deserves. Networks and polynomials are grown with a
+penalty on wrong slopes (`fit/monotone.py`) and tuned towards minimax (`fit/minimax.py`). For one
+input, curves compete with them (`fit/spline.py`).
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -17,24 +21,26 @@ from rbfpso.fit.monotone import WrongSlopes, box_points, clamped_in_time, tilted
 from rbfpso.fit.objective import Objective
 from rbfpso.fit.plan import Plan, Settings
 from rbfpso.fit.pruning import prune
+from rbfpso.fit.repeats import sampled
 from rbfpso.fit.search import STEPS
 from rbfpso.fit.space import Space
+from rbfpso.fit.spline import minimax_curve
 from rbfpso.fit.swarm import Swarm
 from rbfpso.fit.training_set import Rows, TrainingSet
 from rbfpso.fit.tuner import Fit
-from rbfpso.methods.auto.ladder import FULL_STEPS, Ladder
-from rbfpso.methods.auto.sweeps import reassessed, sweeps_of
-from rbfpso.methods.contract import Design, goal_rmse, size_point
-from rbfpso.methods.error_bars import probes, target_units, with_error_bars
+from rbfpso.methods.auto import curves
+from rbfpso.methods.auto.order_search import FULL_STEPS, OrderSearch
+from rbfpso.methods.contract import Design, goal_rmse, rms, size_point
+from rbfpso.methods.predictive import Prediction
+from rbfpso.methods.residuals import Distribution, probes, target_units
 from rbfpso.methods.specs import (
     Specs,
     bounded,
-    float32_error,
+    promised_directions,
     rescored,
     with_own_errors,
-    worst_errors,
 )
-from rbfpso.model import Floats, Ints, Model
+from rbfpso.model import MAX_CONDITION, Floats, Ints, Model
 from rbfpso.options import Options
 
 _AIM = 0.8  # of --max-error: the rest is for the exports to spend
@@ -43,11 +49,8 @@ _CREST = 2.0  # about a minimax fit's worst error over the least RMS
 _STIFFNESSES = (1e-2, 1e-1, 1, 10, 100, 100)  # the first while growing, since it tunes easily
 _MARGIN = 0.1  # of the noise: the slope to aim for, which a penalty never quite reaches
 _MINIMAX_ROWS, _MONOTONE_ROWS, _LABELS, _POINTS = 1000, 8000, 300, 500  # these bound the time
-_ASTRAY = 1.1  # the most that leaving the teacher counts against a model: the rows come first
-_SAG_FOLLOWED = 0.1  # a sweep's curve errs by about this share of its sag
-_NOISE_IN_SAGS = 2.0  # pure noise is 1.2 times the sag that it causes, give or take a half
+_ASTRAY = 1.1  # the most that leaving the labels counts against a model: the rows come first
 _PROGRESS = 0.95  # growth ends once several nodes leave this share of the gap
-_NOISE_FOLLOWED = 0.25  # of its variance, which is uneven: labels are followed closer than that
 _EXACT = 1e-14  # a mean square error that float32 would blur
 _SETTINGS = Settings(swarm=Swarm(48, 20))  # a knee needs a narrow node, which is harder to find
 _TRIMMED = 2.0  # a fit that costs this many times the cheapest is not worth trimming
@@ -67,7 +70,7 @@ class Rank(NamedTuple):
 
 
 @dataclass(eq=False, kw_only=True)
-class SpecSearch(Ladder):
+class SpecSearch(OrderSearch):
     """It grows by least squares, with wrong slopes penalised softly. `finished` does the rest."""
 
     directions: Ints  # [outputs, inputs]
@@ -106,9 +109,13 @@ class SpecSearch(Ladder):
         earlier: Model,
         hope: Callable[[Fit], float],
         ranked: Callable[[Fit], tuple[Rank, Model]],
+        rivals: Sequence[tuple[Rank, Model]] = (),
     ) -> Model:
-        """Finishing a fit, which `ranked` does, is slow. So `hope` first guesses its gap."""
-        found: dict[Fit, tuple[Rank, Model]] = {}
+        """Finishing a fit, which `ranked` does, is slow. So `hope` first guesses its gap.
+
+        `rivals` are finished models of another kind.
+        """
+        found: dict[Fit | int, tuple[Rank, Model]] = dict(enumerate(rivals))
 
         def rank(fit: Fit) -> Rank:
             if fit not in found:
@@ -121,18 +128,18 @@ class SpecSearch(Ladder):
             return np.inf if rank(fit).refused else rank(fit).gap
 
         def affordable(fit: Fit) -> bool:
-            costs = (self.plan.cost(model) for each, model in found.values() if each.met)
-            return self.plan.cost(self.model(fit)) <= _TRIMMED * min(costs, default=np.inf)
+            costs = (curves.cost(model, self.plan) for each, model in found.values() if each.met)
+            return curves.cost(self.model(fit), self.plan) <= _TRIMMED * min(costs, default=np.inf)
 
         gaps: dict[Fit, float] = {}
         for fits in (self.tails(), self.with_nodes(), self._resumed(earlier)):
-            gaps |= (climbed := self.climbed(takewhile(affordable, fits), gap, _PROGRESS))
-            for fit in (fit for fit, value in climbed.items() if value <= 1):
+            gaps |= (tried := self.gaps(takewhile(affordable, fits), gap, _PROGRESS))
+            for fit in (fit for fit, value in tried.items() if value <= 1):
                 self._trim(fit, lambda leaner: gap(leaner) <= 1)
-        if not gaps:
+        if not (gaps or rivals):
             raise self.plan.refusal()
         # Failing that, the nearest are finished, the smaller first, while they could clearly win.
-        close = min(gaps.values()) / _PROGRESS
+        close = min(gaps.values(), default=np.inf) / _PROGRESS
         for fit in sorted(gaps, key=lambda fit: (max(gaps[fit], close), fit.layout.size)):
             if all(each.refused or gaps[fit] < _PROGRESS * each.gap for each, _ in found.values()):
                 rank(fit)
@@ -140,6 +147,8 @@ class SpecSearch(Ladder):
 
     def _resumed(self, model: Model) -> Iterator[Fit]:
         """The model tuned to this objective, and then with ever more nodes."""
+        if model.network.derived:  # a search cannot tune curves
+            return
         search, fit = replace(self), self.tune(self.space.draft(model.network), 0)
         yield (fit := search.polish(fit.draft, STEPS, fit))
         yield from search.networks(fit)
@@ -163,6 +172,9 @@ class Refit:
     """`data` is what the free fit was made from, with any rows that it set aside."""
 
     def __init__(self, free: Design, data: TrainingSet, specs: Specs, options: Options) -> None:
+        # A table that only rises has given its free fit a direction already.
+        asked, promised = specs.directions, promised_directions(free.model)
+        specs = replace(specs, directions=np.where(asked != 0, asked, promised))
         self.free, self.data, self.specs, self.options = free, data, specs, options
         model, self.rng = free.model, np.random.default_rng(options.seed)
         outputs, rows = bounded(model.outputs, options), free.kept(data.rows)
@@ -175,9 +187,11 @@ class Refit:
         model, notes = replace(self.free.model, outputs=self.kept.outputs), self.free.notes
         between = np.zeros(len(model.outputs))
         if self.directions.any():
-            usual = rescored(self.free, model, self.data).validation_rmse  # bounds cost some too
             model = self._monotone(model)
-            if (self.kept.rows.rmse(model) > _SUSPECT * usual).any():
+            # Bounds cost some accuracy too, so they are left out of the comparison.
+            own = self.kept.rows.rmse(replace(model, outputs=self.free.model.outputs))
+            line = self.free.errors.get("straight_line", np.inf)
+            if (own > _SUSPECT * np.minimum(self.free.validation_rmse, line)).any():
                 notes += ("being monotone more than doubles the error: check the direction",)
         if np.isfinite(self.specs.max_error).any():
             model, between = self._within_max_error(model)
@@ -187,55 +201,51 @@ class Refit:
             model = clamped_in_time(model, self.directions, self.rng)
         design = rescored(self.free, self.specs.stamped(model, self.data), self.data, between)
         size = size_point(model, design.validation_rmse)
-        return replace(design, sizes=(size,), notes=notes)
+        errors = {kind: rmse for kind, rmse in design.errors.items() if kind != "relative"}
+        return replace(design, sizes=(size,), errors=errors, notes=notes)
 
     def _admits(self, model: Model) -> bool:
         return model.nodes in self.plan.sizes and not self.plan.passed(model)
 
     def _ranked(self, model: Model, gap: float) -> tuple[Rank, Model]:
         chip = gap <= 1 and self.options.mcu
-        cost = ceiling(model, chip).instructions if chip else self.plan.cost(model)
+        cost = ceiling(model, chip).instructions if chip else curves.cost(model, self.plan)
         return Rank(not self._admits(model), max(gap, 1), cost), model
 
     def _goal_share(self, model: Model) -> float:
         """The greatest validation error over its --goal, or 0 if there is none."""
-        if (goal := goal_rmse(self.data, self.options)) is None:
+        if (goal := goal_rmse(self.kept, self.options)) is None:
             return 0.0
         return float((rescored(self.free, model, self.data).validation_rmse / goal).max())
 
-    def _search(self, teacher: Model) -> SpecSearch:
+    def _search(self, free: Model) -> SpecSearch:
         space, rows = self.space, self.space.rows(self.kept)
-        noise = np.sqrt(np.mean((rows.t - teacher.network.forward(self.kept.z.T)) ** 2)) + 1e-6
-        points = space.u(box_points(len(teacher.inputs), _POINTS, self.rng))
+        noise = np.sqrt(np.mean((rows.t - free.network.forward(self.kept.z.T)) ** 2)) + 1e-6
+        points = space.u(box_points(len(free.inputs), _POINTS, self.rng))
         return SpecSearch(
             self.plan, space, rows, self.rng, directions=self.directions, points=points, noise=noise
         )
 
-    def _labels(self, teacher: Model) -> tuple[TrainingSet, Floats]:
-        """Its answers between the rows, and their standard deviations."""
+    def _labels(self) -> tuple[TrainingSet, Prediction]:
+        """Made-up rows between the measured ones, and what the free fit predicts there."""
         z = probes(self.kept.z.T, self.kept.varying, _LABELS, self.rng).clip(-1, 1)
-        x = teacher.stages[0].unscaled(z).T
-        y, status = teacher.forward(x)
-        doubts = with_error_bars(replace(self.free, model=teacher), self.data).std(x, status)
-        return replace(self.kept, rows=Rows(x, y, np.arange(_LABELS))), doubts
+        stages = replace(self.free.model, outputs=self.kept.outputs).stages
+        x = stages[0].unscaled(z).T
+        prediction = Distribution(self.free, self.data)(x)
+        y = stages[2].clamped(prediction.mean.T).T
+        return replace(self.kept, rows=Rows(x, y, np.arange(_LABELS))), prediction
 
     def _monotone(self, free: Model) -> Model:
         """The free fit if it will do. Else the best of it reshaped, and of models grown afresh."""
-        search, sweeps = self._search(free), sweeps_of(self.kept, free, self.directions)
-        follows_rows = sweeps is None or search.noise <= _NOISE_IN_SAGS * sweeps.sag
-        if follows_rows and worst_slopes(free, self.directions, self.rng)[0].min() >= 0:
+        if worst_slopes(free, self.directions, self.rng)[0].min() >= 0:
             return free
+        search, (labels, prediction) = self._search(free), self._labels()
         rows = search.rows.sample(_MONOTONE_ROWS, self.rng)
-        if sweeps:
-            along = self.space.rows(replace(self.kept, rows=sweeps.labels))
-            search.noise = min(search.noise, max(sweeps.noise, _SAG_FOLLOWED * sweeps.sag) + 1e-5)
-            variance = _NOISE_FOLLOWED * search.noise**2 * len(along) / len(rows)
-            rows = replace(rows.joined(along), noise=variance)
-            search.points = np.hstack([search.points, along.u])
-        labels, doubts = self._labels(free)
-        reliance = search.noise / (doubts / target_units(free, labels.rows.y)).mean(axis=1)
-        # Together they are worth one row, since they err as the free fit does.
-        weight = np.minimum(reliance, 1) ** 2 / _LABELS
+        errors = (prediction.std / target_units(free, labels.rows.y)).mean(axis=1)
+        # Labels that are only the free fit's answers err as it does, so together they are worth
+        # one row. Those of a small table's ensemble know as much as all its rows.
+        worth = len(rows) if self.free.predictive else 1
+        weight = np.minimum(search.noise / errors, 1) ** 2 * worth / _LABELS
         search.rows = rows = rows.joined(replace(self.space.rows(labels), weight=weight))
 
         def gap(model: Model) -> float:
@@ -248,43 +258,73 @@ class Refit:
         def ranked(fit: Fit) -> tuple[Rank, Model]:
             return self._ranked(model := search.finished(fit), gap(model))
 
-        model = search.best_model(free, lambda fit: gap(search.model(fit)), ranked)
-        self.free = reassessed(self.free, model, sweeps, self.kept) if sweeps else self.free
-        return model
+        return search.best_model(free, lambda fit: gap(search.model(fit)), ranked)
 
-    def _within_max_error(self, teacher: Model) -> tuple[Model, Floats]:
+    def _within_max_error(self, free: Model) -> tuple[Model, Floats]:
         """The cheapest model found that leaves the exports their share, or else the nearest.
 
-        With it comes its RMS distance from the teacher between the rows.
+        With it comes its RMS distance from the labels between the rows.
         """
-        data, limit = self.kept, self.specs.max_error
-        search, (labels, doubts) = self._search(teacher), self._labels(teacher)
-        aim = np.clip(limit - float32_error(teacher), 0.1 * limit, _AIM * limit)
-        # A target with no limit is held as loosely as any other, or as the teacher allows.
-        loosest = (limit / teacher.spans)[np.isfinite(limit)].max() * teacher.spans
-        loosest = np.maximum(loosest, 2 * worst_errors(teacher, data))
-        allowed = np.where(np.isfinite(limit), aim, loosest)
-        between = allowed + 2 * doubts  # a limit finer than the noise needs room to leave the curve
-        strictness = target_units(teacher, data.rows.y) / allowed
-        unit = np.median(strictness)
-        strictness = np.vstack([strictness, target_units(teacher, labels.rows.y) / between]) / unit
-        rows = replace(search.rows.joined(self.space.rows(labels)), weight=None)
-        every_row = WorstErrors(rows, strictness.T, 2)
-        sample = np.r_[self.rng.permutation(len(data))[:_MINIMAX_ROWS], len(data) : len(rows)]
+        data, specs, limit = self.kept, self.specs, self.specs.max_error
+        search, (labels, prediction) = self._search(free), self._labels()
+        aim = np.clip(limit - specs.float32_error(free, data), 0.1 * limit, _AIM * limit)
+        allowed = self._allowed(free, aim, data.rows.y)
+        # A limit finer than the noise needs room to leave the labels.
+        between = self._allowed(free, aim, labels.rows.y) + 2 * prediction.std
+        both = replace(data, rows=replace(data.rows, weight=None).joined(labels.rows))
+        tolerance = np.vstack([allowed, between]) / target_units(free, both.rows.y)
+        unit = np.median(tolerance[: len(data)])
+        every_row = WorstErrors(self.space.rows(both), unit / tolerance.T, 2)
+        sample = np.r_[self.rng.permutation(len(data))[:_MINIMAX_ROWS], len(data) : len(both)]
         search.errors = every_row.take(sample)
-        search.rows = replace(search.errors.rows, weight=(strictness[sample] ** 2).mean(axis=1))
+        search.rows = replace(search.errors.rows, weight=(search.errors.strictness**2).mean(axis=0))
 
-        def ranked(fit: Fit) -> tuple[Rank, Model]:
-            model = self.specs.stamped(search.finished(fit, every_row), data)
+        def ranked(model: Model) -> tuple[Rank, Model]:
             # Its errors say how wide a chip's integer core must be.
-            model = with_own_errors(model, data.rows, model.spans)
+            model = specs.stamped(model, data)
+            model = with_own_errors(model, data.rows, data.rows.rmse(model))
             astray = (np.abs(model.forward(labels.rows.x)[0] - labels.rows.y) / between).max()
-            worst = (worst_errors(model, data) / aim).max()
+            worst = (specs.worst_errors(model, data) / aim).max()
             return self._ranked(model, max(worst, min(astray, _ASTRAY), self._goal_share(model)))
 
         def hope(fit: Fit) -> float:
-            least = float(unit * np.sqrt(fit.sse / fit.count))  # no worst error is under the RMS
+            least = float(np.sqrt(fit.sse / fit.count) / unit)  # no worst error is under the RMS
             return least if least <= 1 else _CREST * least
 
-        model = search.best_model(teacher, hope, ranked)
+        rivals = list(
+            map(ranked, self._minimax_curves(both, tolerance, lambda m: ranked(m)[0].met))
+        )
+        model = search.best_model(
+            free, hope, lambda fit: ranked(search.finished(fit, every_row)), rivals
+        )
         return model, labels.rows.rmse(model)
+
+    def _allowed(self, free: Model, aim: Floats, y: Floats) -> Floats:
+        """[rows, targets]: the error that each of these readings may have.
+
+        A target with no limit is held as loosely as any other, or as the free fit allows.
+        """
+        allowed, limited = aim * self.specs.units(y), np.isfinite(aim)
+        loosest = (allowed / free.spans)[:, limited].max() * free.spans / _AIM
+        loosest = np.maximum(loosest, 2 * self.specs.worst_errors(free, self.kept))
+        return np.where(limited, allowed, loosest)
+
+    def _minimax_curves(
+        self, rows: TrainingSet, tolerance: Floats, meets: Callable[[Model], bool]
+    ) -> list[Model]:
+        """For one input: ever finer curves, as far as the leanest that meets the limit."""
+        if not curves.takes_curves(rows, self.plan):
+            return []
+        sample = sampled(np.arange(len(rows)), _MONOTONE_ROWS)
+        targets = curves.samples_of(rows.take(sample), self.directions, tolerance[sample])
+
+        @cache
+        def minimax(model: Model) -> Model:
+            """Least squares is left as it is if it is out of reach."""
+            pairs = list(zip(targets, model.network.derived, strict=True))
+            if max(rms(each.misses(curve) / each.tolerance) for each, curve in pairs) > 1:
+                return model
+            return curves.curve_model(rows, [minimax_curve(s, np.array(c.knots)) for s, c in pairs])
+
+        tried = curves.curves_until(rows, targets, self.plan, lambda model: meets(minimax(model)))
+        return [m for m in map(minimax, tried) if m.condition <= MAX_CONDITION]

@@ -1,11 +1,13 @@
 """Choosing the columns to take by their logarithm."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 
 from rbfpso.fit.plan import Plan
+from rbfpso.fit.polynomial import Basis
 from rbfpso.fit.repeats import sampled
 from rbfpso.fit.search import Search
 from rbfpso.fit.space import Space
@@ -39,16 +41,19 @@ def spans_decades(y: Floats) -> Flags:
     return skewed(y, _DECADES_RATIO)
 
 
-def with_logs(data: TrainingSet, plan: Plan, rng: np.random.Generator) -> TrainingSet:
+def with_logs(
+    data: TrainingSet, plan: Plan, rng: np.random.Generator, relative: Flags
+) -> TrainingSet:
     """Logs on the skewed inputs, unless logs on none or all of the wide ones fit clearly better.
 
     A target that spans decades has one, unless that fits it only roughly, above all where it is
     small, and clearly worse.
     """
     x, targets = data.rows.x, spans_decades(data.rows.y) & (data.dynamics is None)
+    asked = relative & wide(data.rows.y, 2.0)
     choices = list(dict.fromkeys(map(tuple, (skewed(x), np.zeros(len(x.T), bool), wide(x)))))
     if len(choices) == 1 and not targets.any():
-        return warped(data, np.append(choices[0], targets))
+        return warped(data, np.append(choices[0], asked))
     order, seed = rng.permutation(len(data)), int(rng.integers(2**32))
     fitted = order[: min(_PILOT_ROWS, len(data) - len(data) // 4 * targets.any())]
 
@@ -73,7 +78,37 @@ def with_logs(data: TrainingSet, plan: Plan, rng: np.random.Generator) -> Traini
         rough = (np.median(relative, axis=0) > _ROUGH) & (low > _UNEVEN * others)
         plain = pilot(inputs, np.zeros_like(targets))[1]
         targets &= ~(rough & (rows.rmse(plain) < _CLEAR_WIN * rows.rmse(logged)))
-    return warped(data, np.append(inputs, targets))
+    return warped(data, np.append(inputs, targets | asked))
+
+
+def with_logs_for_labels(
+    data: TrainingSet,
+    scaled: Callable[[TrainingSet], tuple[TrainingSet, Floats]],
+    relative: Flags,
+) -> TrainingSet:
+    """With logs on the columns where that makes the labels easier to follow."""
+    prices = np.ones(len(data.inputs) + len(data.outputs))
+    prices[len(data.inputs) :] -= 4 * relative  # such a target should stay positive
+    possible = wide(np.hstack([data.rows.x, data.rows.y]), 2.0)
+
+    def cost(logs: Flags) -> float:
+        return _difficulty(*scaled(warped(data, logs))) + float(prices @ logs)
+
+    logs = min([np.zeros_like(possible), possible], key=cost)
+    for flip in np.diag(possible)[possible]:
+        logs = min([logs, logs ^ flip], key=cost)
+    return warped(data, logs)
+
+
+def _difficulty(data: TrainingSet, tolerance: Floats) -> float:
+    """The log of the gap that a polynomial leaves, summed over its degrees and the targets."""
+    basis = Basis.of(data.z, len(data) // 8)
+    total, values = 0.0, basis(data.z)
+    for t, spread in zip(data.t.T, tolerance.T, strict=True):
+        weighted, wanted = values / spread, (t / spread)[:, None]
+        fitted = weighted.T @ basis.solved(weighted @ weighted.T, weighted @ wanted)
+        total += np.log(np.mean((fitted - wanted) ** 2, axis=(1, 2)) + 1).sum() / 2
+    return float(total)
 
 
 def warped(data: TrainingSet, logs: Flags) -> TrainingSet:

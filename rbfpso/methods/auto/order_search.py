@@ -1,4 +1,4 @@
-"""Growing a model until it is near enough to labels that have next to no noise."""
+"""Forward selection of a model's order, for rows or labels that have next to no noise."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ _PATIENCE = 4  # nodes
 
 
 @dataclass(eq=False)
-class Ladder(Search):
+class OrderSearch(Search):
     def grow(self, fit: Fit, nodes: int = 1) -> Fit:
         """With no noise to hide it, each node is worth tuning to the end."""
         fit = super().grow(fit, nodes)
@@ -29,7 +29,7 @@ class Ladder(Search):
         *_, tail = self.polynomials(min(degree, self.plan.settings.degree))
         yield from replace(self).networks(tail)
 
-    def climbed(
+    def gaps(
         self, fits: Iterable[Fit], gap: Callable[[Fit], float], progress: float
     ) -> dict[Fit, float]:
         """The gaps of those that the plan allows, as far as the first whose gap is 1 or less.

@@ -1,9 +1,14 @@
-"""Sequential Monte Carlo: moving a population of particles from the prior to the posterior."""
+"""Sequential Monte Carlo: moving a population of particles from the prior to the posterior.
+
+At power β, the particles follow prior · likelihoodᵝ. Raising β by δ weights each by likelihoodᵟ,
+and the means of those weights multiply up to the evidence (Del Moral, Doucet and Jasra,
+Sequential Monte Carlo Samplers, 2006). Particles are [particles, columns, VARIABLES].
+"""
 
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from rbfpso.methods.auto.gaussian_process import VARIABLES, Points, Processes
+from rbfpso.methods.posterior.gaussian_process import VARIABLES, Points, Processes
 from rbfpso.model import Floats
 
 _FIRST_POINTS, _FIRST_STEPS, _LATER_STEPS = 32, 70, 24  # each later stage doubles the points

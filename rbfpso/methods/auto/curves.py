@@ -1,0 +1,176 @@
+"""Tables of one input: the curves that enter their contest, and the direction that they keep to."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from rbfpso.fit import spline
+from rbfpso.fit.monotone import clamped_in_time, is_monotone
+from rbfpso.fit.plan import Plan
+from rbfpso.fit.repeats import averaged, sampled
+from rbfpso.fit.search import stalled
+from rbfpso.fit.spline import Samples
+from rbfpso.fit.splits import fold_labels, within_the_others
+from rbfpso.fit.training_set import Rows, TrainingSet
+from rbfpso.methods.contest import NEGLIGIBLE, Entry, winner
+from rbfpso.methods.contract import FINEST, Design, size_point
+from rbfpso.methods.specs import Specs, with_directions
+from rbfpso.model import MAX_CONDITION, Floats, Ints, Model, Network
+from rbfpso.model.curves import Curve
+from rbfpso.options import Options
+
+_FOLDS, _TRIED_FOLDS = 8, 4  # as for the networks that the curves are compared with
+_SEARCH_ROWS, _FINAL_ROWS = 4000, 100_000  # these bound the time
+_MEMORY_PRICE = 0.3  # of a parameter, against the time of one term of a node
+_PATIENCE = 6  # steps of growth: a ripple gains nothing until there are knots enough for it
+
+
+def takes_curves(data: TrainingSet, plan: Plan) -> bool:
+    """Whether one input varies, and no nodes were asked for."""
+    return data.dynamics is None and data.varying.sum() == 1 and 0 in plan.sizes
+
+
+def directions_of(data: TrainingSet, options: Options) -> Ints:
+    """[targets, inputs]: the direction that was asked for, or else that of all the set points."""
+    directions = np.zeros((len(data.outputs), len(data.inputs)), np.intp)
+    rows = data.rows
+    means = averaged(np.hstack([rows.x[:, data.varying], rows.y]), rows.set_points, rows.weights)
+    rises = np.diff(means[means[:, 0].argsort(), 1:], axis=0)
+    directions[:, data.varying.argmax()] = 1 * (rises >= 0).all(axis=0) - (rises <= 0).all(axis=0)
+    specs = Specs.of(options, [c.name for c in data.inputs], [c.name for c in data.outputs])
+    if specs is None:
+        return directions
+    return np.where(specs.directions != 0, specs.directions, directions) * data.varying
+
+
+def admitted(model: Model, plan: Plan, directions: Ints) -> bool:
+    """Whether it is within the plan, float32 can follow it, and it keeps to the directions."""
+    exportable = model.condition <= MAX_CONDITION and plan.passed(model) is None
+    return exportable and is_monotone(model, directions)
+
+
+def cost(model: Model, plan: Plan) -> float:
+    """A curve takes about as long with any number of knots, so its memory must count too."""
+    return plan.cost(model) + _MEMORY_PRICE * model.parameters
+
+
+def promising(model: Model, directions: Ints) -> Model:
+    """A monotone model that stays so beyond its range, and says so to its exports."""
+    if not directions.any():
+        return model
+    if not model.network.derived:  # a curve runs on straight
+        model = clamped_in_time(model, directions, np.random.default_rng(0))
+    return with_directions(model, directions)
+
+
+def samples_of(data: TrainingSet, directions: Ints, tolerance: Floats) -> list[Samples]:
+    """One for each target. `tolerance` is in the scaling of `data`, [rows, targets]."""
+    source = int(data.varying.argmax())
+    order = np.argsort(z := data.z[:, source])
+    weights, tolerance = data.rows.weights[order], np.broadcast_to(tolerance, data.t.shape)
+    return [
+        Samples(source, z[order], t[order], weights, allowed[order], int(direction))
+        for t, allowed, direction in zip(data.t.T, tolerance.T, directions[:, source], strict=True)
+    ]
+
+
+def curve_model(data: TrainingSet, curves: Sequence[Curve]) -> Model:
+    """Each target is its own curve."""
+    inputs, count = len(data.inputs), len(curves)
+    monomials = tuple((inputs + k,) for k in range(count))
+    weights = np.vstack([np.zeros(count), np.eye(count)])
+    return data.model(Network.polynomial(inputs, monomials, weights, tuple(curves)))
+
+
+def curves_until(
+    data: TrainingSet,
+    targets: Sequence[Samples],
+    plan: Plan,
+    good_enough: Callable[[Model], bool],
+) -> Iterator[Model]:
+    """Ever finer curves up to the first that is good enough, and then leaner ones like it."""
+    most = np.inf
+    for growth in (spline.growing_curves, spline.even_curves):
+        for curves in growth(targets):
+            model = curve_model(data, curves)
+            if model.parameters >= most or plan.passed(model):
+                break
+            yield model
+            if good_enough(model):
+                if growth is spline.growing_curves:
+                    yield (model := _thinned(data, targets, list(curves), good_enough))
+                most = model.parameters
+                break
+
+
+def _thinned(
+    data: TrainingSet,
+    targets: Sequence[Samples],
+    curves: list[Curve],
+    good_enough: Callable[[Model], bool],
+) -> Model:
+    """Growth is greedy, so later knots make some of the earlier ones needless."""
+    for k, samples in enumerate(targets):
+        while len(curves[k].knots) > 2:
+            leaner = [*curves[:k], spline.thinned(samples, curves[k]), *curves[k + 1 :]]
+            if not good_enough(curve_model(data, leaner)):
+                break
+            curves = leaner
+    return curve_model(data, curves)
+
+
+def cross_validated_curve(
+    data: TrainingSet, plan: Plan, directions: Ints, goal: Floats | None, seed: int
+) -> Design | None:
+    """For many rows: with as many knots as held-out rows can tell apart, or as the goal needs."""
+
+    def samples(rows: Rows, most: int) -> list[Samples]:
+        rows = rows.take(sampled(np.arange(len(rows.x)), most))
+        return samples_of(replace(data, rows=rows), directions, np.array(FINEST))
+
+    folds = list(_folds(data, seed))
+    growths = [spline.growing_curves(samples(fitted, _SEARCH_ROWS)) for fitted, _ in folds]
+    checks = [replace(data, rows=held) for _, held in folds]
+    weights = np.concatenate([check.rows.weights for check in checks])
+    entries: list[Entry[tuple[int, Floats]]] = []  # each has its step of growth, and its RMSE
+    for step, curves in enumerate(zip(*growths, strict=False)):
+        models = [curve_model(data, each) for each in curves]
+        pairs = list(zip(models, checks, strict=True))
+        misses = np.vstack([m.forward(check.rows.x)[0] - check.rows.y for m, check in pairs])
+        scaled = np.hstack([m.network.forward(check.z.T) - check.t.T for m, check in pairs])
+        squares = (scaled**2).mean(axis=0) * weights / weights.mean() + FINEST**2
+        rmse = np.sqrt(np.average(misses**2, axis=0, weights=weights))
+        entries.append(Entry((step, rmse), squares, step))
+        if reached := goal is not None and (rmse <= goal).all():
+            break
+        trend = [entry.mean_square for entry in entries]
+        if plan.passed(models[0]) or stalled(trend, _PATIENCE, 1 - NEGLIGIBLE):
+            break
+
+    stretches = len(folds) * (data.rows.time_series and len(folds) > 1)
+    last, _ = (entries[-1] if reached else winner(entries, stretches)).candidate
+    grown = list(islice(spline.growing_curves(samples(data.rows, _SEARCH_ROWS)), last + 1))
+    every_row = samples(data.rows, _FINAL_ROWS)
+    for step in reversed(range(len(grown))):
+        knots = (np.array(curve.knots) for curve in grown[step])
+        model = curve_model(data, list(map(spline.fitted_curve, every_row, knots)))
+        if admitted(model, plan, directions):
+            estimate = np.maximum(entries[step].candidate[1], data.rows.rmse(model))
+            if data.given_validation is not None:
+                estimate = data.given_validation.rmse(model)
+            return Design(model, estimate, (size_point(model, estimate),))
+    return None
+
+
+def _folds(data: TrainingSet, seed: int) -> Iterator[tuple[Rows, Rows]]:
+    """The rows to fit, and the rows to score."""
+    if data.given_validation is not None:
+        yield data.rows, data.given_validation
+        return
+    labels = fold_labels(data, seed, _TRIED_FOLDS if data.rows.time_series else _FOLDS)
+    for held in (labels == fold for fold in range(_TRIED_FOLDS)):
+        inside = within_the_others(data.rows.x.T, held)
+        scored = sampled(np.flatnonzero(inside if inside.any() else held), _SEARCH_ROWS)
+        yield data.rows.take(~held), data.rows.take(np.sort(scored))

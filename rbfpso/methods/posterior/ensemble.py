@@ -1,0 +1,230 @@
+"""A small table's predictive distribution: several fits, weighted by their leave-one-out errors.
+
+No one kind of fit suits every table. A smooth law is best where there is one, and noise to average
+out. Precise data wants a curve through its points, and a knee wants one that bends only there. So
+each kind is fitted to the set points, on plain and logarithmic axes, and all are scored alike.
+
+With eₖᵢ the error of member k at point i when that point is left out, its weight at x is
+
+    wₖ(x) ∝ priorₖ · exp(−Σᵢ cᵢ(x) ln(eₖᵢ² + floorᵢ))
+
+The logarithm lets every point count, however small the errors around it are. The counts cᵢ(x) have
+a part that is the same everywhere and a part that fades with the distance from x, so one member can
+take a knee and another the straight part. This is stacking with weights that depend on the input
+(Yao and others, Bayesian Hierarchical Stacking, 2022), with a formula in place of their fit.
+
+The mean is Σ wₖ meanₖ. The model's variance is Σ wₖ (varianceₖ + (meanₖ − mean)²), with flatter
+weights, so that it allows for the choice having been wrong.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import product
+
+import numpy as np
+from scipy.spatial.distance import cdist
+from scipy.special import softmax
+
+from rbfpso.fit.repeats import FEW_LEVELS, averaged, exact_repeats, sampled
+from rbfpso.fit.training_set import Rows
+from rbfpso.methods.posterior import interpolants
+from rbfpso.methods.posterior.adaptive_spline import adaptive_spline
+from rbfpso.methods.posterior.matern import matern_process
+from rbfpso.methods.posterior.sensor_law import MOST_POINTS, LawSettings, SensorLaw
+from rbfpso.methods.posterior.smoother import Smoother, Smoothing
+from rbfpso.methods.predictive import Prediction
+from rbfpso.model import Flags, Floats
+
+_LOG_RATIO = 4.0  # of a column's ends: over a narrower range, a logarithm changes too little
+_SMOOTHED_POINTS = 5  # with fewer, a smoother's own settings would follow every point
+_FLOOR = 0.3  # of the members' typical square error at a point: a smaller one is luck
+_CAUTION = 2.0  # divides ln wₖ in the variance, since the winner's errors flatter it
+_ERROR_REACH = 2.0  # points along one input, over which a point's error speaks for its surroundings
+_MEAN_OVER_MEDIAN = 2.2  # of the square of a normal variable
+_EXACT = 1e-7  # of a target's range: float32 blurs any smaller error
+
+
+@dataclass(frozen=True)
+class EnsembleSettings:
+    """The choices that shape the distribution. `benchmarks/calibration.py` measures them."""
+
+    law: LawSettings = field(default_factory=LawSettings)
+    members: tuple[str, ...] = ("matern", "spline", "segments", "cubic", "rational")
+    law_odds: float = 3.0  # the log of the law's prior weight, against any other member's
+    overall: float = 0.5  # the sum of the counts that are the same everywhere, over √points
+    nearby: float = 2.5  # the sum of the counts that fade with distance
+    reach: float = 4.0  # points along one input, over which they fade by a factor of e
+
+
+class Ensemble:
+    """Called with inputs, [rows, inputs], it gives their Prediction.
+
+    `x`, `y` and `weights` are the set points', in rising order of the first input that varies.
+    It depends on the rows alone: not on their order, and not on the seed of a training run.
+    """
+
+    def __init__(self, rows: Rows, settings: EnsembleSettings | None = None) -> None:
+        self.settings = settings or EnsembleSettings()
+        # A negative column is taken by its size, so that it may have a logarithm too.
+        self._x_signs, self._y_signs = (
+            np.where(v.max(axis=0) > 0, 1, -1) for v in (rows.x, rows.y)
+        )
+        sizes = Rows(rows.x * self._x_signs, rows.y * self._y_signs, rows.origin, rows.weight)
+        self._law = law = SensorLaw(sizes, self.settings.law, np.random.default_rng(0))
+        self.varying, order = law.varying, np.argsort(law.means[:, 0], kind="stable")
+        self._x, self._y = np.hsplit(law.means[order], [len(law.varying)])
+        self.weights = law.weights[order]
+        self.x = np.tile(rows.x[0], (len(order), 1))
+        self.x[:, self.varying] = self._x * self._x_signs[self.varying]
+        self.y = self._y * self._y_signs
+
+        self._levels = [sizes.levels[i] for i in self.varying]
+        self._members = [list(self._fitted_members(y)) for y in self._y.T]
+        self._left_out = [
+            np.array([law.left_out(k)[order], *(member.left_out for member in members)])
+            for k, members in enumerate(self._members)
+        ]
+        # Leaving out the end of a curve would score extrapolation, which the model never needs.
+        self._scored = np.ones(len(order), bool)
+        self._scored[[0, -1]] = len(self.varying) > 1 or len(order) < 3
+        self._at_points = self._answers(self.x)[1]
+        self._averaged_out = 1 - len(order) / len(rows.x)  # the share of the noise that means lose
+        self._repeats = _repeats(sizes)
+
+    def __call__(self, x: Floats) -> Prediction:
+        law, means = self._answers(x)
+        sizes = (x * self._x_signs)[:, self.varying]
+        steps = cdist(self._places(sizes), self._places(self._x[self._scored]))
+        scatter, parts = self._scatter(sizes), []
+        for k, answers in enumerate(means):
+            scores = self._scores(k, steps)
+            variances, noises = self._variances(k, sizes, steps)
+            # The law knows its own variances, but is not believed if its errors are larger.
+            noise = law.noise[:, k] ** 2
+            variances[0] = np.maximum(law.model_std[:, k] ** 2, variances[0] + noises[0] - noise)
+            noises[0] = noise
+            noises[1:] += noise * self._averaged_out
+            noises = np.maximum(noises, scatter[:, k])
+            mean = np.vecdot(softmax(scores, axis=0), answers, axis=0)
+            shares = softmax(scores / _CAUTION, axis=0)
+            variance = np.vecdot(shares, variances + (answers - mean) ** 2, axis=0)
+            parts.append([mean, np.sqrt(variance), np.sqrt(np.vecdot(shares, noises, axis=0))])
+        mean, model_std, noise = np.transpose(parts, (1, 2, 0))
+        return Prediction(mean * self._y_signs, model_std, noise)
+
+    def _fitted_members(self, y: Floats) -> Iterator[Smoother]:
+        """Every kind that the points allow, besides the sensor's law."""
+        x, kinds = self._x, dict[str, Smoothing]()
+        if len(y) >= _SMOOTHED_POINTS and min(map(len, self._levels)) > FEW_LEVELS:
+            kinds["matern"] = matern_process
+        if x.shape[1] == 1:
+            kinds["segments"] = partial(interpolants.interpolated, interpolants.straight_segments)
+            kinds["cubic"] = partial(interpolants.interpolated, interpolants.monotone_cubic)
+            if abs(np.sign(np.diff(y)).sum()) == len(y) - 1:
+                kinds["rational"] = partial(
+                    interpolants.interpolated, interpolants.rational_quadratic
+                )
+            if len(y) >= _SMOOTHED_POINTS:
+                kinds["spline"] = adaptive_spline
+        if len(y) < 3 or not np.ptp(y):
+            return
+        wide_x, wide_y = _wide(x), bool(_wide(y[:, None])[0])
+        for name in (name for name in self.settings.members if name in kinds):
+            yield kinds[name](x, y, self.weights)
+            for log_x, log_y in product(range(1 + wide_x.any()), range(1 + wide_y)):
+                if (log_x or log_y) and name != "spline":
+                    yield _on_log_axes(kinds[name], x, y, self.weights, wide_x & bool(log_x), log_y)
+
+    def _answers(self, x: Floats) -> tuple[Prediction, list[Floats]]:
+        """The law's prediction; and for each target, every member's mean, [members, rows]."""
+        sizes = x * self._x_signs
+        law = self._law.predict(sizes)
+        return law, [
+            np.array([mean, *(member.at(sizes[:, self.varying]) for member in members)])
+            for mean, members in zip(law.mean.T, self._members, strict=True)
+        ]
+
+    def _places(self, x: Floats) -> Floats:
+        """[rows, inputs]: positions by rank, in which neighbouring set points are about 1 apart."""
+        shares = [
+            np.interp(values, levels, np.linspace(0, 1, len(levels)))
+            for values, levels in zip(x.T, self._levels, strict=True)
+        ]
+        return np.transpose(shares) * (len(self._x) ** (1 / len(shares)) - 1)
+
+    def _scores(self, target: int, steps: Floats) -> Floats:
+        """[members, rows]: ln wₖ(x) plus a constant. `steps` are distances to the scored points."""
+        settings, y = self.settings, self._y[:, target]
+        # A member that misses the points which it was given is charged for that too. An end's
+        # miss is charged to its neighbour.
+        misses = (self._at_points[target] - y) ** 2 * self.weights
+        squares = (self._left_out[target] ** 2 * self.weights + misses)[:, self._scored]
+        squares[:, 0] += misses[:, 0] * ~self._scored[0]
+        squares[:, -1] += misses[:, -1] * ~self._scored[-1]
+        squares += (_EXACT * np.ptp(y)) ** 2 + 1e-300
+        logs = np.log(squares + _FLOOR * np.exp(np.log(squares).mean(axis=0)))
+        counts = settings.nearby * softmax(-steps / settings.reach, axis=1)
+        counts += settings.overall / np.sqrt(steps.shape[1])
+        scores = -logs @ counts.T
+        scores[0] += settings.law_odds
+        return scores
+
+    def _scatter(self, x: Floats) -> Floats:
+        """[rows, targets]: the variance of nearby repeats, which shows the noise directly."""
+        repeated, variances, freedom = self._repeats
+        if not len(repeated):
+            return np.zeros((len(x), variances.shape[1]))
+        steps = cdist(self._places(x), self._places(repeated[:, self.varying]))
+        return softmax(np.log(freedom) - steps / _ERROR_REACH, axis=1) @ variances
+
+    def _variances(self, target: int, x: Floats, steps: Floats) -> tuple[Floats, Floats]:
+        """Each [members, rows]: the variances of the curve and of the noise, from nearby errors.
+
+        For a linear smoother, a residual times its leave-one-out error estimates the noise. The
+        rest of that error is the curve's, at the distance from the point to its nearest neighbour.
+        Its variance is taken to grow in proportion to that distance.
+        """
+        near, spans = softmax(-steps / _ERROR_REACH, axis=1).T, np.ptp(self._x, axis=0)
+        left_out = np.abs(self._left_out[target])
+        residuals = np.minimum(np.abs(self._at_points[target] - self._y[:, target]), left_out)
+        total = (left_out**2)[:, self._scored] @ near + 1e-300
+        noise = (left_out * residuals)[:, self._scored] @ near
+        # A few small errors may be luck, so no place is taken to be better than the typical one.
+        typical = np.median((left_out**2)[:, self._scored], axis=1, keepdims=True)
+        total = np.maximum(total, _MEAN_OVER_MEDIAN * typical)
+        points = self._x / spans
+        spacings = np.sort(cdist(points[self._scored], points), axis=1)[:, 1] @ near
+        distances = cdist(x / spans, points).min(axis=1)
+        return (total - noise) * np.maximum(distances / spacings, noise / total), noise
+
+
+def _repeats(rows: Rows) -> tuple[Floats, Floats, Floats]:
+    """For each x that was read more than once: x, the targets' variances and their freedom."""
+    labels, weights = exact_repeats(rows.x), rows.weights / rows.weights.mean()
+    x, y, counts = *(averaged(v, labels, weights) for v in (rows.x, rows.y)), np.bincount(labels)
+    squares = averaged((rows.y - y[labels]) ** 2 * weights[:, None], labels, np.ones(len(labels)))
+    kept = sampled(np.flatnonzero(counts > 1), MOST_POINTS)
+    return x[kept], (squares.T * counts / np.maximum(counts - 1, 1)).T[kept], counts[kept] - 1.0
+
+
+def _wide(columns: Floats) -> Flags:
+    low, high = columns.min(axis=0), columns.max(axis=0)
+    return (low > 0) & (high > _LOG_RATIO * low)
+
+
+def _on_log_axes(
+    smoothing: Smoothing, x: Floats, y: Floats, weights: Floats, log_x: Flags, log_y: bool
+) -> Smoother:
+    """Fitted to the logarithms of these columns, and answering in plain units."""
+    least, most = x.min(axis=0) / _LOG_RATIO, np.log(y.max() * _LOG_RATIO) if log_y else np.inf
+
+    def warped(rows: Floats) -> Floats:
+        return np.log(np.maximum(rows, least), out=rows.astype(float), where=log_x)
+
+    def plain(values: Floats) -> Floats:
+        return np.exp(np.minimum(values, most)) if log_y else values
+
+    t = np.log(y) if log_y else y
+    fitted = smoothing(warped(x), t, weights)
+    return Smoother(lambda rows: plain(fitted.at(warped(rows))), y - plain(t - fitted.left_out))

@@ -1,0 +1,32 @@
+"""The predictive distribution: what the data say of a new measurement at any input.
+
+The printed error, the error bars and every made-up label come from one such distribution. A small
+table's is `posterior/ensemble.py`. Any other is built round the fitted model, in `residuals.py`.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from rbfpso.model import Floats, Model
+
+
+class Prediction(NamedTuple):
+    """Each part is [rows, targets], in the user's units."""
+
+    mean: Floats
+    model_std: Floats  # how far the true curve may be from the mean
+    noise: Floats  # the standard deviation of one reading about the true curve
+
+    @property
+    def std(self) -> Floats:
+        """That of a new measurement about the mean."""
+        return np.hypot(self.model_std, self.noise)
+
+    def errors(self, model: Model, x: Floats) -> Floats:
+        """The root of the expected square error of `model` on a new measurement at each x."""
+        return np.hypot(model.errors(model.forward(x)[0], self.mean), self.std)
+
+
+Predictive = Callable[[Floats], Prediction]  # of the inputs, [rows, inputs]
