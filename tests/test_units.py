@@ -1,5 +1,6 @@
 """Production runs: training with --unit, planning, calibrating, records, and correcting drift."""
 
+import io
 import json
 from dataclasses import replace
 from functools import cache
@@ -8,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from networks import random_rows
 
 import rbfpso
 from rbfpso import RbfpsoError
@@ -80,6 +82,81 @@ def test_the_plan_is_of_set_points_and_beats_points_picked_by_chance():
     chance = [error_of_new_units(model, rng.permutation(GRID)[:5], 0)[0] for _ in range(5)]
     assert error_of_new_units(model, plan[:, 1:], 0)[0] < min(chance)
     assert len(np.unique(model.plan(50), axis=0)) == len(GRID)
+
+
+def test_a_plan_is_in_round_numbers_and_says_what_the_rig_sets(run, tmp_path):
+    rng, frame = np.random.default_rng(0), characterised(0, 12)
+    frame.celsius += rng.normal(0, 0.05, len(frame))
+    rbfpso.train(frame, unit="serial", nodes=0).save(tmp_path / "model.json")
+    result = run("calibrate", tmp_path / "model.json", "--plan", 8)
+    counts, celsius, kpa = zip(*(row.split(",") for row in result.out.split()[1:]), strict=True)
+    assert set(celsius) <= {"-20", "1", "22", "43", "64", "85"}
+    assert set(kpa) <= {"20", "83.3", "146.7", "210", "273.3", "336.7", "400"}
+    assert all(each.isdigit() for each in counts)
+    assert result.err.startswith("The rig sets celsius, kpa. Log each unit's own counts")
+
+
+def test_each_unit_is_told_its_own_error():
+    """One unit's converter is four times as noisy as the others'."""
+    rng, model = np.random.default_rng(0), trained()
+    traits, noises = rng.normal(size=(3, 4)), np.repeat([0, 4.6, 0], len(GRID))
+    line, audit = (bridges(traits, GRID, rng) for _ in range(2))
+    line.counts, audit.counts = rng.normal(line.counts, noises), rng.normal(audit.counts, noises)
+    found = calibrated(model, line)
+    x = audit[["counts", "celsius"]].to_numpy()
+    errors = model.calibrator.predict(x, found.weights.repeat(len(GRID), 0))[:, 0] - audit.kpa
+    real = errors.groupby(audit.serial).apply(rmse).to_numpy()
+    assert real[1] > 3 * real[0]
+    assert found.expected_rmse[:, 0] == pytest.approx(real, rel=0.35)
+
+
+@cache
+def limited(limit=0.4):
+    return rbfpso.train(characterised(0), unit="serial", max_error=limit, nodes=0)
+
+
+def test_the_points_asked_for_pass_sound_units_and_expose_a_wrong_reference():
+    model, rng = limited(), np.random.default_rng(5)
+    count, traits = model.population.points, rng.normal(size=(300, 4))
+    frame = bridges(traits, model.plan(count)[:, 1:], rng)
+    found, audit = calibrated(model, frame), bridges(traits, GRID, rng)
+    assert model.report.goal_met
+    assert found.flagged.mean() <= 0.05
+    x, weights = audit[["counts", "celsius"]].to_numpy(), found.weights.repeat(len(GRID), 0)
+    errors = (model.calibrator.predict(x, weights)[:, 0] - audit.kpa).abs()
+    worst = errors.groupby(audit.serial).max()
+    assert 0.8 < np.mean(worst <= 0.4 * found.limit_used[:, 0]) < 1
+    wrong_rows = count * np.arange(300) + rng.integers(count, size=300)
+    frame.loc[wrong_rows, "kpa"] += rng.choice([-5, 5], 300) * 0.4
+    assert calibrated(model, frame).flagged.mean() >= 0.95
+
+
+def test_a_limit_below_the_noise_is_a_missed_goal(run, tmp_path):
+    characterised(0, 8).to_csv(tmp_path / "units.csv", index=False)
+    options = "--unit", "serial", "--max-error", "0.01%", "--nodes", 0
+    result = run("train", tmp_path / "units.csv", *options, "-o", tmp_path / "model.json")
+    assert result.code == 1
+    assert "missed" in result.err
+    assert rbfpso.load(tmp_path / "model.json").outputs[0].worst_error > NOISE / 20
+
+
+def test_calibrate_holds_units_to_the_limit(run, tmp_path):
+    path, data, folder = tmp_path / "model.json", tmp_path / "line.csv", tmp_path / "records"
+    limited().save(path)
+    plan, rng = (
+        pd.read_csv(io.StringIO(run("calibrate", path, "--plan").out)),
+        np.random.default_rng(1),
+    )
+    assert len(plan) == limited().population.points
+    bridges(rng.normal(size=(3, 4)), plan.to_numpy()[:, 1:], rng).to_csv(data, index=False)
+    assert run("calibrate", path, data, "-o", folder).code == 0
+    assert len(list(folder.glob("*.bin"))) == 3
+    result = run("calibrate", path, data, "-o", folder, "--max-error", NOISE, "--json")
+    assert result.code == 1
+    assert not list(folder.glob("*.bin"))
+    for unit in json.loads(result.out)["units"]:
+        assert unit["flag"] == "cannot be shown to meet the limit"
+        assert NOISE < unit["error_bound"]["kpa"] < 0.4
 
 
 def test_the_range_holds_units_that_were_not_characterised():
@@ -195,7 +272,13 @@ def test_sizes_are_kept_to(size):
 
 @pytest.mark.parametrize(
     "option",
-    [{"goal": 1}, {"increasing": "counts"}, {"method": "ols"}, {"mcu": "avr"}, {"lags": {"kpa": [1]}}],
+    [
+        {"goal": 1},
+        {"increasing": "counts"},
+        {"method": "ols"},
+        {"mcu": "avr"},
+        {"lags": {"kpa": [1]}},
+    ],
     ids=str,
 )
 def test_what_cannot_be_combined_is_refused(option):
@@ -305,6 +388,21 @@ def test_a_corrected_model_drops_its_guarantees(run, tmp_path):
     assert (output.max_error, output.worst_error, output.increasing) == (None, None, ())
     assert "no longer guaranteed" in result.out
     assert "--unit" in run("calibrate", tmp_path / "m", "--plan", 3).err
+
+
+@pytest.mark.parametrize("weight", [1e12, 3e38])
+def test_a_huge_weight_in_the_file_gives_no_traceback(run, tmp_path, weight):
+    tree = json.loads((Path(__file__).parent / "fixtures/version2_table.json").read_text())
+    (tmp_path / "sound.json").write_text(json.dumps(tree))
+    tree["network"]["nodes"][1]["weights"][0] = weight
+    (tmp_path / "huge.json").write_text(json.dumps(tree))
+    model = rbfpso.load(tmp_path / "sound.json")
+    x = random_rows(model, 12)
+    rows = pd.DataFrame(np.hstack([x, model.forward(x)[0]]))
+    rows.to_csv(tmp_path / "rows.csv", header=model.input_names + model.output_names, index=False)
+    result = run("calibrate", tmp_path / "huge.json", tmp_path / "rows.csv", "-o", tmp_path / "new")
+    assert result.code == 2
+    assert not (tmp_path / "new").exists()
 
 
 def test_a_version_1_file_is_corrected(tmp_path):

@@ -22,6 +22,7 @@ from typing import Self
 
 import numpy as np
 
+from rbfpso.errors import RbfpsoError
 from rbfpso.model.limit import Limits, allowed_errors, shares_used
 from rbfpso.model.network import Network
 from rbfpso.model.population import Population, tidied
@@ -55,7 +56,13 @@ class Update:
     @classmethod
     def of(cls, h: Floats, r: Floats) -> Self:
         """From Hᵀ, [..., modes, rows], and r, [..., rows]."""
-        covariance = np.linalg.inv(np.eye(h.shape[-2]) + h @ h.mT).astype(float, copy=False)
+        try:
+            covariance = np.linalg.inv(np.eye(h.shape[-2]) + h @ h.mT).astype(float, copy=False)
+        except np.linalg.LinAlgError:  # only where HᵀH is so large that adding I changes nothing
+            raise RbfpsoError(
+                "the model's weights are far too large for its range to be calibrated; "
+                "the file may be damaged, so train it again"
+            ) from None
         gain = covariance @ h
         mean = (gain @ r[..., None])[..., 0]
         left = r - (mean[..., None] * h).sum(axis=-2)
