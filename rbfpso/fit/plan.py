@@ -67,12 +67,30 @@ PARAMETERS = PartPrices(term=2, mix=1, monomial=1)
 
 @dataclass(frozen=True)
 class CostLimit:
-    """A cost that no model may pass, and the option that sets it."""
+    """A cost that no model may pass, and the option that sets it.
+
+    Measuring a chip's cost means writing the model's code, which takes longer than a step of the
+    search. So the cost can be `counted` from the prices of the parts instead. Once there is a
+    `remainder`, that is how it is measured: it is what the count missed in some similar model.
+    """
 
     option: str
     most: int
-    measure: Callable[[Model], int]
+    measured: Callable[[Model], int]
     prices: PartPrices
+    counted: Callable[[Model], float] | None = None
+    remainder: float | None = None
+
+    def measure(self, model: Model) -> float:
+        if self.counted is None or self.remainder is None:
+            return self.measured(model)
+        return round(self.counted(model) + self.remainder, 6)
+
+    def counting_from(self, model: Model) -> Self:
+        """Exact for this model, and quick for any."""
+        if self.counted is None:
+            return self
+        return replace(self, remainder=self.measured(model) - self.counted(model))
 
 
 def chip_limits(options: Options) -> list[CostLimit]:
@@ -83,7 +101,13 @@ def chip_limits(options: Options) -> list[CostLimit]:
         "flash": options.max_flash,
     }
     return [
-        CostLimit(f"--max-{kind}", most, partial(_ceiling, chip, kind), PartPrices.on(chip, kind))
+        CostLimit(
+            f"--max-{kind}",
+            most,
+            partial(_ceiling, chip, kind),
+            PartPrices.on(chip, kind),
+            partial(_sum_of_parts, chip, kind),
+        )
         for kind, most in given.items()
         if most is not None
     ]
@@ -93,6 +117,20 @@ def _ceiling(chip: str, kind: str, model: Model) -> int:
     """A model's integer core is taken to be 16-bit, until it has the errors that decide that."""
     rated = any(column.rmse or column.max_error for column in model.outputs)
     return math.ceil(getattr(cost.ceiling(model, chip, narrow=not rated), kind))
+
+
+def _sum_of_parts(chip: str, kind: str, model: Model) -> float:
+    network, prices = model.network, cost.prices(chip)
+    parts = [
+        (prices.input, network.used_inputs.sum()),
+        (prices.log, (network.used_inputs & [column.log for column in model.inputs]).sum()),
+        (prices.curve, network.used_variables[network.n_inputs :].sum()),
+        (prices.mix, np.count_nonzero(network.feature_map) - len(network.feature_map)),
+        (prices.node, network.weights.size),
+        (prices.term, network.terms.sum()),
+        (prices.monomial, np.count_nonzero(network.coefficients)),
+    ]
+    return float(sum(getattr(price, kind) * count for price, count in parts))
 
 
 @dataclass(frozen=True)
@@ -155,17 +193,11 @@ class Plan:
 
     def cost(self, model: Model) -> float:
         """About how long a call takes: enough to rank models by, and quick to count."""
-        network, prices = model.network, cost.prices(self.chip)
-        parts = [
-            (prices.input, network.used_inputs.sum()),
-            (prices.log, (network.used_inputs & [column.log for column in model.inputs]).sum()),
-            (prices.log, len(network.derived)),
-            (prices.mix, np.count_nonzero(network.feature_map) - len(network.feature_map)),
-            (prices.node, network.weights.size),
-            (prices.term, network.terms.sum()),
-            (prices.monomial, np.count_nonzero(network.coefficients)),
-        ]
-        return float(sum(price.cycles * count for price, count in parts) / prices.term.cycles)
+        return _sum_of_parts(self.chip, "cycles", model) / cost.prices(self.chip).term.cycles
+
+    def counting_from(self, model: Model) -> Self:
+        """With limits that are quick to check, and exact only for this model: see `CostLimit`."""
+        return replace(self, limits=tuple(limit.counting_from(model) for limit in self.limits))
 
     def passed(self, model: Model) -> tuple[CostLimit, float] | None:
         """The limit that the model passes by the greatest share, and by how much, if any."""

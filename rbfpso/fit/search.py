@@ -143,6 +143,24 @@ class Search:
     def allows(self, fit: Fit) -> bool:
         return self.plan.passed(self.model(fit)) is None
 
+    def count_from(self, fit: Fit | None) -> None:
+        """From now on, check the plan's limits quickly, and exactly only for this fit."""
+        if fit is not None:
+            self.plan = self.plan.counting_from(self.model(fit))
+
+    def within_limits(self, fit: Fit) -> Fit:
+        """Pruned as far as it takes for its measured cost to be within the limits, if it can be."""
+        while True:
+            self.count_from(fit)
+            if self.allows(fit):
+                return fit
+            smaller = self.polish(self._cut(fit, fit.damping), STEPS, fit)
+            if smaller.layout.size >= fit.layout.size:
+                if fit.draft.nodes <= self.plan.sizes[0]:
+                    return fit
+                smaller = self.shrink(fit, STEPS)
+            fit = smaller
+
     def best(self, *fits: Fit) -> Fit:
         """The one with the least expected error, of those that the plan allows if any."""
         return min(fits, key=lambda fit: (not self.allows(fit), fit.expected_error))

@@ -24,7 +24,6 @@ from rbfpso.model import (
     Output,
     OutputStage,
 )
-from rbfpso.model.scaling import differences
 
 MIN_ROWS = 2
 _LEVEL_ROWS = 4000  # show the levels that an input was set to
@@ -88,8 +87,11 @@ class Rows:
 
     def rmse(self, model: Model) -> Floats:
         """[targets]: weighted, in the user's units."""
-        squares = differences(model.outputs, model.forward(self.x)[0], self.y) ** 2
-        return np.sqrt(np.average(squares, axis=0, weights=self.weight))
+        return self.rms(model.errors(model.forward(self.x)[0], self.y))
+
+    def rms(self, errors: Floats) -> Floats:
+        """[rows, targets] -> [targets]: the weighted root mean square."""
+        return np.sqrt(np.average(errors**2, axis=0, weights=self.weight))
 
 
 @dataclass(frozen=True, eq=False)

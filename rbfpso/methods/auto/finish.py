@@ -80,10 +80,13 @@ def _refined(search: Search, fit: Fit) -> Fit:
         search.grow,
         lambda fit: search.settle(search.shrink(fit), _STEPS),
     ]
-    best = fit
+    best = fit = search.within_limits(fit)
     for trade in islice(cycle(trades), search.plan.settings.trades):
         traded = trade(fit)
         if traded.draft.nodes and traded.draft.nodes in search.plan.sizes and search.allows(traded):
-            best = search.best(best, traded)
+            if traded.expected_error < best.expected_error:
+                traded = search.within_limits(traded)
+                best = min(best, traded, key=lambda fit: fit.expected_error)
             fit = traded if traded.expected_error < _SETBACK * best.expected_error else fit
+    search.count_from(best)
     return best

@@ -1,6 +1,14 @@
-"""`auto` on many rows: starts on folds of them, and a finish that all the starts teach."""
+"""`auto` on many rows: cross-validation chooses a size, and a final refit gives the model.
 
-from collections.abc import Iterable
+1. Each start grows polynomials and networks of every size on the rows of one fold (starts.py).
+2. The rows that it did not fit score them, and a contest leaves one or two sizes (held_out.py).
+3. Inputs that do not help on those rows are dropped.
+4. The starts' models of those sizes are refitted on every row, and on rows labelled by the ensemble
+   of all the good models (finish.py, and fit/distillation.py).
+5. A plain polynomial is scored on the same folds, and ships instead if it is clearly better.
+"""
+
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial, reduce
 
@@ -12,51 +20,48 @@ from rbfpso.fit.objective import RowErrors
 from rbfpso.fit.plan import Plan
 from rbfpso.fit.search import Search
 from rbfpso.fit.space import Space
-from rbfpso.fit.splits import LEAST_INSIDE, fold_labels, within_the_others
+from rbfpso.fit.splits import Fold, held_out_folds
 from rbfpso.fit.training_set import TrainingSet
+from rbfpso.fit.tuner import Fit
 from rbfpso.methods.auto.finish import finish
 from rbfpso.methods.auto.held_out import HeldOutErrors
-from rbfpso.methods.auto.starts import LINEAR, Check, run_starts
+from rbfpso.methods.auto.plain_polynomial import PlainPolynomial
+from rbfpso.methods.auto.starts import LINEAR, Size, run_starts
+from rbfpso.methods.contest import Entry, is_close, standard_error
 from rbfpso.methods.contract import Design, Progress, goal_rmse, size_point
-from rbfpso.model import Flags, Floats, Model
+from rbfpso.model import MAX_CONDITION, Flags, Floats, OutputStage
 from rbfpso.options import Options
 
-_FOLDS = 8
-_SMALL_TABLE = 200  # rows: so few that every fold gets a start
-_SEARCH_ROWS, _CHECK_ROWS = 2000, 10_000  # these bound a start's time
+_START_ROWS = 2000  # these bound a start's time
 _SHAPING_ROWS, _POLYNOMIAL_ROWS = 10_000, 50_000  # the structure is settled on this many
 _FINAL_STEPS = 200  # at most: only fits with next to no noise keep gaining for so long
-_LARGE_TABLE_STEPS = 3
+_LARGE_TABLE_STEPS = 3  # on all of a large table, from a fit to a sample of it
 
 
 def cross_validated(
     data: TrainingSet, plan: Plan, options: Options, rng: np.random.Generator, progress: Progress
 ) -> Design:
     space, goal = Space.standardising(data), goal_rmse(data, options)
-    rows, in_time_order = space.rows(data), data.dynamics is None and data.rows.is_log
+    rows = space.rows(data)
     # The more inputs, the emptier the corners of their box, where a high degree runs away.
     plan = plan.with_settings(degree=min(plan.settings.degree, max(12 - 2 * len(rows.u), 4)))
-    search = Search(plan, space, rows, rng, in_time_order=in_time_order)
-    folds = _folds(search, options.seed)
-
-    def tried(search: Search, progress: Progress) -> HeldOutErrors:
-        return HeldOutErrors(search, run_starts(_starts(search, folds), options.jobs, progress))
-
-    held_out = teaching = tried(search, progress)
-    shortlist = held_out.shortlist(None if goal is None else goal / data.target_scales)
-    leeway = goal is None and not in_time_order
-    if plan.on_a_chip and leeway and len(rows) <= 2 * _SEARCH_ROWS:  # teachers need not fit on it
-        teaching = tried(
-            replace(search, plan=replace(plan, limits=plan.limits[:1])), lambda _: None
-        )
+    search = Search(plan, space, rows, rng, in_time_order=data.rows.time_series)
+    search.count_from(list(search.polynomials(1))[-1] if plan.on_a_chip else None)
+    folds = held_out_folds(data, options.seed, plan.settings.starts)
+    held_out = ensemble = _started(search, folds, options, progress)
+    shortlist = held_out.shortlist(goal)
+    leeway = goal is None and not search.in_time_order
+    if plan.on_a_chip and leeway and len(rows) <= 2 * _START_ROWS:
+        # The ensemble need not fit on the chip. With more rows, it would have little to add.
+        unlimited = replace(search, plan=replace(plan, limits=plan.limits[:1]))
+        ensemble = _started(unlimited, folds, options, lambda _: None)
 
     shaping = np.isin(np.arange(len(rows)), rng.permutation(len(rows))[:_SHAPING_ROWS])
     taught = rows.take(shaping)
     if max(shortlist) > LINEAR:  # a plane has nothing to learn from others
-        taught = with_made_up_rows(taught, teaching.teachers(), plan.settings.distillation, rng)
-    useful = _useful_inputs(held_out, folds, rng) | in_time_order
-    rows, taught = (replace(part, u=part.u[useful]) for part in (rows, taught))
-    search = replace(search, space=space.keep(useful), rows=taught)
+        taught = with_made_up_rows(taught, ensemble.ensemble(), plan.settings.distillation, rng)
+    useful = _useful_inputs(search, held_out, folds) | search.in_time_order
+    search = replace(search, space=space.keep(useful), rows=replace(taught, u=taught.u[useful]))
     rivals = {
         size: [start.fits[size].draft.keep_inputs(useful) for start in held_out.starts]
         for size in shortlist
@@ -64,93 +69,108 @@ def cross_validated(
     search.recounted(search.tune(rivals[shortlist[0]][0], 0))
     optimism = min(held_out.starts[0].fits[size].expected_error for size in shortlist) / rows.count
     size, fit = finish(search, rivals, held_out.least_mse, optimism, leeway)
-    fit, estimate = search.polish(fit.draft, _FINAL_STEPS, fit), held_out.rmse(size)
+    fit = search.polish(fit.draft, _FINAL_STEPS, fit)
 
-    if len(unseen := rows.take(~shaping)):
-        # So large a table has rows to spare, which tell more than starts that saw only a sample.
-        if len(unseen) >= _SHAPING_ROWS and not in_time_order:
-            squares = unseen.residuals(fit.layout, fit.theta) ** 2
-            estimate = np.sqrt(np.average(squares, axis=1, weights=unseen.weight))
-        if leeway and not size.nodes:  # more rows may show higher degrees, and cost little here
-            search.rows = rows.sample(_POLYNOMIAL_ROWS, rng)
-            degrees = range(size.degree, min(size.degree + 3, plan.settings.degree) + 1)
-            fit = reduce(search.raised, degrees, search.tune(fit.draft, 1, fit))
-        search.rows = rows
-        fit = search.polish(fit.draft, _LARGE_TABLE_STEPS, search.recounted(fit))
-
-    model = search.model(fit)
-    scales = _scales(model, data)
-    if data.given_validation is None:  # it cannot honestly be under the rows' own error
-        estimate = np.maximum(estimate * scales, data.rows.rmse(model))
-    else:
-        estimate = data.given_validation.rmse(model)
-    sizes = held_out.points(scales) | {size: size_point(model, estimate)}
-    return Design(model, estimate, tuple(dict.fromkeys(sizes.values())))
-
-
-def _folds(search: Search, seed: int) -> list[tuple[RowErrors, RowErrors]]:
-    """For each start, the rows to fit and those to try it on, whose weights have a mean of 1."""
-    rows, data, starts = search.rows, search.space.data, search.plan.settings.starts
-    pairs: Iterable[tuple[RowErrors, RowErrors]]
+    estimate, sample_model = held_out.rmse(size), search.model(fit)
+    if len(rows) > _SHAPING_ROWS:
+        search.rows = search.space.rows(data)
+        fit = _on_every_row(search, fit, size, leeway)
+    model = search.model(search.within_limits(fit))
     if data.given_validation is not None:
-        given = search.space.rows(replace(data, rows=data.given_validation))
-        pairs = [(rows, given)] * starts
+        estimate = data.given_validation.rmse(model)
     else:
-        labels = fold_labels(data, seed, starts if search.in_time_order else _FOLDS)
-        if labels.max() < starts - 1:  # too few distinct rows for any to be spared whole
-            labels = np.argsort(np.lexsort(rows.u)) % _FOLDS
-        count = labels.max() + 1 if len(rows) <= _SMALL_TABLE else starts
-        held = [labels == k for k in range(count)]
-        if not search.in_time_order:  # later data does leave the range
-            inside = [within_the_others(rows.u, fold) for fold in held]
-            held = inside if np.sum(inside) >= LEAST_INSIDE * np.sum(held) else held
-        pairs = ((rows.take(~fold), rows.take(fold)) for fold in held)
-    rng = search.rng
-    folds = [
-        (fit.sample(_SEARCH_ROWS, rng), check.sample(_CHECK_ROWS, rng)) for fit, check in pairs
-    ]
-    mean = np.concatenate([check.weights for _, check in folds]).mean()
-    return [(fit, replace(check, weight=check.weights / mean)) for fit, check in folds]
+        if len(rows) >= 2 * _SHAPING_ROWS and not search.in_time_order:
+            # So large a table has rows to spare, which tell more than starts that saw a sample.
+            estimate = data.rows.take(~shaping).rmse(sample_model)
+        estimate = np.maximum(estimate, data.rows.rmse(model))
+
+    polynomial, sizes = PlainPolynomial(data, folds), held_out.points()
+    if _ships(polynomial, held_out, size, estimate, plan, data, goal):
+        model = polynomial.model()
+        estimate, size = np.maximum(polynomial.rmse, data.rows.rmse(model)), Size(0, -1)
+    sizes[size] = size_point(model, estimate)
+    settings = {"polynomial_degree": list(polynomial.degrees)}
+    points = tuple(dict.fromkeys(sizes.values()))
+    return Design(model, estimate, points, settings, polynomial.errors())
 
 
-def _starts(search: Search, folds: list[tuple[RowErrors, RowErrors]]) -> list[tuple[Search, Check]]:
-    space = search.space.without_rows()  # a worker is sent its own rows and no others
-    return [
-        (replace(search, space=space, rows=fitted, rng=rng), partial(_errors, check))
-        for (fitted, check), rng in zip(folds, search.rng.spawn(len(folds)), strict=True)
+def _started(
+    search: Search, folds: Sequence[Fold], options: Options, progress: Progress
+) -> HeldOutErrors:
+    space, rng = search.space.without_rows(), search.rng  # a worker is sent only its own rows
+    searches = [
+        (
+            replace(search, space=space, rows=rows.sample(_START_ROWS, rng), rng=own_rng),
+            partial(_errors, _scored(search, fold)),
+        )
+        for fold, own_rng in zip(folds, rng.spawn(len(folds)), strict=True)
+        for rows in [search.rows.take(fold.fitted)]
     ]
+    return HeldOutErrors(search, run_starts(searches, options.jobs, progress), folds)
+
+
+def _scored(search: Search, fold: Fold) -> RowErrors:
+    rows = search.space.rows(replace(search.space.data, rows=fold.scored))
+    return replace(rows, weight=fold.scored.weights)
 
 
 def _errors(rows: RowErrors, draft: Draft) -> Floats:
     return (rows.t - draft(rows.u)) * np.sqrt(rows.weights)
 
 
-def _useful_inputs(
-    held_out: HeldOutErrors, folds: list[tuple[RowErrors, RowErrors]], rng: np.random.Generator
-) -> Flags:
-    """Those whose shuffling measurably raises the error on held rows."""
+def _useful_inputs(search: Search, held_out: HeldOutErrors, folds: Sequence[Fold]) -> Flags:
+    """Those whose shuffling measurably raises the error on held-out rows."""
     parts = []
-    for start, (fitted, check) in zip(held_out.starts, folds, strict=True):
+    for start, fold in zip(held_out.starts, folds, strict=True):
         size = min(start.errors, key=lambda size: np.abs(start.errors[size]).sum())
-        rises = np.empty(check.u.shape)
-        for i, values in enumerate(fitted.u):
-            shuffled = replace(check, u=check.u.copy())
-            shuffled.u[i] = rng.choice(values, len(check))
+        scored = _scored(search, fold)
+        rises = np.empty(scored.u.shape)
+        for i, values in enumerate(search.rows.u):
+            shuffled = replace(scored, u=scored.u.copy())
+            shuffled.u[i] = search.rng.choice(values, len(scored))
             errors = _errors(shuffled, start.fits[size].draft)
             rises[i] = (errors**2 - start.errors[size] ** 2).mean(axis=0)
         parts.append(rises)
     harm = (rises := np.hstack(parts)).mean(axis=1)
     luck = np.sqrt(2 * np.log(2 * len(harm)))  # what the luckiest of so many idle inputs may show
-    return (harm > luck * held_out.doubt(rises)) | (harm == harm.max())
+    return (harm > luck * standard_error(rises, held_out.least_mse)) | (harm == harm.max())
 
 
-def _scales(model: Model, data: TrainingSet) -> Floats:
-    """[targets]: what turns a standardised error into the user's units.
+def _on_every_row(search: Search, fit: Fit, size: Size, leeway: bool) -> Fit:
+    """A fit to a sample of a large table, tuned on all of it."""
+    rows = search.rows
+    if leeway and not size.nodes:  # more rows may show higher degrees, and cost little here
+        search.rows = rows.sample(_POLYNOMIAL_ROWS, search.rng)
+        degrees = range(size.degree, min(size.degree + 3, search.plan.settings.degree) + 1)
+        fit = reduce(search.raised, degrees, search.tune(fit.draft, 1, fit))
+        search.rows = rows
+    return search.polish(fit.draft, _LARGE_TABLE_STEPS, search.recounted(fit))
 
-    For a log, the rows show it: an error counts for more where the target is large.
+
+def _ships(
+    polynomial: PlainPolynomial,
+    held_out: HeldOutErrors,
+    size: Size,
+    estimate: Floats,
+    plan: Plan,
+    data: TrainingSet,
+    goal: Floats | None,
+) -> bool:
+    """Whether the plain polynomial clearly beats the chosen size, and the options allow it.
+
+    It must win in the user's units, as the summary shows them, and on the fitted axes too: where a
+    target is taken by its logarithm, its small values matter as much as its large ones.
     """
-    if not any(logs := [column.log for column in data.outputs]):
-        return data.target_scales
-    squares = (model.network.forward(data.z.T).T - data.t) ** 2
-    standardised = np.sqrt(np.average(squares, 0, data.rows.weight)) + 1e-300
-    return np.where(logs, data.rows.rmse(model) / standardised, data.target_scales)
+    if 0 not in plan.sizes or (goal is not None and (estimate <= goal).all()):
+        return False
+    if np.sum((polynomial.rmse / data.target_scales) ** 2) >= np.sum(
+        (estimate / data.target_scales) ** 2
+    ):
+        return False
+    scored, stage = held_out.scored, OutputStage(data.outputs)
+    errors = stage.scaled(stage.clamped(polynomial.predictions.T)) - stage.scaled(scored.y.T)
+    rival = Entry(size, (errors**2).mean(axis=0) * scored.weights, np.inf)
+    if is_close(held_out.entries[size], rival, held_out.stretches):
+        return False
+    model = polynomial.model()
+    return model.condition <= MAX_CONDITION and plan.passed(model) is None
