@@ -116,3 +116,15 @@ def test_time_none_makes_a_log_a_table():
     assert same_model(told, rbfpso.train(x[order], y[order], nodes=0, jobs=1))
     assert not any("time series" in note for note in told.report.notes)
     assert any("time series" in note for note in rbfpso.train(x, y, nodes=0, jobs=1).report.notes)
+
+
+@pytest.mark.parametrize("start", [100, 1400])
+def test_a_single_excursion_does_not_flatten_the_model(start):
+    rng = np.random.default_rng(start)
+    x = signals(rng, 0.95, 1)[:ROWS]
+    x[start : start + 150, 0] += 12 * np.hanning(150)
+    law = x[:, 0] + 0.004 * x[:, 0] ** 3
+    model = rbfpso.train(x, law + 0.05 * signals(rng, 0.95, 1)[:ROWS, 0], jobs=1)
+    assert any("time series" in note for note in model.report.notes)
+    assert np.abs(model.predict(x) - law).max() < 0.2
+    assert model.report.errors["validation"][0] < 0.08
