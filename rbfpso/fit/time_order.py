@@ -105,5 +105,5 @@ def _errors_are_shared(x: Floats, y: Floats) -> bool:
     similar = rows[distances.argmin(axis=1)]
     close = np.abs(residuals[rows] - residuals[rows + _CLOSE]).mean()
     far_apart = np.abs(residuals[rows] - residuals[similar]).mean()
-    chance = 1 / np.sqrt(len(rows))  # about the standard error of their ratio
+    chance = 3 / np.sqrt(len(y))  # about three standard errors of their ratio
     return bool(close < (_SHARED - chance) * far_apart)
