@@ -7,8 +7,6 @@ take a multiplication for each, so those are applied to the inputs and to the su
 import math
 from dataclasses import replace
 
-import numpy as np
-
 from rbfpso.errors import RbfpsoError
 from rbfpso.exporters.floats import LOG_SERIES, FloatBuilder
 from rbfpso.exporters.integer.formats import WIDE, Units, Word, WordOverflowError, shifted
@@ -16,10 +14,12 @@ from rbfpso.exporters.integer.outputs import Result
 from rbfpso.exporters.integer.quantise import IntegerBuilder, Total, all_parts
 from rbfpso.exporters.program import Bracket, InputFeature, Program, Sum, Weight
 from rbfpso.exporters.routine import Builder, Fetch, Kind, NodeSteps, Op, Operand, Routine, Variable
+from rbfpso.exporters.unit_calibration import CalibrationBuilder, population_table
+from rbfpso.exporters.unit_record import RecordBuilder
 from rbfpso.model import Model, Output
-from rbfpso.model.calibration import MISFIT_BASE, MISFIT_SLOPE
 from rbfpso.model.record import RecordFormat
 
+_EXPONENT_OF_TOP_BIT = 127 + 31  # the exponent field of the float 2³¹
 _FETCHED = 12  # weights that an Arm FPU loads at once, into registers that a call need not save
 
 
@@ -35,29 +35,19 @@ def unit_context(model: Model, fixed: bool, units: Units | None) -> dict[str, ob
         network_q = units and _Integers(largest, units, form.step).build()
     except WordOverflowError:
         raise RbfpsoError("the units are too unlike for integers; leave out --fixed") from None
-    typical, modes = form.encode(calibrator.typical), calibrator.modes.shape[1]
-    parts = calibrator.population.spreads, calibrator.typical.T, calibrator.reach.T
+    typical = form.encode(calibrator.typical)
     return {
         "format": form,
+        "record": RecordBuilder(model),
+        "calibration": CalibrationBuilder(model),
+        "population": population_table(model),
         "network": network,
         "network_q": network_q,
         "sum": _Floats(unscaled).build(),
         "log_series": LOG_SERIES,
-        "modes": modes,  # in the table below, the typical unit comes straight after them
-        "last_mode": modes - 1,
-        "noise_row": modes + 1,
-        "reach_row": modes + 2,
-        "triangle": modes * (modes + 1) // 2,
-        "step_squared": form.step**2,
-        "shift": 158 + round(math.log2(form.step)),  # less a weight's exponent field
-        "gains": [(math.log(2) if column.log else 1) / column.scale for column in model.outputs],
-        "misfit": (MISFIT_BASE, MISFIT_SLOPE),
+        "shift": _EXPONENT_OF_TOP_BIT + round(math.log2(form.step)),
         "typical": form.decode(typical).ravel().tolist(),
         "checksum": int.from_bytes(typical[-4:], "little"),
-        "population": [
-            np.vstack([spread.modes, weights, spread.noise, reach]).tolist()
-            for spread, weights, reach in zip(*parts, strict=True)
-        ],
     }
 
 
@@ -131,7 +121,9 @@ class _Integers(IntegerBuilder):
         for k, inner in bracket.products:
             if k not in self.scaled:
                 feature = self._feature(k, WIDE)
-                mantissa, point = math.frexp(feature.scale / self.program.readings[k].unit)
+                is_input = k < len(self.program.readings)
+                unit = self.program.readings[k].unit if is_input else 1.0
+                mantissa, point = math.frexp(feature.scale / unit)
                 rescaled = Op("rescaled", feature.value, _fraction(0.25 / mantissa))
                 self.scaled[k] = self.set(f"z{k}", "int", rescaled), 34 - point
             z, shift = self.scaled[k]

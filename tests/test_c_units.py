@@ -1,18 +1,24 @@
 """The C calls for units agree with Python on every chip, and verify notices when they do not."""
 
+import re
+import subprocess
+import sys
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import pandas as pd
 import pytest
+from networks import CURVED_KINDS, curved_model, random_rows
 from test_units import trained
-from toolchains import require_target
+from toolchains import require_package, require_target, require_tools
 
 import rbfpso
 from rbfpso.exporters import to_c
 from rbfpso.exporters.verify import Verdict
 from rbfpso.exporters.verify.c import verify_c
 from rbfpso.exporters.verify.runner import Runner
+from rbfpso.model.population import Population, Spread
 from rbfpso.model.record import RecordFormat
 
 STRICT = ("-Wall", "-Wextra", "-Wconversion", "-Wshadow", "-pedantic", "-Werror")
@@ -71,7 +77,7 @@ def test_logs_nodes_and_several_targets(fixed):
     ("right", "wrong", "test"),
     [
         ("w[1]", "w[2]", "predict_unit"),
-        ("(unit->checksum == model_checksum(unit))", "(unit->checksum != 0U)", "unit_check"),
+        ("!= model_checksum(unit)", "== 0U", "unit_check"),
         ("diagonal[j] = 1.0f", "diagonal[j] = 900.0f", "calibrate"),
     ],
 )
@@ -80,3 +86,75 @@ def test_verify_notices_a_wrong_call(right, wrong, test):
     assert right in text
     checks = verified(trained(), text.replace(right, wrong)).checks
     assert any(check.fault for check in checks if check.test == test)
+
+
+def with_units(model):
+    """Units whose every weight differs a little. An angle's zero may be anywhere."""
+    weights, rng = len(model.network.output_weights), np.random.default_rng(0)
+    modes = rng.normal(0, 0.01, (3, weights))
+    modes[0, 0] = 0.5 if model.outputs[0].period else 0.01
+    spread = Spread(tuple(map(tuple, modes.tolist())), (0.0,) * weights, 0.002)
+    points = tuple(map(tuple, random_rows(model, 16).tolist()))
+    outputs = tuple(replace(column, rmse=0.002 * column.scale) for column in model.outputs)
+    population = Population("unit", (spread,), points, (1 / 16,) * 16, (0.0,))
+    return replace(model, outputs=outputs, population=population)
+
+
+@pytest.mark.parametrize("fixed", [False, True])
+@pytest.mark.parametrize("kind", CURVED_KINDS)
+def test_curves_and_angles(kind, fixed):
+    model = with_units(curved_model(kind))
+    verdict = verified(model, header(model, fixed))
+    assert verdict.passed, [check for check in verdict.checks if check.fault]
+    assert "calibrate" in {check.test for check in verdict.checks}
+
+
+@pytest.mark.parametrize("fixed", [False, True])
+@pytest.mark.parametrize("make", [every_stage, lambda: with_units(curved_model("encoder"))])
+def test_the_misra_deviations_are_those_listed(make, fixed, tmp_path):
+    require_tools("cppcheck")
+    (tmp_path / "model.h").write_text(text := header(make(), fixed))
+    (tmp_path / "check.c").write_text('#include "model.h"\n')
+    command = ["cppcheck", "-q", "--enable=warning,style,performance,portability", "--std=c99"]
+    command += ["--addon=misra", "--template={id} {line}", "check.c"]
+    found = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
+    listed = {f"misra-c2012-{rule}" for rule in re.findall(r"(\d+\.\d+) \(", text.split("*/")[0])}
+    assert "misra-c2012-19.2" in found  # so the addon did run
+    assert not [line for line in found.splitlines() if line.split()[0] not in listed]
+
+
+ON_THE_CHIP = """
+#include <stdio.h>
+#include "model.h"
+int main(void)
+{
+    model_unit unit, made;
+    const float x[] = { %s }, y[] = { %s };
+    float answer[MODEL_N_OUTPUTS];
+    if (fread(&unit, MODEL_UNIT_BYTES, 1, stdin) != 1) return 100;
+    if (model_self_test() || model_unit_check(&unit)) return 101;
+    if (model_predict_unit(&unit, x, answer) || model_calibrate(&made, x, y, 1)) return 102;
+    fprintf(stderr, "%%.9g", answer[0]);
+    return fwrite(&made, MODEL_UNIT_BYTES, 1, stdout) != 1;
+}
+"""
+
+
+@pytest.mark.parametrize("fixed", [False, True])
+def test_a_big_endian_chip_reads_and_writes_the_same_bytes(fixed, tmp_path):
+    require_tools("qemu-ppc")
+    require_package("ziglang")
+    model, form = trained(), RecordFormat(trained())
+    weights = model.calibrator.typical + model.calibrator.modes[:, 0].T
+    x = np.array(model.population.set_points[:1], np.float32).astype(float)
+    y = model.calibrator.predict(x, weights[None])
+    (tmp_path / "model.h").write_text(header(model, fixed))
+    (tmp_path / "main.c").write_text(ON_THE_CHIP % (*(", ".join(map(str, v[0])) for v in (x, y)),))
+    build = [sys.executable, "-m", "ziglang", "cc", "-target", "powerpc-linux-musleabihf", "-O1"]
+    subprocess.run([*build, "main.c", "-o", "main"], cwd=tmp_path, check=True)
+    done = subprocess.run(
+        ["qemu-ppc", tmp_path / "main"], input=form.encode(weights), capture_output=True, check=True
+    )
+    assert float(done.stderr) == pytest.approx(y[0, 0], abs=1e-3 * model.spans[0])
+    expected = model.calibrator.calibrate(x, y, np.zeros(1, int), 1).weights[0]
+    np.testing.assert_allclose(form.decode(done.stdout), expected, atol=1e-3)

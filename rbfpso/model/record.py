@@ -12,7 +12,9 @@ from dataclasses import astuple
 import numpy as np
 
 from rbfpso.errors import RbfpsoError
+from rbfpso.model.curves import derived_bounds
 from rbfpso.model.model import Model
+from rbfpso.model.scaling import SCALED_LIMIT
 from rbfpso.model.stage import Floats
 
 
@@ -46,13 +48,26 @@ def fingerprint(model: Model) -> int:
     return zlib.crc32(text + (np.array(numbers, "<f8") + 0.0).astype("<f8").tobytes())
 
 
+def _largest_monomial(model: Model) -> float:
+    """The inputs' limits keep one of inputs alone within ±2. A curve may be of any size."""
+    network = model.network
+    if not network.derived:
+        return SCALED_LIMIT
+    limits = np.array([column.limits for column in model.inputs]).T
+    sizes = np.abs(derived_bounds(network.derived, *model.stages[0].bounds(*limits))).max(axis=0)
+    return float(
+        max(SCALED_LIMIT, *(sizes[[*each]].clip(1).prod() for each in network.monomials), 0)
+    )
+
+
 class RecordFormat:
     def __init__(self, model: Model) -> None:
         reach = model.calibrator.reach
         self.shape, self.size = reach.shape, 4 * (2 + reach.size)
         self.fingerprint = fingerprint(model)
-        # No monomial passes 2 within the inputs' limits, so no sum of terms can pass 30 bits.
-        self.step = 2.0 ** (math.ceil(math.log2(2.1 * reach.sum(axis=0).max())) - 30)
+        # No sum of terms may pass 30 bits.
+        largest_sum = 1.05 * _largest_monomial(model) * reach.sum(axis=0).max()
+        self.step = 2.0 ** (math.ceil(math.log2(largest_sum)) - 30)
 
     def encode(self, weights: Floats) -> bytes:
         """[weights, outputs], all within reach."""
