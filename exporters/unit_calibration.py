@@ -25,7 +25,6 @@ from rbfpso.model.record import RecordFormat
 
 _STATUS, _OUTPUT, _POINTS = (Variable(name, "short") for name in ("status", "output", "points"))
 _IS_OK = Op("==", _STATUS, Op("OK"))
-_INPUTS, _OUTPUTS = Op("N_INPUTS"), Op("N_OUTPUTS")
 _NO_LOGARITHM = -1e6  # stands for the logarithm of a reading that has none, which is far off
 _MOST_TURNS = 2.0**22  # a float32 of more turns has no angle left in it
 
@@ -46,7 +45,8 @@ class CalibrationBuilder(Builder):
     def __init__(self, model: Model) -> None:
         super().__init__(Program.of(model))
         self.model, self.step = model, RecordFormat(model).step
-        _, self.modes, self.weights = model.calibrator.modes.shape
+        self.inputs = len(model.inputs)
+        self.outputs, self.modes, self.weights = model.calibrator.modes.shape
         self.typical, self.noise, self.reach = range(self.modes, self.modes + 3)  # table's rows
 
     def reading(self) -> Routine:
@@ -67,11 +67,11 @@ class CalibrationBuilder(Builder):
         self.body.append("The reference on the network's own scale, less the typical unit's.")
         y = Variable("y", "float")
         centred = self._let("centred", Op("minus", y, offset))
-        for _ in self._outputs([k for k, column in enumerate(outputs) if column.log]):
-            logarithm = Op("log2_ratio", y, offset)
+        for _ in self._only_for([k for k, column in enumerate(outputs) if column.log]):
+            logarithm = Op("log2_over", y, offset)
             self._let("centred", Op("select", Op(">", y, 0.0), logarithm, _NO_LOGARITHM))
         residual = self._let("residual", centred * gain - _row(self.typical))
-        for k in self._outputs([k for k, column in enumerate(outputs) if column.period]):
+        for k in self._only_for([k for k, column in enumerate(outputs) if column.period]):
             self._near_first(residual, (outputs[k].period or 0.0) / outputs[k].scale)
         self.set("row", "float", residual, self.typical)
 
@@ -126,11 +126,11 @@ class CalibrationBuilder(Builder):
     def _usable_reading(self, point: Variable) -> Iterator[None]:
         """What is written within this runs once `row` holds the reading, if that is finite."""
         held = _array("held")
-        self.body.append(Array("held", "float", _INPUTS))
+        self.body.append(Array("held", "float", self.inputs))
         inputs = self.set(
-            "inputs", "floats", Op("address", Variable("x", "float", point * _INPUTS))
+            "inputs", "floats", Op("address", Variable("x", "float", point * self.inputs))
         )
-        reference = self._let("reference", Variable("y", "float", point * _OUTPUTS + _OUTPUT))
+        reference = self._let("reference", Variable("y", "float", point * self.outputs + _OUTPUT))
         found = self.set("found", "short", Op("clamp", inputs, held))
         with self.when(
             Op("||", Op("==", found, Op("INVALID")), Op("!", Op("is_finite", reference)))
@@ -182,21 +182,25 @@ class CalibrationBuilder(Builder):
             with self.when(Op("||", Op(">", total, reach), Op("<", total, Op("negative", reach)))):
                 self.set("status", "short", Op("UNIT_UNLIKE"))
             is_tiny = Op("<", total * total, self.step**2)
-            self.set("w", "float", Op("select", is_tiny, self.step, total), k * _OUTPUTS + _OUTPUT)
+            self.set(
+                "w", "float", Op("select", is_tiny, self.step, total), k * self.outputs + _OUTPUT
+            )
 
     def calibrate(self) -> Routine:
         """The record is written only once every output has passed."""
         weights = _array("weights")
-        self.body = [Array("weights", "float", self.weights * len(self.model.outputs))]
-        self.set("status", "short", Op("select", Op(">", _POINTS, 0), Op("OK"), Op("INVALID")))
-        with self.loop(_OUTPUTS, "output") as output, self.when(_IS_OK):
+        self.body = [Array("weights", "float", self.weights * self.outputs)]
+        self.set("status", "short", Op("INVALID"))
+        with self.when(Op(">", _POINTS, 0)):
+            self.set("status", "short", Op("OK"))
+        with self.loop(self.outputs, "output") as output, self.when(_IS_OK):
             call = Op("calibrate_output", output, _array("x"), _array("y"), _POINTS, weights)
             self.set("status", "short", call)
         with self.when(_IS_OK):
             self.do("write_record", _array("unit"), weights)
         return self.body
 
-    def _outputs(self, outputs: list[int]) -> Iterator[int]:
+    def _only_for(self, outputs: list[int]) -> Iterator[int]:
         """What is written for each of these runs only for that output."""
         for k in outputs:
             with self.when(Op("==", _OUTPUT, k)):

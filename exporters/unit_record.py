@@ -5,6 +5,7 @@ little-endian on every chip, so each word passes through the header's `stored`. 
 on a big-endian chip, and compiles to nothing on any other.
 """
 
+from rbfpso.exporters import guard
 from rbfpso.exporters.program import Program
 from rbfpso.exporters.routine import (
     Array,
@@ -80,15 +81,23 @@ class RecordBuilder(Builder):
         self.do("write_record", _UNIT, Variable("w", "floats"))
         return self.body
 
-    def with_weights(self, routine: Routine) -> Routine:
-        """The routine, after `w` is pointed at the record's weights in the chip's byte order."""
+    def predict_unit(self) -> Routine:
+        self._point_at_weights()
+        guard.guarded(self, Op("unit_network", Variable("w", "floats"), guard.SAFE, guard.Y))
+        return self.body
+
+    def predict_unit_q(self, network: Routine) -> Routine:
+        self._point_at_weights()
+        return self.body + network
+
+    def _point_at_weights(self) -> None:
+        """Starts a routine in which `w` is the record's weights in the chip's byte order."""
         self.body = [Array("swapped", "float", self.count)]
         self.set("w", "floats", Variable("unit->weights", "floats"))
         with self.when(Op("!=", Op("stored", Bits(1)), Bits(1))):
             with self.loop(self.count, "k") as k:
                 self.set("swapped", "float", _reordered(_weight(k)), k)
             self.set("w", "floats", Variable("swapped", "floats"))
-        return self.body + routine
 
 
 def _weight(index: Operand) -> Variable:

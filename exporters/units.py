@@ -8,19 +8,18 @@ import math
 from dataclasses import replace
 
 from rbfpso.errors import RbfpsoError
-from rbfpso.exporters.floats import LOG_SERIES, FloatBuilder
+from rbfpso.exporters.floats import FloatBuilder
 from rbfpso.exporters.integer.formats import WIDE, Units, Word, WordOverflowError, shifted
 from rbfpso.exporters.integer.outputs import Result
 from rbfpso.exporters.integer.quantise import IntegerBuilder, Total, all_parts
 from rbfpso.exporters.program import Bracket, InputFeature, Program, Sum, Weight
-from rbfpso.exporters.routine import Builder, Fetch, Kind, NodeSteps, Op, Operand, Routine, Variable
+from rbfpso.exporters.routine import Builder, Kind, NodeSteps, Op, Operand, Variable
 from rbfpso.exporters.unit_calibration import CalibrationBuilder, population_table
 from rbfpso.exporters.unit_record import RecordBuilder
 from rbfpso.model import Model, Output
 from rbfpso.model.record import RecordFormat
 
 _EXPONENT_OF_TOP_BIT = 127 + 31  # the exponent field of the float 2³¹
-_FETCHED = 12  # weights that an Arm FPU loads at once, into registers that a call need not save
 
 
 def unit_context(model: Model, fixed: bool, units: Units | None) -> dict[str, object]:
@@ -44,7 +43,6 @@ def unit_context(model: Model, fixed: bool, units: Units | None) -> dict[str, ob
         "network": network,
         "network_q": network_q,
         "sum": _Floats(unscaled).build(),
-        "log_series": LOG_SERIES,
         "shift": _EXPONENT_OF_TOP_BIT + round(math.log2(form.step)),
         "typical": form.decode(typical).ravel().tolist(),
         "checksum": int.from_bytes(typical[-4:], "little"),
@@ -58,33 +56,26 @@ def _place(builder: Builder, weight: Weight, output: int) -> int:
 
 class _Floats(FloatBuilder):
     def __init__(self, model: Model) -> None:
-        super().__init__(Program.of(model, scaled=True), slopes=False)
-        tail = (1 + len(model.network.monomials)) * len(model.outputs)
-        self.fetched = range(tail)[-_FETCHED:]  # the highest powers are needed first
-
-    def build(self) -> Routine:
-        fetch = Fetch("weights", [Variable("w", "float", index) for index in self.fetched])
-        return [fetch, *super().build()]
+        super().__init__(Program.of(model, scaled=True))
 
     def weight(
         self, weight: Weight, output: int, kind: Kind, factor: float, addend: float = 0.0
     ) -> Operand:
-        if (index := _place(self, weight, output)) in self.fetched:
-            return Variable("weights", kind, self.fetched.index(index))
-        return Variable("w", kind, index)
+        return Variable("w", kind, _place(self, weight, output))
 
     def _centred(self, reading: InputFeature) -> Operand:
         column = reading.column
         if column.log or abs(column.offset) > 2 * column.scale:  # that would round coarsely
             return super()._centred(reading)
-        return Op(
-            "fma", Variable("x", "float", reading.slot), reading.gain, -reading.gain * column.offset
-        )
+        name = f"f{len(self.features)}"
+        values = {f"{name}_gain": reading.gain, f"{name}_shift": -reading.gain * column.offset}
+        gain, shift = self._loaded("features", **values)
+        return Variable("x", "float", reading.slot) * gain + shift
 
     def _output(self, output: int, total: Sum) -> None:
         scale, offset = self.folds[output]
-        unscaled = self.sums[output]
-        value = Op("fma", unscaled, scale, offset) if offset else Op("*", unscaled, scale)
+        scaled = Op("*", self.sums[output], scale)
+        value = scaled + offset if offset else scaled
         self.sums[output] = self._let(f"sum{output}", value)
         super()._output(output, total)
 

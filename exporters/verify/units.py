@@ -10,6 +10,7 @@ from rbfpso.model.record import RecordFormat
 _UNITS, _PROBES, _POINTS = 6, 200, 8
 _FOREIGN, _DAMAGED, _UNLIKE = 1, 2, 1
 _SPREAD = 2.0  # of the units tried, in deviations: these are far from typical
+_BAD_READING = 10.4  # spans; a whole number would leave an angle as it was
 _NOISE_SHARE = 0.1  # what calibrating in float32 may add to the tolerance, of a reading's noise
 
 
@@ -41,7 +42,7 @@ def _check_predictions(trial: Trial, runner: Runner, weights: Floats) -> None:
     record = f"(const {name}_unit *)(const void *)(x + {x.shape[1]})"
     body = f"return {name}_predict_unit{'_q' * trial.integers}({record}, x, y);"
     run, ordinary = runner.call(body, rows, len(model.outputs)), python.status == OK
-    trial.compare("predict_unit", run, python, trial.worst)
+    trial.compare("predict_unit", run, trial.lenient(python, run, x), trial.worst)
     trial.compare_rms("predict_unit", run[ordinary], python[ordinary])
     trial.count("predict_unit", run[ordinary], run)
 
@@ -65,7 +66,7 @@ def _check_calibration(trial: Trial, runner: Runner, truth: Floats) -> None:
     x = np.tile(everywhere[calibrator.plan(_POINTS)], (_UNITS, 1)).astype(np.float32).astype(float)
     unit = np.arange(_UNITS).repeat(_POINTS)
     y = calibrator.predict(x, truth[unit]).astype(np.float32).astype(float)
-    y[0] += 10 * model.spans  # the first unit has a bad reading, and the second a lost one
+    y[0] += _BAD_READING * model.spans  # the first unit has a bad reading, and the second a lost one
     found = calibrator.calibrate(x, y, unit, _UNITS)
     status = np.where(found.flagged, _UNLIKE, OK)
     y[_POINTS], status[1] = np.nan, INVALID
