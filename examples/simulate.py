@@ -90,6 +90,15 @@ def units_audited() -> pd.DataFrame:
     return _bridges([f"SN100{k}" for k in range(1, 5)], points, 5)
 
 
+def encoder() -> pd.DataFrame:
+    """A magnetic encoder of 4,096 counts with its magnet off centre, turned in steps of 5°."""
+    degrees = np.arange(0, 360, 5)
+    radians = np.radians(degrees)
+    error = 1.1 * np.sin(radians + 0.4) + 0.4 * np.sin(2 * radians + 2) + 0.1 * np.sin(4 * radians)
+    counts = (degrees + error + 131) / 360 * 4096 + np.random.default_rng(6).normal(0, 0.2, 72)
+    return pd.DataFrame({"counts": counts.round().astype(int) % 4096, "degrees": degrees})
+
+
 if __name__ == "__main__":
     for make in (
         engine_map,
@@ -98,5 +107,6 @@ if __name__ == "__main__":
         units_characterised,
         units_on_the_line,
         units_audited,
+        encoder,
     ):
         make().to_csv(Path(__file__).with_name(f"{make.__name__}.csv"), index=False)

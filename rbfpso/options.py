@@ -115,7 +115,7 @@ class NetworkOptions:
 
     method: str = option("M", f"{', '.join(METHODS)}.  [default: auto]", "auto", choices=METHODS)
     nodes: int | None = _whole(
-        "N", "Exactly N nodes; 0 for a polynomial, or a linear plant.", 0, MAX_NODES
+        "N", "Exactly N nodes; 0 for a curve, a polynomial or a linear plant.", 0, MAX_NODES
     )
     max_nodes: int | None = _whole(
         "N", f"At most N nodes.  [default: {DEFAULT_MAX_NODES}]", 0, MAX_NODES

@@ -81,8 +81,11 @@ def _expected_errors(model: Model) -> list[str]:
         where = "on stretches that it never saw"
     elif model.population:
         where = "on a new unit before it is calibrated"
-    errors = zip(model.output_names, model.report.errors.get("validation", ()), strict=False)
-    return [f"Expect an RMSE of {rmse:.3g} in {name} {where}" for name, rmse in errors]
+    errors, lines = model.report.errors, []
+    for k, rmse in enumerate(errors.get("validation", ())):
+        share = f", or {errors['relative'][k]:.2%} of the reading," if "relative" in errors else ""
+        lines.append(f"Expect an RMSE of {rmse:.3g}{share} in {model.output_names[k]} {where}")
+    return lines
 
 
 def outlier_notice(model: Model) -> str:
@@ -158,6 +161,8 @@ def _static_tables(model: Model) -> Iterator[Cells]:
                 "this model, every row": ("", "training", "worst"),
                 "without the outliers": ("validation", "training_kept", "worst_kept"),
             }
+        if "at_levels" in errors:
+            rows["at the measured levels only"] = ("at_levels", "", "")
         if isinstance(degrees, list):
             kinds = ("polynomial", "polynomial_training", "polynomial_worst")
             rows[f"best polynomial, degree {degrees[i]}"] = kinds
