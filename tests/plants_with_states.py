@@ -1,5 +1,6 @@
 """Plants with hidden states, built by hand, for the tests of running and exporting them."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy.signal import lfilter
 from rbfpso.methods.observer import with_observer
 from rbfpso.model import Dynamics, Input, Lag, Model, Network, Output, State
 from rbfpso.model.curves import Curve
+from rbfpso.model.observer import Deviations, Gains, Observer, Offset, Stage
 
 
 def state_space(a, b, c, d, reach=4.0) -> Model:
@@ -104,3 +106,34 @@ def lagged():
     network = Network.polynomial(4, ((0,), (1,), (2,), (3,)), np.c_[[0, 0.1, 1.2, -0.2, -0.15]])
     outputs = (Output("y", (-1.0, 1.0), 0.0, 1.0, bounds=(-0.875, None)),)
     return Model(inputs, outputs, network, Dynamics(("u",), lags))
+
+
+def typical_observed_model(seed) -> Model:
+    """A random plant with a random observer, of the shapes that training gives. It is stable."""
+    rng = np.random.default_rng(seed)
+    states, drivers, targets = rng.integers(1, 9), rng.integers(1, 4), 1 + (seed % 3 == 0)
+    a = np.diag(rng.uniform(0.3, 0.8, states)) + np.diag(0.1 * rng.integers(0, 2, states - 1), 1)
+    shapes = (states, drivers), (targets, states), (targets, drivers)
+    model = state_space(a, *(rng.uniform(-0.2, 0.2, shape) for shape in shapes))
+    if seed % 4 == 1:
+        model, targets = lagged(), 1
+    state = State(model)
+    depths = state.dynamics.depths(model.network.used_inputs)
+    fed_back = state.outputs + state.hidden
+    corrected = tuple((name, k + 1) for name in fed_back for k in range(depths.get(name, 0)))
+    offsets = [Offset(name, 1.0, 2.0) for name in state.drivers if rng.random() < 0.3]
+    offsets += [Offset(name, 0.9, 2.0) for name in state.outputs if rng.random() < 0.7]
+
+    slots = len(corrected) + len(offsets)
+
+    def rows(count, width=slots):
+        return tuple(map(tuple, rng.uniform(-0.01, 0.01, (count, width)).tolist()))
+
+    tables, starts = [], rng.random() < 0.7
+    for measured in dict.fromkeys([*((name,) for name in state.outputs), state.outputs]):
+        stages = tuple(Stage(k * k, rows(len(measured))) for k in range(rng.integers(1, 14)))
+        tables.append(Gains(measured, stages, rows(len(measured) * starts)))
+    deviations = (Deviations((0.1, 0.2), 0.3),) * targets
+    rest = rows(len(state.hidden), 1 + len(state.drivers))
+    observer = Observer(corrected, tuple(offsets), tuple(tables), deviations, rest)
+    return replace(model, dynamics=replace(model.dynamics, observer=observer))

@@ -21,6 +21,8 @@ def test_an_aged_cell_is_corrected_from_its_voltage_and_still_rests():
     new = old.calibrate(log[:, :1], log[:, 1:])
     assert free_run_error(new, later)[0] < 0.005 < 0.04 < free_run_error(old, later)[0]
     assert ((new.network.output_weights == 0) == (old.network.output_weights == 0))[1:].all()
+    assert new.report.errors["validation"][0] < 0.006
+    assert "glitches, and left out of the errors: 1" in new.report.notes[1]
     assert new.dynamics.lags == old.dynamics.lags
     assert np.ptp(new.simulate(np.zeros(20_000), [[3.8, np.nan]])[500:, 0]) < 1e-6
 

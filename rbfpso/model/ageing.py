@@ -3,11 +3,13 @@
 Only the network's output weights W change, and only where they are not zero. So the lags, states,
 nodes and cost stay as they are. The new weights are W + Σₖ θₖ Dₖ, and θ minimises
 
-    Σₜ wₜ rₜ(θ)² / σ²  +  Σₖ (θₖ / sₖ)²
+    Σₜ wₜ rₜ(θ)² / σ²  +  Σₖ vₖ (θₖ / sₖ)²
 
-where r is the free run's residual, σ the old model's error and w a weight against glitches. The
-directions Dₖ are of two kinds. The *usual* ones are how plants age: a sensor's zero and gain, an
-actuator's gain, and the speed of a state, such as a cell's capacity. The *free* ones are each
+where r is the free run's residual and σ the old model's error. The weights w and v give both terms
+a heavy tail: glitches count for little, and a few large changes are likelier than many small ones.
+
+The directions Dₖ are of two kinds. The *usual* ones are how plants age: a sensor's zero and gain,
+an actuator's gain, and the speed of a state, such as a cell's capacity. The *free* ones are each
 weight alone. No direction gives an integrator a leak, or a drift at zero input. Several sizes s of
 the two kinds compete, no change among them, on stretches of the log that are left out in turn.
 """
@@ -17,10 +19,11 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.ndimage import median_filter
 
 from rbfpso.errors import RbfpsoError
 from rbfpso.model.dynamics import Dynamics
-from rbfpso.model.likelihood import fitting_weights, robust_scale
+from rbfpso.model.likelihood import fitting_weights, mistaken, robust_scale, soundness
 from rbfpso.model.linearised import Linear, linearised
 from rbfpso.model.network import Network
 from rbfpso.model.observer import Deviations
@@ -30,12 +33,13 @@ from rbfpso.model.scaling import OUT_OF_RANGE, Output
 from rbfpso.model.stage import Flags, Floats
 from rbfpso.model.state import Predictor, State
 
-_USUAL_SIZE = 0.3  # of a direction: a plant that has changed by more needs a new model
-_FREE_SIZES = (0.0, 0.003, 0.03, 0.3, 3.0)  # from nothing to as good as unconstrained
+_USUAL_SIZE = 0.03  # of a direction. The prior's tail lets a few go much further
+_FREE_SIZES = (0.0, 0.003, 0.01, 0.03, 0.3, 3.0)  # from nothing to as good as unconstrained
 _INDEPENDENT_ERRORS = 100  # a free run's errors are slow, so a log counts as no more than this
 _FOLDS = 4
 _CLOSE_CALL = 1.05  # of the held-out mean square: a freer fit must gain more
 _WARMUP = 20  # samples, or a quarter of a shorter recording
+_NEIGHBOURS = 15  # whose median a glitch leaves, so that a burst of up to 7 is found
 _LEAST_MEASUREMENTS = 2 * _FOLDS
 _RUN_SAMPLES, _MOST_RUNS = 6000, 6  # a longer log is fitted on so many evenly spread stretches
 _UNSTABLE_GROWTH = 10.0  # a plant whose errors grow by more within a recording is run in bursts
@@ -88,10 +92,13 @@ def aged(model: Predictor, with_network: WithNetwork, recordings: Sequence[Float
     new = with_network(fit.network(theta))
     dynamics = _with_rest(state.dynamics, before, _linear(new, recordings))
 
+    runs, glitches = _without_glitches(new, runs)
     errors = {"before": _rmse(model, runs), "training": _rmse(new, runs)}
     errors["validation"] = errors["training"] * optimism
     growth = np.maximum(errors["validation"] / _old_errors(state, runs), 1.0)
     notes = [_what_changed(theta[: len(fit.directions)].any(), is_free)]
+    if glitches:
+        notes.append(f"measurements set aside as glitches, and left out of the errors: {glitches}")
     if burst is not None:
         notes.append(f"the errors are those of up to {max(burst, 1)} steps ahead of measurements")
     u = np.vstack([run.u for run in runs])
@@ -168,6 +175,20 @@ def _stretches(recordings: Sequence[Floats]) -> list[Floats]:
     return [parts[k] for k in np.unique(np.linspace(0, len(parts) - 1, _MOST_RUNS).astype(int))]
 
 
+def _without_glitches(model: Predictor, runs: Sequence[_Run]) -> tuple[list[_Run], int]:
+    """The runs, with no score where a measurement is a mistake; and how many those are."""
+    truth = np.vstack([run.truth for run in runs])
+    errors, count = np.vstack([run.predict(model) for run in runs]) - truth, 0
+    for k, least in enumerate(_old_errors(State(model), runs)):
+        if len(rows := np.flatnonzero(np.isfinite(errors[:, k]))):
+            # A model's own errors change slowly, where a glitch stands out from its neighbours.
+            leaps = errors[rows, k] - median_filter(errors[rows, k], _NEIGHBOURS, mode="mirror")
+            wrong = mistaken(soundness(leaps, max(robust_scale(errors[rows, k]), least)))
+            truth[rows[wrong], k], count = np.nan, count + int(wrong.sum())
+    parts = np.split(truth, np.cumsum([len(run.u) for run in runs])[:-1])
+    return [replace(run, truth=part) for run, part in zip(runs, parts, strict=True)], count
+
+
 def _rmse(model: Predictor, runs: Sequence[_Run]) -> Floats:
     """[outputs]. That of a target which the log lacks is the model's old one."""
     errors = np.vstack([run.predict(model) - run.truth for run in runs])
@@ -241,7 +262,8 @@ def _directions(model: Predictor) -> Iterator[tuple[Floats, bool]]:
         if integrates:
             yield from ((only(o, gain_of(driver)[:, o]), False) for driver in state.drivers)
         else:
-            yield only(o, unit[0]), o < len(model.outputs)
+            if o < len(model.outputs):  # a hidden state's zero would only repeat a target's
+                yield only(o, unit[0]), True
             for row in np.flatnonzero(weights[1:, o]) + 1:
                 yield only(o, unit[row] * weights[row, o]), False
 
@@ -266,7 +288,8 @@ class _Fit:
         self._scales = errors[self._targets]
         # A unit of θ is the direction itself, or less if that moves a run by more than its spread.
         effects = self._jacobian(np.zeros(len(self._units)), self._units > 0)
-        effects *= (errors / spreads)[self._targets, None]
+        # That of a shift moves a run by the old error: the warm-up should be nearly right.
+        effects[:, : len(found)] *= (errors / spreads)[self._targets, None]
         self._units = 1 / np.maximum(np.sqrt(np.mean(effects**2, axis=0)), 1.0)
 
     def network(self, theta: Floats) -> Network:
@@ -279,7 +302,7 @@ class _Fit:
         theta, found = np.zeros(len(self._units)), []
         is_shift = np.arange(len(theta)) >= len(self.directions)
         for usual, free in [(0.0, 0.0), *((_USUAL_SIZE, size) for size in _FREE_SIZES)]:
-            sizes = np.where(is_shift, _USUAL_SIZE, np.where(self._usual, usual, free))
+            sizes = np.where(is_shift, 1.0, np.where(self._usual, usual, free))
             theta, held_out, fitted = self._solve(theta, sizes)
             found.append((theta, held_out, max(np.sqrt(held_out / fitted), 1.0), free > 0))
         least = min(each[1] for each in found)
@@ -311,7 +334,7 @@ class _Fit:
     def _solve(self, theta: Floats, sizes: Floats) -> tuple[Floats, float, float]:
         """Damped Gauss-Newton from θ. Returns θ, and the held-out and the fitted mean square."""
         free = sizes > 0
-        precision, residuals = sizes[free] ** -2.0, self._residuals(theta)
+        residuals = self._residuals(theta)
 
         def step(jacobian: Floats, weights: Floats, damping: float = 0.0) -> Floats:
             curvature = jacobian.T * weights @ jacobian + np.diag(precision)
@@ -320,6 +343,7 @@ class _Fit:
 
         for _ in range(_STEPS):
             jacobian, weights = self._jacobian(theta, free), self._weights(residuals)
+            precision = fitting_weights(theta[free], sizes[free]) / sizes[free] ** 2
             cost = weights @ residuals**2 + precision @ theta[free] ** 2
             for damping in (0.0, *np.logspace(-6, 2, 9)):
                 tried = theta.copy()
