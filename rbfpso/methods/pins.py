@@ -17,7 +17,7 @@ from rbfpso.fit.equality import pinned_models
 from rbfpso.fit.monotone import worst_slopes
 from rbfpso.fit.repeats import sampled
 from rbfpso.fit.training_set import Rows, TrainingSet
-from rbfpso.methods.contract import Design
+from rbfpso.methods.contract import Design, size_point
 from rbfpso.methods.specs import Specs, promised_directions, rescored, with_directions
 from rbfpso.model import Floats, Ints, Model, Pin
 from rbfpso.names import find_column
@@ -99,6 +99,8 @@ def through_pins(designer: Designer, data: TrainingSet, options: Options, pins: 
         if specs:
             model = with_directions(specs.stamped(model, data), promised_directions(model))
         nearest = rescored(design, model, data)
+        # The other sizes did not meet the pins, so they are no alternatives to this one.
+        nearest = replace(nearest, sizes=(size_point(model, nearest.validation_rmse),))
         if all(c.max_error is not None for c in model.outputs if c.worst_error is not None):
             break
     if nearest is None:

@@ -20,13 +20,13 @@ import numpy as np
 
 from rbfpso.errors import NoRoomError
 from rbfpso.fit.repeats import sampled
-from rbfpso.fit.training_set import TrainingSet
+from rbfpso.fit.training_set import Rows, TrainingSet
 from rbfpso.methods.angles.harmonics import FourierBasis, FourierPosterior, likeliest_spectrum
 from rbfpso.methods.angles.winding import covers_the_turn
 from rbfpso.methods.contest import NEGLIGIBLE
 from rbfpso.methods.contract import Design, goal_rmse, rms, size_point
 from rbfpso.methods.predictive import Prediction
-from rbfpso.methods.specs import Specs, bounded, refuse_shares_of_zero
+from rbfpso.methods.specs import Specs, bounded, refuse_shares_of_zero, with_own_errors
 from rbfpso.model import Curve, Flags, Floats, Input, InputStage, Ints, Model, Monomial, Network
 from rbfpso.model.likelihood import mistaken, robust_scale, soundness
 from rbfpso.options import Options
@@ -66,9 +66,11 @@ def periodic(
     aim = fit if limits is None else fit.held_within(limits)
     sizes, chosen = [], None
     for model in aim.growing_models(finest=limits is not None):
-        if not fits(model):
-            break
-        sizes.append(size_point(chosen := model, fit.expected_rmse(model)))
+        # What an integer export costs depends on the error that it must keep to.
+        rmse = fit.expected_rmse(model)
+        if not fits(with_own_errors(model, fit.sampled_rows, rmse)):
+            continue
+        sizes.append(size_point(chosen := model, rmse))
         if suffices(model, aim):
             break
     if chosen is None:
@@ -202,8 +204,11 @@ class _Fit:
         """[targets]: of a new reading anywhere in range. It is never under the rows' own."""
         points, known = self.probes
         predicted = rms(np.hypot(known.std, model.forward(points)[0] - known.mean))
-        rows = self.data.rows.take(sampled(self.fitted_rows, 4 * _PROBES))
-        return np.maximum(predicted, rows.rmse(model))
+        return np.maximum(predicted, self.sampled_rows.rmse(model))
+
+    @cached_property
+    def sampled_rows(self) -> Rows:
+        return self.data.rows.take(sampled(self.fitted_rows, 4 * _PROBES))
 
     def is_within(self, model: Model, limits: Floats) -> bool:
         """Whether it keeps the limits, [rows, targets], on the rows and on the series between."""
