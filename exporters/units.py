@@ -19,6 +19,7 @@ from rbfpso.exporters.unit_record import RecordBuilder
 from rbfpso.model import Model, Output
 from rbfpso.model.record import RecordFormat
 
+_FILL = 0.98  # of a word, for a feature that is derived; the rest is room for rounding
 _EXPONENT_OF_TOP_BIT = 127 + 31  # the exponent field of the float 2³¹
 
 
@@ -61,7 +62,12 @@ class _Floats(FloatBuilder):
     def weight(
         self, weight: Weight, output: int, kind: Kind, factor: float, addend: float = 0.0
     ) -> Operand:
-        return Variable("w", kind, _place(self, weight, output))
+        """The output's scale is left to `_output`. What remains is the height of a compact bell."""
+        own, share = (
+            Variable("w", kind, _place(self, weight, output)),
+            factor / self.folds[output][0],
+        )
+        return own if share == 1 else own * share
 
     def _centred(self, reading: InputFeature) -> Operand:
         column = reading.column
@@ -85,7 +91,7 @@ class _Integers(IntegerBuilder):
 
     def __init__(self, model: Model, units: Units | None, step: float) -> None:
         program = Program.of(model)
-        super().__init__(program, all_parts(program), units, 1.0)
+        super().__init__(program, all_parts(program), units, _FILL)
         self.step = step
         self.share: dict[int, float] = {}  # by output
         self.scaled: dict[int, tuple[Operand, int]] = {}  # by input: z · 2^point, and 32 − point
@@ -93,8 +99,9 @@ class _Integers(IntegerBuilder):
     def weight(
         self, weight: Weight, output: int, kind: Kind, factor: float, addend: float = 0.0
     ) -> Operand:
-        """A node's, for a bell whose height is 2³¹."""
-        return Op("*", Op("steps", Variable("w", "float", _place(self, weight, output))), 2)
+        """A node's. Its factor is a whole number of steps, since a bell's height is 2ⁿ."""
+        steps = Op("steps", Variable("w", "float", _place(self, weight, output)))
+        return Op("*", steps, round(factor * self.step))
 
     def _start(self, output: int, total: Total, groups: dict[Word, list[list[NodeSteps]]]) -> None:
         # What is not a power of two in the output's scale is left to `_result`.

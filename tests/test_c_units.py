@@ -92,7 +92,8 @@ def with_units(model):
     """Units whose every weight differs a little. An angle's zero may be anywhere."""
     weights, rng = len(model.network.output_weights), np.random.default_rng(0)
     modes = rng.normal(0, 0.01, (3, weights))
-    modes[0, 0] = 0.5 if model.outputs[0].period else 0.01
+    if model.outputs[0].period:  # every unit winds once for each turn
+        modes[0, 0], modes[:, 1] = 0.5, 0
     spread = Spread(tuple(map(tuple, modes.tolist())), (0.0,) * weights, 0.002)
     points = tuple(map(tuple, random_rows(model, 16).tolist()))
     outputs = tuple(replace(column, rmse=0.002 * column.scale) for column in model.outputs)

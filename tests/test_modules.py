@@ -124,3 +124,31 @@ def test_the_component_manager_accepts_the_manifest(export):
 manager = ManifestManager("flow_meter", "flow_meter")
 print(manager.validation_errors, manager.manifest.version)"""
     assert call(outside_tool("bin/python"), "-c", script) == "[] 1.0.0\n"
+
+
+def test_cmake_compiles_the_source_that_it_exports():
+    require_tools("cmake", "make", "cc")
+    Path("main.c").write_text(MAIN.replace("flow_meter.h", "flow meter.h"))
+    Path("CMakeLists.txt").write_text(f"""cmake_minimum_required(VERSION 3.18)
+        project(app C)
+        include("{Path(__file__).parents[1]}/firmware_examples/cmake/rbfpso.cmake")
+        add_executable(app main.c)
+        rbfpso_add_model(app "flow meter.json" --source --fixed)""")
+    call("cmake", "-B", "build")
+    call("cmake", "--build", "build")
+    call("build/app")
+
+
+def test_platformio_finds_the_whole_header_where_libraries_share_a_folder(export):
+    """A real build would download a toolchain, so this follows PlatformIO's rules for a library."""
+    require_tools("cc")
+    export("--arduino", "--zephyr", "--esp-idf")
+    script = """import json
+from platformio.package.manifest.parser import ManifestParserFactory
+print(json.dumps(ManifestParserFactory.new_from_dir("flow_meter").as_dict().get("build", {})))"""
+    build = json.loads(call(outside_tool("bin/python"), "-c", script))
+    headers = Path("flow_meter", build.get("includeDir", "include"))
+    sources = Path("flow_meter", build.get("srcDir", "src"))
+    Path("main.c").write_text(MAIN)
+    call("cc", "-I", headers, "-I", sources, "main.c", *sources.glob("*.c"), "-o", "app")
+    call("./app")

@@ -11,6 +11,7 @@ pytestmark = pytest.mark.skipif(os.name != "posix", reason="it sends POSIX signa
 
 PREAMBLE = """
 import os, signal, sys, threading, time
+os.environ.update(OPENBLAS_NUM_THREADS="1", JE_ARROW_MALLOC_CONF="background_thread:false")
 from functools import partial
 from rbfpso.errors import RbfpsoError
 from rbfpso.methods.parallel import run_all
@@ -58,3 +59,15 @@ def test_workers_end_with_a_killed_parent():
 def test_it_runs_where_there_are_no_semaphores():
     done = script("sys.modules['multiprocessing.synchronize'] = None; run(int, float)")
     assert (done.stdout, done.stderr) == ("[0, 0.0]\n", "")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there are workers forked")
+def test_it_forks_only_while_no_thread_runs_even_one_unknown_to_python():
+    done = script(
+        "import _thread\n"
+        "os.register_at_fork(before=lambda: print(len(os.listdir('/proc/self/task')), flush=True))\n"
+        "run(int, float)\n"
+        "_thread.start_new_thread(long, ())\n"
+        "run(int, float)"
+    )
+    assert done.stdout.splitlines() == ["1", "1", "[0, 0.0]", "[0, 0.0]"]

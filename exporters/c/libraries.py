@@ -14,7 +14,11 @@ from rbfpso.model import Model, Output, State
 
 
 def to_arduino(model: Model, name: str = "model", **options: Any) -> dict[Path, str]:
-    """A library that the Arduino tools and PlatformIO both accept."""
+    """A library that the Arduino tools and PlatformIO both accept.
+
+    PlatformIO would look in include/ first, where a module in the same folder has a header that
+    only declares the calls. So library.json names src/ instead.
+    """
     sketch = render(
         "sketch.ino.j2",
         prefix(name),
@@ -25,6 +29,7 @@ def to_arduino(model: Model, name: str = "model", **options: Any) -> dict[Path, 
     )
     return {
         Path("library.properties"): render("library.properties.j2", prefix(name), model=model),
+        Path("library.json"): render("library.json.j2", prefix(name)),
         Path("src", f"{prefix(name)}.h"): to_c(model, name, **options),
         Path("examples", "Predict", "Predict.ino"): sketch,
     }

@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import closing
+from pathlib import Path
 from typing import TypeVar
 
 from joblib import Parallel, cpu_count, delayed
@@ -42,8 +43,7 @@ def run_all(
 
 def _results(tasks: Sequence[Callable[[], Result]], jobs: int) -> Generator[Result, None, None]:
     """Fork where that is safe: joblib's own workers spend half a second on imports."""
-    alone = threading.active_count() == 1 and multiprocessing.parent_process() is None
-    if jobs <= 1 or not (alone and sys.platform == "linux"):
+    if jobs <= 1 or not _can_fork():
         parallel = Parallel(max(jobs, 1), batch_size=1, return_as="generator")
         yield from parallel(map(delayed(_run), tasks))
         return
@@ -60,6 +60,17 @@ def _results(tasks: Sequence[Callable[[], Result]], jobs: int) -> Generator[Resu
         for worker in set(multiprocessing.active_children()) - others:
             worker.kill()
         pool.shutdown()
+
+
+def _can_fork() -> bool:
+    """A child inherits the locks that other threads hold, so there must be no other thread.
+
+    The system is asked, since Python does not know of the threads that libraries start.
+    """
+    threads = Path("/proc/self/task")
+    if not (sys.platform == "linux" and threads.is_dir()) or multiprocessing.parent_process():
+        return False
+    return len(list(threads.iterdir())) == 1
 
 
 def _run(task: Callable[[], Result]) -> Result:
