@@ -1,9 +1,7 @@
-"""Training, exporting and measuring on an emulated chip: our models, a release's and the rivals."""
+"""Training, exporting and measuring on an emulated chip: our models and the rivals."""
 
-import subprocess
 from math import nan
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
@@ -14,26 +12,24 @@ from problems import Problem
 from static_sets import splits, splits_of
 
 import rbfpso
+from rbfpso.errors import NoRoomError
 from rbfpso.exporters import cost, to_c
-from rbfpso.exporters.verify import CHIPS, Runner
-from rbfpso.model import OK, Model
+from rbfpso.exporters.verify import Runner
+from rbfpso.model import OK
 
 SPLITS = 2
-COUNTED_ROWS = 100
 PRESSURE = Path(__file__).parents[1] / "examples" / "pressure_sensor.csv"
-_EMPTY = "#define EMPTY_N_OUTPUTS 1\n#define empty_predict(x, y) 0\n#define empty_predict_q(x, y) 0"
+_RIVAL_CALL = 3  # cycles that a rival is not charged: setting a status, and the refill on return
 
 
 class Measured(NamedTuple):
-    """Counts are means, but for `worst`, the most in range. On AVR they are cycles."""
+    """The RMSE of the chip's outputs on the test rows, and the slowest of those in range."""
 
     rmse: float
-    instructions: float
     cycles: float
     flash: float
-    worst: float
-    estimated_worst: float = nan
-    estimated_flash: float = nan
+    slow_cycles: float = nan  # on a Cortex-M0 with the 32-cycle multiplier
+    estimated_cycles: float = nan
 
 
 def over_splits(runs: list[Measured]) -> Measured:
@@ -41,20 +37,16 @@ def over_splits(runs: list[Measured]) -> Measured:
     return Measured(*np.exp(np.log(runs).mean(axis=0)))
 
 
-def takes_integers(chip: str) -> bool:
-    return chip != "cortex-m4f"
-
-
-def measure(header: str, chip: str, problem: Problem) -> Measured:
-    """On the test rows."""
+def measure(header: str, chip: str, problem: Problem, flags: tuple[str, ...] = ()) -> Measured:
     x, output_factor = problem.x_test, 1.0
-    if takes_integers(chip):
+    if chip != cost.FLOAT_CHIP:
         *factors, output_factor = 10.0 ** np.array(rivals.decimals(problem))
         x = np.rint(x * factors).astype(np.int32)
-    run = Runner(header, chip, cycles=True).predict(x)
+    run = Runner(header, chip, flags=flags, cycles=True).predict(x)
     rmse = np.sqrt(np.mean((run.y[:, 0] / output_factor - problem.y_test) ** 2))
-    mean, worst = run.cost.counts[:COUNTED_ROWS].mean(), run.cost.counts[run.status == OK].max()
-    return Measured(rmse, mean, mean * (run.cost.cycles_each or 1), run.cost.flash, worst)
+    spent = run[run.status == OK].cost
+    slow = nan if spent.row_slow_cycles is None else spent.row_slow_cycles.max()
+    return Measured(rmse, spent.row_cycles.max(), spent.flash, slow)
 
 
 class Bench:
@@ -64,82 +56,41 @@ class Bench:
         self.name, self._keep, self._memory = name, keep, Memory(cache, verbose=0)
         if name == "pressure":
             table = pd.read_csv(PRESSURE).to_numpy(float)
-            self._problems = list(splits_of(table[:, :-1], table[:, -1]))[:SPLITS]
+            self.problems = list(splits_of(table[:, :-1], table[:, -1]))[:SPLITS]
         else:
-            self._problems = list(splits(folder, name))[:SPLITS]
-        self._columns = [*(f"x{i + 1}" for i in range(self._problems[0].x_train.shape[1])), "y"]
+            self.problems = list(splits(folder, name))[:SPLITS]
+        self._columns = [*(f"x{i + 1}" for i in range(self.problems[0].x_train.shape[1])), "y"]
 
     def rivals(self, chip: str) -> dict[str, Measured]:
-        """The rivals are not charged for being called or for returning a status, as we are."""
+        """A float rival is built with and without fused multiply-add, and the faster counts."""
         fitted, measured = self._memory.cache(rivals.headers), self._memory.cache(measure)
-        empty = measured(_EMPTY, chip, self._problems[0])
+        builds = (rivals.FUSED, rivals.UNFUSED) if chip == cost.FLOAT_CHIP else (rivals.FUSED,)
         runs: dict[str, list[Measured]] = {}
-        for problem in self._problems:
+        for problem in self.problems:
             for name, header in fitted(problem)[chip].items():
-                run = measured(header, chip, problem)
-                net = run.instructions - (empty.instructions - 1)  # the return is its own
-                cycles = run.cycles * net / run.instructions
-                runs.setdefault(name, []).append(run._replace(instructions=net, cycles=cycles))
+                both = (measured(header, chip, problem, flags) for flags in builds)
+                run = min(both, key=lambda each: each.cycles)
+                runs.setdefault(name, []).append(run._replace(cycles=run.cycles - _RIVAL_CALL))
         return {name: over_splits(both) for name, both in runs.items() if len(both) == SPLITS}
 
-    def ours(self, chip: str, **options: object) -> list[Measured]:
-        """A model for each split, trained with these options."""
-        label = "_".join(f"{value}" for value in (self.name, *sum(options.items(), ())))
-        return [
-            self._measured(self._trained(problem, options), chip, problem, f"{label}_{split}")
-            for split, problem in enumerate(self._problems)
-        ]
+    def ours(self, chip: str, cycles: int) -> list[Measured] | None:
+        """A model for each split, or None if training says that the cycles are too few."""
+        try:
+            return [self.on_split(chip, cycles, split) for split in range(SPLITS)]
+        except NoRoomError:
+            return None
 
-    def defaults(self) -> dict[str, Measured]:
-        """By chip."""
-        models = [(self._trained(problem, {}), problem) for problem in self._problems]
-        return {
-            chip: over_splits([self._measured(model, chip, problem) for model, problem in models])
-            for chip in CHIPS
-        }
-
-    def released(self, command: str) -> dict[str, Measured]:
-        """By chip: the default models of another release, as it exports them."""
-        runs: dict[str, list[Measured]] = {chip: [] for chip in CHIPS}
-        for problem in self._problems:
-            exported = self._memory.cache(_released_headers)
-            headers = exported(command, self._frame(problem), self._decimals(problem))
-            for chip in CHIPS:
-                runs[chip].append(measure(headers[takes_integers(chip)], chip, problem))
-        return {chip: over_splits(both) for chip, both in runs.items()}
-
-    def _frame(self, problem: Problem) -> pd.DataFrame:
-        return pd.DataFrame(np.c_[problem.x_train, problem.y_train], columns=self._columns)
-
-    def _decimals(self, problem: Problem) -> dict[str, int]:
-        return dict(zip(self._columns, rivals.decimals(problem), strict=True))
-
-    def _trained(self, problem: Problem, options: dict[str, object]) -> Model:
-        frame = self._frame(problem)
-        return rbfpso.train(frame.drop(columns="y"), frame["y"], jobs=1, **options)
-
-    def _measured(self, model: Model, chip: str, problem: Problem, label: str = "") -> Measured:
-        fixed = takes_integers(chip)
-        header = to_c(model, fixed=fixed, decimals=self._decimals(problem) if fixed else None)
-        if self._keep and label:
+    def on_split(self, chip: str, cycles: int, split: int) -> Measured:
+        problem, fixed = self.problems[split], chip != cost.FLOAT_CHIP
+        x = pd.DataFrame(problem.x_train, columns=self._columns[:-1])
+        y = pd.Series(problem.y_train, name=self._columns[-1])
+        model = rbfpso.train(x, y, mcu=chip, max_cycles=cycles, jobs=1)
+        decimals = dict(zip(self._columns, rivals.decimals(problem), strict=True))
+        header = to_c(model, fixed=fixed, decimals=decimals if fixed else None)
+        if self._keep:
             self._keep.mkdir(parents=True, exist_ok=True)
-            model.save(self._keep / f"{label}.json")
-            (self._keep / f"{label}.h").write_text(header, encoding="utf-8")
-        likely = cost.estimate(model, chip)
-        measured = measure(header, chip, problem)
-        return measured._replace(estimated_worst=likely.instructions, estimated_flash=likely.flash)
-
-
-def _released_headers(command: str, rows: pd.DataFrame, decimals: dict[str, int]) -> list[str]:
-    """The float header, then the integer one."""
-    with TemporaryDirectory() as folder:
-        data, model = Path(folder, "data.csv"), Path(folder, "model.json")
-        rows.to_csv(data, index=False)
-
-        def run(*words: object) -> str:
-            done = subprocess.run([command, *words], check=True, capture_output=True, text=True)
-            return done.stdout
-
-        run("train", data, "--jobs", "1", "-o", model)
-        fixed = ["--fixed", *(f"--decimals={name}={count}" for name, count in decimals.items())]
-        return [run("export", model, "--c", "-o", "-", *flags) for flags in ([], fixed)]
+            path = self._keep / f"{self.name}_{chip}_{cycles}_{split}.json"
+            model.save(path)
+            path.with_suffix(".h").write_text(header, encoding="utf-8")
+        likely = cost.estimate(model, chip).cycles
+        return measure(header, chip, problem)._replace(estimated_cycles=likely)

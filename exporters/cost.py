@@ -9,6 +9,7 @@ import csv
 import math
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import astuple, dataclass, fields
 from fractions import Fraction
 from functools import cache
@@ -17,12 +18,17 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 
-from rbfpso.exporters.cores import likely_routine
+from rbfpso.errors import RbfpsoError
+from rbfpso.exporters.cores import is_tabulated, likely_routine
 from rbfpso.exporters.cost_parts import counted
 from rbfpso.exporters.floats import float_routine
 from rbfpso.exporters.integer.formats import Units
+from rbfpso.exporters.integer.widths import narrowest_core, wide_parts
 from rbfpso.exporters.program import Program
-from rbfpso.model import Floats, Input, Model, Output
+from rbfpso.exporters.routine import Routine
+from rbfpso.exporters.step import priced_parts
+from rbfpso.exporters.tolerance import spare_error
+from rbfpso.model import Budget, Floats, Input, Model, Output
 from rbfpso.model.usage import Chip
 
 CHIPS: tuple[str, ...] = get_args(Chip)
@@ -30,6 +36,7 @@ FLOAT_CHIP = "cortex-m4f"
 SLOW_CHIP, SLOW_MULTIPLIER = "cortex-m0", 32  # cycles: its maker may choose this in place of 1
 
 _CURVE_TABLE = {"table byte": 18 * 5 * 4.0}
+_HALF_STEP = 0.55  # with a little to spare: an export refuses decimals that round by more
 _STEPS = 30_000  # across its range: assumed of a column whose decimals are not yet known
 
 
@@ -62,8 +69,8 @@ class Parts(NamedTuple):
 
     @property
     def kind(self) -> str:
-        """Code with loops, calls or a state is harder to foresee, and has margins of its own."""
-        looped = ("step", "loop", "gaussian", "gaussian16", "mac32", "term32")
+        """Code with loops, calls, lookups or a state is harder to foresee: it has wider margins."""
+        looped = ("step", "loop", "gaussian", "gaussian16", "mac32", "term32", "cell", "angle")
         return "looped" if any(self.run[part] for part in looped) else "straight"
 
     def likely(self, chip: str) -> Cost:
@@ -90,7 +97,20 @@ def estimates(model: Model) -> dict[str, Cost]:
 
 def ceiling(model: Model, chip: str, narrow: bool = False) -> Cost:
     """With room for the compiler's whims and for any decimals: a budget is held to this."""
-    return parts(model, chip == FLOAT_CHIP, wide=frozenset() if narrow else None).ceiling(chip)
+    if narrow or chip == FLOAT_CHIP:
+        return parts(model, chip == FLOAT_CHIP, wide=frozenset()).ceiling(chip)
+    costs = [parts(model, False, units).ceiling(chip) for units in _hardest_units(model)]
+    return Cost(*np.max([astuple(cost) for cost in costs], axis=0).tolist())
+
+
+def overspent(cost: Cost, budget: Budget) -> dict[str, float]:
+    """The limits that the cost passes, by their names in a Budget, and the cost of each."""
+    spent = {name: getattr(cost, name.removeprefix("max_")) for name in limits(budget)}
+    return {name: spent[name] for name, most in limits(budget).items() if spent[name] > most}
+
+
+def limits(budget: Budget) -> dict[str, int]:
+    return {name: most for name, most in vars(budget).items() if isinstance(most, int)}
 
 
 def slow_multiplier_cycles(model: Model) -> int:
@@ -131,13 +151,22 @@ def prices(chip: str) -> Prices:
 def parts(
     model: Model, floats: bool, units: Units | None = None, wide: frozenset[int] | None = None
 ) -> Parts:
-    program = Program.of(model)
+    """`units` and `wide` are those of an integer core. What is not given is guessed or measured."""
+    program = Program.of(model.flat)
     if floats:
-        routine = float_routine(program)
-    else:
-        units = None if model.dynamics else units or _likely_units(model)
-        routine = likely_routine(program, units, wide)
-    used, ranges = len(program.readings), [each.column.range for each in program.readings]
+        return parts_of(model, program, float_routine(program), floats)
+    units = None if model.dynamics else units or _likely_units(model)
+    if wide is None and units and _rounding_matters(program):
+        with suppress(RbfpsoError):
+            wide = narrowest_core(program, units, wide_parts(program)).wide
+    return parts_of(model, program, likely_routine(program, units, wide), floats)
+
+
+def parts_of(model: Model, program: Program, routine: Routine, floats: bool) -> Parts:
+    """Those of the routine, and of the call that is put around it."""
+    used = len(program.readings)
+    ranges = [each.column.range for each in program.readings]
+    wraps = any(each.column.period for each in program.readings)
     around = {
         "call": 1,
         "input": used,
@@ -147,13 +176,33 @@ def parts(
         "2 inputs": used == 2,
         "3 inputs or more": used > 2,
         "unused input": used < len(model.inputs),
-        "angle": any(each.column.period for each in program.readings),
+        # An angle outside its turn is still in range, and a float call then clamps every input.
+        "angle": sum(bool(each.column.period) for each in program.readings),
+        "input beside an angle": wraps * (used - 1),
         "output": len(program.sums),
     }
-    if model.dynamics:
-        around |= {"step": 1, "ring": len(program.histories), "lag": used}
+    stepping, holding = priced_parts(model, program)
     own = counted(routine)
-    return Parts(own.run + Counter(around), own.held + Counter(around))
+    return Parts(own.run + Counter(around) + stepping, own.held + Counter(around) + holding)
+
+
+def _rounding_matters(program: Program) -> bool:
+    """Rounding an output comes out of what `--max-error` leaves, so it can widen a network."""
+    limited = any(column.max_error for column in program.model.outputs)
+    return limited and not is_tabulated(program)
+
+
+def _hardest_units(model: Model) -> list[Units]:
+    """The likely ones and, under `--max-error`, the fewest decimals that an export accepts."""
+    model = model.flat
+    likely, spares = _likely_units(model), spare_error(model).tolist()
+    fewest = [
+        Fraction(10) ** math.ceil(math.log10(_HALF_STEP / spare))
+        if 0 < spare < math.inf and not column.relative
+        else unit
+        for column, unit, spare in zip(model.outputs, likely.outputs, spares, strict=True)
+    ]
+    return [likely] if fewest == likely.outputs else [likely, Units(likely.inputs, fewest, [])]
 
 
 def _likely_units(model: Model) -> Units:

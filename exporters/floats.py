@@ -40,7 +40,6 @@ from rbfpso.exporters.routine import (
 from rbfpso.exporters.uncentring import uncentred
 from rbfpso.model import Curve, Monomial, Output
 
-LOG_SERIES = (0.60277499, 0.96140564, 2.885391)  # minimax for log₂((1 + s) / (1 − s)) / s, in s²
 GAUSSIAN_STEPS = 32  # of its r², to the octave: the rows of the header's table of 2^−r²
 COMPACT_HEIGHT = 16.0  # the compact bell is computed as (2 max(1 − r², 0))⁴
 
@@ -85,9 +84,7 @@ class FloatBuilder(Builder):
     The tables of a `shared` routine's curves are at file scope, where its slopes can read them too.
     """
 
-    def __init__(
-        self, program: Program, short: bool = False, shared: bool = False, slopes: bool = False
-    ) -> None:
+    def __init__(self, program: Program, short: bool = False, shared: bool = False) -> None:
         super().__init__(program)
         self.short, self.shared, self.compact = short, shared, program.bell == "compact"
         self.unit = 1.0 if self.compact else float(GAUSSIAN_STEPS)  # of a node's r²

@@ -102,7 +102,7 @@ def jacobian_routine(program: Program) -> Routine:
     make_safe(builder)
     with builder.when(_INVALID):
         builder.do("fill_nan", Y, _OUTPUTS)
-        builder.do("fill_nan", dy, _OUTPUTS * _INPUTS)
+        builder.do("fill_nan", dy, len(program.sums) * len(program.model.inputs))
     with builder.otherwise():
         builder.do("slopes", SAFE, Y, dy)
     with builder.when(Op("==", STATUS, Op("OUT_OF_RANGE"))):

@@ -157,17 +157,7 @@ class Load:
         return all(isinstance(value, float) for value in self.values.values())
 
 
-@dataclass
-class Fetch:
-    """Neighbouring floats become an array."""
-
-    array: Literal["c", "inputs", "weights"]
-    values: list[Operand]
-
-
-Statement = (
-    Set | Do | Array | Loop | If | Apart | Constants | Load | Fetch | str
-)  # a str is a comment
+Statement = Set | Do | Array | Loop | If | Apart | Constants | Load | str  # a str is a comment
 Routine = list[Statement]  # it reads the array `x` and writes `y`
 
 

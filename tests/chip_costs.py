@@ -92,7 +92,7 @@ def measured(model, chip, decimals, multiplications=False):
         run = runner.simulate(*np.hsplit(values, [len(state.drivers)]), np.ones(40, bool))
     else:
         kinds = probes(model, 96)
-        x = np.vstack([kinds[kind] for kind in ("in range", "near centres", "edge")])
+        x = np.vstack([kinds[kind] for kind in ("in range", "near centres", "edge", "far")])
         run = runner.predict(sent(x[model.forward(x)[1] == OK], model.input_names))
     cost = run[run.status == OK].cost
     figures = int(cost.counts.max()), int(cost.row_cycles.max()), cost.flash

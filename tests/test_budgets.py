@@ -1,13 +1,18 @@
 """Training for a chip: the budget holds on the emulator, for any method, and buys accuracy."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from chip_costs import measured, some_decimals
+from networks import random_model
 from toolchains import require_target
 
 import rbfpso
-from rbfpso.exporters.cost import ceiling, estimate
-from rbfpso.model import Budget
+from rbfpso.exporters.cost import Cost, ceiling, estimate
+from rbfpso.methods.budget import within_budget
+from rbfpso.model import Budget, Input, Output
+from rbfpso.options import Options
 
 
 def table(seed, rows=500, noise=0.02):
@@ -18,26 +23,59 @@ def table(seed, rows=500, noise=0.02):
 
 
 @pytest.mark.parametrize(
-    ("chip", "instructions", "flash", "options"),
+    ("chip", "limits", "options"),
     [
-        ("cortex-m4f", 110, None, {}),
-        ("cortex-m4f", None, 600, {}),
-        ("cortex-m4f", 300, None, {"method": "ols"}),
-        ("cortex-m0", 250, 900, {}),
-        ("rv32", 200, None, {}),
-        ("avr", 2000, None, {}),
+        ("cortex-m4f", {"max_cycles": 160}, {}),
+        ("cortex-m4f", {"max_instructions": 140}, {}),
+        ("cortex-m4f", {"max_flash": 800}, {}),
+        ("cortex-m4f", {"max_cycles": 500}, {"method": "ols"}),
+        ("cortex-m0", {"max_cycles": 380, "max_flash": 900}, {}),
+        ("rv32", {"max_instructions": 200}, {}),
+        ("avr", {"max_cycles": 2000}, {}),
     ],
+    ids=str,
 )
 @pytest.mark.parametrize("rows", [40, 500])
-def test_a_budget_holds_on_the_emulator(chip, instructions, flash, options, rows):
+def test_a_budget_holds_on_the_emulator(chip, limits, options, rows):
     require_target(chip)
-    limits = {"mcu": chip, "max_instructions": instructions, "max_flash": flash}
-    model = rbfpso.train(*table(rows, rows), jobs=1, **limits, **options)
-    assert model.budget == Budget(chip, instructions, flash)
-    count, _, size = measured(model, chip, some_decimals(model, rows))
-    assert count <= (instructions or np.inf)
-    assert size <= (flash or np.inf)
+    model = rbfpso.train(*table(rows, rows), jobs=1, mcu=chip, **limits, **options)
+    assert model.budget == Budget(chip, **limits)
+    spent = Cost(*measured(model, chip, some_decimals(model, rows)))
+    for name, most in limits.items():
+        assert getattr(spent, name.removeprefix("max_")) <= most
     assert model.report.errors["training"][0] < 0.5 * table(0)[1].std()
+
+
+@pytest.mark.parametrize("places", [1, 2, 4])
+def test_a_budget_holds_with_any_decimals_that_the_maximum_error_allows(places):
+    """Rounding to tenths takes nearly all that this fit leaves of its maximum error."""
+    require_target("cortex-m0")
+    model = random_model(4, 2, 5, linear=True, bell="compact")
+    promise = {"rmse": 0.5, "worst_error": 1.0, "max_error": 1.0552}
+    output = replace(Output.standardising("y", np.linspace(-40, 125, 50)), **promise)
+    inputs = tuple(Input.spanning(name, 0.0, 4095.0) for name in ("a", "b"))
+    model = replace(model, inputs=inputs, outputs=(output,))
+    most = ceiling(model, "cortex-m0").cycles
+    model = replace(model, budget=Budget("cortex-m0", max_cycles=most))
+    assert Cost(*measured(model, "cortex-m0", {"a": 0, "b": 0, "y": places})).cycles <= most
+
+
+def test_a_model_that_passes_its_budget_is_trained_again_at_most_twice():
+    """These stand in for training: the nodes that 16 bits could afford, which then need 32."""
+    sizes = [random_model(0, 3, nodes, bell="compact") for nodes in range(1, 16)]
+    asked = []
+
+    def train(options):
+        asked.append(most := options.max_cycles)
+        return [m for m in sizes if ceiling(m, "cortex-m0", narrow=True).cycles <= most][-1]
+
+    options, budget = (
+        Options(mcu="cortex-m0", max_cycles=2000),
+        Budget("cortex-m0", max_cycles=2000),
+    )
+    model = within_budget(train, options, budget)
+    assert 2 <= len(asked) <= 3
+    assert 800 < ceiling(model, "cortex-m0").cycles <= 2000
 
 
 def test_a_model_too_exact_for_16_bits_still_fits():
@@ -48,14 +86,14 @@ def test_a_model_too_exact_for_16_bits_still_fits():
     assert model.report.errors["training"][0] < 1e-3 * np.ptp(y)
 
 
-def test_more_instructions_buy_less_error_and_a_goal_takes_only_what_it_needs():
+def test_more_cycles_buy_less_error_and_a_goal_takes_only_what_it_needs():
     (x, y), (x_new, y_new) = table(0), table(1, noise=0)
     small, large, enough = (
         rbfpso.train(x, y, mcu="cortex-m4f", jobs=1, **options)
         for options in (
-            {"max_instructions": 80},
-            {"max_instructions": 250},
-            {"max_instructions": 250, "goal": 0.3},
+            {"max_cycles": 130},
+            {"max_cycles": 450},
+            {"max_cycles": 450, "goal": 0.3},
         )
     )
     assert np.std(large.predict(x_new) - y_new) < 0.5 * np.std(small.predict(x_new) - y_new)
@@ -70,6 +108,8 @@ def test_more_instructions_buy_less_error_and_a_goal_takes_only_what_it_needs():
     ("options", "cause"),
     [
         ({"max_instructions": 100}, "--max-instructions needs --mcu"),
+        ({"max_cycles": 100}, "--max-cycles needs --mcu"),
+        ({"mcu": "cortex-m4f", "max_cycles": 9}, "--max-cycles 9 is too few"),
         ({"mcu": "z80"}, "cortex-m0"),
         ({"mcu": "cortex-m0", "max_instructions": 3}, "--max-instructions 3 is too few"),
         ({"mcu": "cortex-m4f", "max_flash": 200, "nodes": 9}, "--max-flash 200 is too few"),

@@ -5,10 +5,10 @@ from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
-from chip_costs import measured, some_decimals, typical_model
+from chip_costs import measured, some_decimals, typical_curved_model, typical_model
 from toolchains import require_target
 
-from rbfpso.exporters.cost import CHIPS, ceiling, estimate, prices
+from rbfpso.exporters.cost import CHIPS, ceiling, estimate, prices, slow_multiplier_cycles
 
 
 @pytest.mark.parametrize("chip", CHIPS)
@@ -19,6 +19,23 @@ def test_the_estimate_is_within_a_tenth_and_the_ceiling_holds(chip, seed):
     cost = np.array(measured(model, chip, some_decimals(model, seed)))
     np.testing.assert_allclose(astuple(estimate(model, chip)), cost, rtol=0.1)
     assert (cost <= astuple(ceiling(model, chip))).all()
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+@pytest.mark.parametrize("seed", [1001, 1005, 1008, 1009])
+def test_the_ceiling_holds_for_curves_and_angles(chip, seed):
+    require_target(chip)
+    model = typical_curved_model(seed)
+    cost = np.array(measured(model, chip, some_decimals(model, seed)))
+    assert (cost <= astuple(ceiling(model, chip))).all()
+    assert estimate(model, chip).cycles == pytest.approx(cost[1], rel=0.3)
+
+
+def test_the_slow_multiplier_is_estimated_within_a_tenth():
+    require_target("cortex-m0")
+    model = typical_model(1000)
+    _, cycles, _, products = measured(model, "cortex-m0", some_decimals(model, 0), True)
+    assert slow_multiplier_cycles(model) == pytest.approx(cycles + 31 * products, rel=0.1)
 
 
 @pytest.mark.parametrize("chip", CHIPS)

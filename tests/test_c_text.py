@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 from dataclasses import replace
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
@@ -20,14 +21,18 @@ from headers import (
 )
 from hypothesis import given
 from hypothesis import strategies as st
-from networks import random_model, random_plant
+from networks import curved_model, random_model, random_plant, random_rows
+from test_units import trained
 from toolchains import require_tools
 
 import rbfpso
 from rbfpso.exporters import to_arduino, to_c, to_source
 from rbfpso.exporters.c.names import index_macros, prefix, quoted
-from rbfpso.model import Output, Report
+from rbfpso.exporters.equations import lines
+from rbfpso.exporters.verify import Runner
+from rbfpso.model import Output, Pin, Report
 from rbfpso.model.record import fingerprint
+from rbfpso.model.report import Source
 
 FIXTURES = Path(__file__).parent / "fixtures"
 STRICT = "-Wall -Wextra -Wpedantic -Wconversion -Wshadow -Wdouble-promotion -Werror".split()  # noqa: SIM905
@@ -57,6 +62,7 @@ HOSTILE = [
 ]
 
 
+@cache
 def headers():
     """One of each kind, by name."""
     models = {
@@ -68,12 +74,20 @@ def headers():
         "plant": two_output_plant(),
         "series": random_plant(3, {"y": [1, 2]}, nodes=2),
         "filter": random_plant(4, {"u": [0]}, nodes=1),
+        "curve": with_own_error(curved_model("uneven")),
+        "curves": with_own_error(curved_model("bent_inputs")),
+        "angle": with_own_error(curved_model("angle_and_input")),
+        "phase": with_own_error(curved_model("sine_and_cosine")),
+        "units": trained(),
         "hostile": with_names(random_model(0, len(HOSTILE) - 2, 3, 2), HOSTILE[2:], HOSTILE[:2]),
     }
     texts = {}
     for name, model in models.items():
         texts[name] = to_c(model, name)
         texts[f"{name}_i"] = to_c(model, f"{name}_i", fixed=True, decimals=fine_decimals(model))
+    texts["table"] = to_c(models["curve"], "table", table=True)
+    flat = with_own_error(random_model(0, 2, 3))
+    texts["table_i"] = to_c(flat, "table_i", table=True, fixed=True, decimals=fine_decimals(flat))
     return texts
 
 
@@ -118,7 +132,8 @@ def test_every_name_has_the_prefix():
         )
         assert len(defined) > 20
         assert all(word.lower().startswith(f"{name}_") for word in defined)
-        assert not re.search(r"\bdouble\b|int8_t", code)  # a C2000 has no 8-bit type
+        assert not re.search(r"\bdouble\b", code)
+        assert "int8_t" not in code or "_TABLE 1" in code  # a C2000 has no 8-bit type
 
 
 @pytest.mark.parametrize("claim", ["__CC_ARM", "__TI_COMPILER_VERSION__", "__IAR_SYSTEMS_ICC__"])
@@ -130,7 +145,7 @@ def test_a_compiler_that_only_claims_to_be_gnu_sees_no_extension(project, build,
         ours = re.sub(r'__asm__ __volatile__ \( "lpm', "", ours)  # avr-libc's own
         return set(re.findall(r"__asm__|__builtin_\w+|always_inline|noinline", ours))
 
-    assert "__asm__" in extensions()
+    assert "always_inline" in extensions()
     assert not extensions(f"-D{claim}")
 
 
@@ -162,6 +177,27 @@ def test_the_header_states_its_origin_errors_and_ranges():
     assert f"MODEL_FINGERPRINT 0x{fingerprint(model):08X}" in text
 
 
+def test_the_header_opens_with_its_data_equations_and_promises():
+    model = random_model(0, 2, 2)
+    promised = {"increasing": ("x1",), "bounds": (None, 9e9), "pins": (Pin((0.0, None), 1.5),)}
+    report = Report(sources=(Source("rig 7.csv", "ab" * 32),))
+    model = replace(model, outputs=(replace(model.outputs[0], **promised),), report=report)
+    banner = to_c(model).split("*/")[0]
+    facts = ["7.csv", "ab" * 32, *lines(model, 95), 'never falls as "x1" rises', "at most 9e+09"]
+    places = [banner.index(fact) for fact in [*facts, '1.5 where "x1" is 0']]
+    assert places == sorted(places)
+
+
+def test_a_prediction_needs_nothing_from_the_slopes_bars_or_self_test():
+    require_tools("cc")
+    model = every_new_stage()
+    whole = to_c(model)
+    first = whole[: whole.index("/* ---- Further calls")] + "#endif\n"
+    assert len(first) < 0.7 * len(whole)
+    x = random_rows(model, 5).astype(np.float32)
+    np.testing.assert_array_equal(Runner(first).predict(x).y, Runner(whole).predict(x).y)
+
+
 def test_the_fingerprint_is_of_what_the_model_computes(tmp_path):
     model = every_new_stage()
     model.save(tmp_path / "model.json")
@@ -189,7 +225,22 @@ def test_the_sketch_prints_enough_digits(size):
     assert 2 * shown < 4e9  # past this, Serial.print gives "ovf"
 
 
-@pytest.mark.parametrize("name", ["compact", "compact_i", "dense_i", "plant", "plant_i"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "compact",
+        "compact_i",
+        "dense_i",
+        "plant",
+        "plant_i",
+        "curve_i",
+        "phase",
+        "phase_i",
+        "units",
+        "units_i",
+        "table_i",
+    ],
+)
 def test_cppcheck_finds_only_the_listed_deviations(project, name):
     (project / "check.c").write_text(f'#include "{name}.h"\n')
     options = ["-q", "--enable=warning,style,performance,portability", "--template={id}"]

@@ -66,6 +66,8 @@ def test_costs_are_exact(chip):
         ("cortex-m4f", "ldr r2, [sp]; ldr r3, [sp]; nop", 4),
         ("cortex-m4f", "vdiv.f32 s0, s1, s2; nop", 15),
         ("cortex-m4f", "vfma.f32 s0, s1, s2; vadd.f32 s3, s0, s0; nop", 6),
+        ("cortex-m4f", "vmul.f32 s0, s1, s2; vfma.f32 s0, s1, s2; nop", 5),
+        ("cortex-m4f", "mov r3, sp; ldr r2, [r3]; nop", 5),
         ("cortex-m4f", "vldmia sp, {s0-s3}", 5),
         ("cortex-m4f", "vpush {d0-d1}; vpop {d0-d1}", 10),
     ],
@@ -76,6 +78,14 @@ def test_cycles_on_arm_follow_the_manuals(chip, code, cycles):
     traced = runner(chip, f"if (((const int32_t *)x)[0]) {block}", cycles=True)
     without, repeated = (traced.predict([[x, 0.0]]).cost.cycles for x in (0.0, 1.0))
     assert round((repeated - without) / 10) == cycles
+
+
+def test_the_slow_multiplier_adds_31_cycles_to_each_product():
+    block = (
+        '__asm__ volatile(".syntax unified; .rept 10; muls r2, r3; .endr" ::: "r2", "r3", "cc");'
+    )
+    spent = runner("cortex-m0", block, cycles=True).predict([[0.0, 0.0]]).cost
+    assert (spent.row_slow_cycles - spent.row_cycles).tolist() == [310]
 
 
 def test_cycles_count_past_the_16_bit_timer():

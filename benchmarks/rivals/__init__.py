@@ -8,11 +8,11 @@ inputs and for its logs; none has a status or looks for NaN. Nothing is tuned on
 from problems import Problem
 
 from rivals.bilinear import CELL_BITS, bilinear_table
-from rivals.frame import Inputs, decimals
+from rivals.frame import FUSED, UNFUSED, Inputs, decimals
 from rivals.mlps import fit_mlps, float_mlp, integer_mlp
 from rivals.polynomials import fit_polynomials, float_polynomial, integer_polynomial
 
-__all__ = ["decimals", "headers"]
+__all__ = ["FUSED", "UNFUSED", "decimals", "headers"]
 
 
 def headers(problem: Problem) -> dict[str, dict[str, str]]:

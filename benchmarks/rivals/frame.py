@@ -10,11 +10,12 @@ from scipy.stats import skew
 from rbfpso.model import Floats
 
 POINT = 14  # in integers, a scaled input of ±1 is ±2^14
+FUSED = ("-DFMA=__builtin_fmaf",)  # the compiler's flags for each way of writing a * b + c
+UNFUSED = ("-DFMA(a,b,c)=((a)*(b)+(c))", "-ffp-contract=off")
 _MARGIN = 1.06  # a rival follows its inputs 3% past each end of the training range
 
 _PREAMBLE = """#include <stdint.h>
 #define RIVAL_N_OUTPUTS 1
-#define FMA __builtin_fmaf
 #define ABS __builtin_fabsf
 """
 # Both logs are the exponent plus a parabola, within 0.008 of an octave.

@@ -14,16 +14,17 @@ from rbfpso.exporters.c.decimals import units_of
 from rbfpso.exporters.c.names import index_macros, prefix
 from rbfpso.exporters.c.printer import Printer
 from rbfpso.exporters.c.self_test import cases, self_test_routine
-from rbfpso.exporters.c.text import render_linked, without_unused
-from rbfpso.exporters.cores import integer_code
-from rbfpso.exporters.cost import FLOAT_CHIP, parts
+from rbfpso.exporters.c.text import render_linked
+from rbfpso.exporters.cores import IntegerCode, integer_code
+from rbfpso.exporters.cost import FLOAT_CHIP, ceiling, overspent, parts_of
 from rbfpso.exporters.floats import float_routine, short_routine
-from rbfpso.exporters.integer.formats import NARROW, WIDE, ratio
+from rbfpso.exporters.integer.formats import NARROW, WIDE, Units, ratio
 from rbfpso.exporters.integer.quantise import all_parts
 from rbfpso.exporters.integer.widths import IntegerCore
 from rbfpso.exporters.program import Program
-from rbfpso.exporters.routine import Apart, walk
+from rbfpso.exporters.routine import Apart, Routine, walk
 from rbfpso.exporters.slopes import slopes_routine
+from rbfpso.exporters.step import Plant, as_transition, with_state_decimals
 from rbfpso.exporters.tolerance import Tolerance, require_conditioned
 from rbfpso.exporters.units import unit_context
 from rbfpso.model import FLOAT_TOLERANCE, Model
@@ -70,17 +71,18 @@ def _renderer(
     if decimals is not None and not fixed:
         raise RbfpsoError("--decimals needs --fixed")
     require_conditioned(model)
-    program, macros = Program.of(model), index_macros(model)
-    units = None if decimals is None else units_of(program, decimals)
+    program, macros = Program.of(model.flat), index_macros(model.flat)
+    units = None if decimals is None else units_of(program, with_state_decimals(model, decimals))
     cores: list[IntegerCore] = []  # for the float call, and for the `_q` call
     lookup, tolerance = None, Tolerance.of_floats(model)
     if fixed or table:
-        code = integer_code(program, fixed=fixed, table=table, units=units)
+        code = _integer_code(program, fixed, table, units)
         cores, lookup, tolerance = code.cores, code.table, code.tolerance
-        _require_budget(program, cores)
     bars = Program.of(model.error_bars) if model.error_bars and not fixed else None
     apart = [item for core in cores for item, _ in walk(core.routine) if isinstance(item, Apart)]
-    checks = list(cases(model, tolerance.worst, units, cores if fixed else []))
+    checks = list(
+        cases(model, tolerance.worst[: len(model.outputs)], units, cores if fixed else [])
+    )
     printer = Printer(name, macros)
     context = {
         "version": version("rbfpso"),
@@ -88,6 +90,8 @@ def _renderer(
         "model": model,
         "program": program,
         "macros": macros,
+        "plant": model.dynamics and Plant(model, program, macros.recorded, fixed),
+        "as_transition": partial(as_transition, name) if model.states else str,
         "fixed": fixed,
         "table": lookup,
         "units": units,
@@ -111,17 +115,23 @@ def _renderer(
         "NARROW": NARROW,
         "WIDE": WIDE,
     }
-    return lambda **part: without_unused(render_linked("header.j2", name, **context, **part))
+    return lambda **part: render_linked("header.j2", name, **context, **part)
 
 
-def _require_budget(program: Program, cores: list[IntegerCore]) -> None:
-    core, core_q, budget = cores[0], cores[-1], program.model.budget
-    # The decimals may make more of it wide than training could foresee.
-    if core_q.wide != core.wide and budget and budget.chip != FLOAT_CHIP:
-        most = parts(program.model, False, wide=core_q.wide).ceiling(budget.chip)
-        limits = (most.instructions, budget.max_instructions), (most.flash, budget.max_flash)
-        if any(limit is not None and cost > limit for cost, limit in limits):
-            raise RbfpsoError(
-                f"with these decimals the model needs 32-bit arithmetic, which would pass its "
-                f"budget on the {budget.chip}; give each output one more decimal"
-            )
+def _integer_code(program: Program, fixed: bool, table: bool, units: Units | None) -> IntegerCode:
+    """A budget is for the `_q` call of plain `--fixed`, whose decimals training could not know."""
+    model, budget = program.model, program.model.budget
+    if table or not (units and budget and budget.chip != FLOAT_CHIP) or model.dynamics:
+        return integer_code(program, fixed=fixed, table=table, units=units)
+
+    def affordable(routine: Routine) -> bool:
+        return not overspent(parts_of(model, program, routine, False).ceiling(budget.chip), budget)
+
+    code = integer_code(program, fixed=fixed, table=table, units=units, affordable=affordable)
+    likely = parts_of(model, program, code.cores[-1].routine, False).likely(budget.chip)
+    if overspent(likely, budget) and not overspent(ceiling(model, budget.chip), budget):
+        raise RbfpsoError(
+            f"with these decimals the model would pass its budget on the {budget.chip}; "
+            "give each output one more decimal"
+        )
+    return code

@@ -14,7 +14,6 @@ from rbfpso.exporters.routine import (
     Constants,
     Do,
     Expression,
-    Fetch,
     If,
     Load,
     Loop,
@@ -50,6 +49,7 @@ class Printer:
 
     def __init__(self, prefix: str, macros: IndexMacros) -> None:
         self.m, self.M, self.macros = prefix, prefix.upper(), macros
+        self.with_tables: list[Routine] = []
 
     def statements(
         self, routine: Routine, given: str = "", parameters: str = "", own_status: bool = False
@@ -68,10 +68,8 @@ class Printer:
         pointers = [item for item in items if isinstance(item, Constants) and item.start]
         self.indexed |= {*pointers, *(each.start.table for each in pointers if each.start)}
         lines = [self._definition(table) for table in tables if not (table.start or table.shared)]
-        fetches = [item for item in items if isinstance(item, Fetch)]
-        lines += self._coefficients([item for item in items if isinstance(item, Load)])
+        lines += self._coefficients(routine, [item for item in items if isinstance(item, Load)])
         targets = [item.target for item in items if isinstance(item, Set)]
-        targets += [Variable(each.array, "float", len(each.values) - 1) for each in fetches]
         cells = sorted((t.name, t.index, t.kind) for t in targets if isinstance(t.index, int))
         arrays = {name: f"{_TYPES[kind]} {name}[{last + 1}];" for name, last, kind in cells}
         declared = outer | {item.name for item in items if isinstance(item, Array)}
@@ -94,23 +92,32 @@ class Printer:
     def expression(self, operand: Operand) -> str:
         return self._text(operand)
 
-    def _coefficients(self, rows: list[Load]) -> list[str]:
+    def _coefficients(self, routine: Routine, rows: list[Load]) -> list[str]:
         """A type for each kind of row, and one table of all that are stored."""
         self.row_types: dict[tuple[str, ...], str] = {}
-        lines = []
+        if not rows:
+            return []
+        # MISRA wants the name of a type to be unique in the whole file.
+        if not any(routine is each for each in self.with_tables):
+            self.with_tables.append(routine)
+        place = next(k for k, each in enumerate(self.with_tables) if each is routine)
+        lines, suffix = [], f"_{place + 1}" if place else ""
         for row in rows:
             if tuple(row.values) not in self.row_types:
-                self.row_types[tuple(row.values)] = name = f"row{len(self.row_types) + 1}"
+                self.row_types[tuple(row.values)] = name = f"row{len(self.row_types) + 1}{suffix}"
                 lines += _structure(name, [f"float {field};" for field in row.values])
         if stored := [row for row in rows if row.stored]:
             members = [f"{self.row_types[tuple(row.values)]} {row.name};" for row in stored]
-            lines += [*_structure("rows", members), "static const rows coefficients = {"]
+            lines += [
+                *_structure(f"rows{suffix}", members),
+                f"static const rows{suffix} coefficients = {{",
+            ]
             for row in stored:
                 numbers = ", ".join(map(literal, row.values.values()))
                 lines += _wrapped(f"/* {row.name} */ {{ {numbers} }},", "    ", _WIDTH - 4)
             lines += [
                 "};",
-                f"const rows *table = {self.M}_OPAQUE(&coefficients);",
+                f"const rows{suffix} *table = {self.M}_OPAQUE(&coefficients);",
             ]
         return lines
 
@@ -152,9 +159,6 @@ class Printer:
                     line(f"{self.M}_KEEP({name});")
                 case Apart():
                     line(f"{self.m}_hold(x, f);")
-                case Fetch(array, values):
-                    for k, value in enumerate(values):
-                        line(f"{array}[{k}] = {self._text(value)};")
                 case Load(name, values):
                     if name.startswith("node") and not self.lines[-1].endswith(("{", "*/")):
                         self.lines.append("")

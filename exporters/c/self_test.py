@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rbfpso.exporters.feedback import feedback_gain
 from rbfpso.exporters.integer.formats import Units, nearest_int32
 from rbfpso.exporters.integer.widths import IntegerCore, answers
 from rbfpso.exporters.probes import Probes, probes
 from rbfpso.exporters.program import Program
 from rbfpso.exporters.routine import Array, Builder, Op, Operand, Routine, Variable
 from rbfpso.exporters.tolerance import SLOPE_TOLERANCE, STD_TOLERANCE
-from rbfpso.model import Flags, Floats, Model, State, Statuses
+from rbfpso.model import FLOAT_TOLERANCE, Flags, Floats, Model, State, Statuses
 
 Values = NDArray[Any]  # floats, or integers for a `_q` call
 
@@ -57,8 +58,7 @@ def self_test_routine(program: Program, cases: list[Case]) -> Routine:
             answers = max(case.lows.shape[1] for case in own)
             builder.body += [Array(f"row{q}", kind, widest), Array(f"answers{q}", kind, answers)]
     if model.population:
-        weights = model.network.output_weights.size
-        builder.do("read_row", _named("typical"), _named("unit.weights"), weights)
+        builder.do("typical_unit", Op("address", _named("unit")))
         count(Op("unit_check", Op("address", _named("unit"))))
     for case in cases:
         _check(builder, case, count)
@@ -111,10 +111,11 @@ def cases(
     x = _rows(model)
     y, status = model.forward(x)
     ends = [answers(model, cores[0].routine, x)] * 2 if cores else _around(model, y, tolerance)
-    yield Case("predict", x, ends[0], ends[1], status)
+    targets = len(model.outputs)  # a core also gives any hidden states
+    yield Case("predict", x, ends[0][:, :targets], ends[1][:, :targets], status)
     if units:
         tens = np.array(units.inputs, float)
-        exact = answers(model, cores[1].routine, q := nearest_int32(x * tens))
+        exact = answers(model, cores[1].routine, q := nearest_int32(x * tens))[:, :targets]
         yield Case("predict_q", q, exact, exact, model.forward(q / tens)[1])
     x, y, status = x[-3:], y[-3:], status[-3:]
     if model.population:
@@ -164,12 +165,14 @@ def _steps(model: Model, tolerance: Floats, units: Units | None) -> Case:
     shares = np.random.default_rng(0).uniform(0.3, 0.7, (_STEPS, len(low)))
     sent = values = (low + shares * (high - low)).astype(np.float32)
     if units:
-        tens = np.array(units.drivers + units.outputs, float)
+        tens = np.array(units.drivers + units.outputs[: len(model.outputs)], float)
         sent = nearest_int32(values * tens)
         values = (sent / tens).astype(np.float32)
     drivers = len(state.drivers)
     u, measured = np.hsplit(values.astype(float), [drivers])
     y, status = model.start(u, measured).advance(u, measured)
+    if model.states or state.observer:  # more is fed back than the measurements
+        tolerance = tolerance + FLOAT_TOLERANCE * feedback_gain(model, u, measured)
     lows, highs = _around(model, y, tolerance)
     if units:
         lows, highs = nearest_int32(

@@ -96,7 +96,7 @@ class Timings:
         written = last[1].partition(",")[0]
         waits = written in re.findall(r"\w+", own[1])
         if waits and re.match(_FLOAT_ARITHMETIC, last[0]):
-            # A multiply-accumulate needs its addend, the first operand, a cycle later than the rest.
+            # A multiply-accumulate needs its addend, the first operand, a cycle later.
             factors = re.findall(r"\w+", own[1])[1:]
             return int(written in factors or not re.match(_ACCUMULATES, own[0]))
         if not (self.pipelined and re.match(_SINGLE_ACCESS, own[0])):
