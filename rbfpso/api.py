@@ -37,7 +37,9 @@ def train(X: Any, y: Any = None, *, validation: Any = None, **keywords: Any) -> 
         raise RbfpsoError("give y or target, not both")
     target, y = (y, None) if _is_names(y) else (options.target, y)
     roles = {role: getattr(options, role) for role in vars(Roles())}
-    maker = TableMaker(reading, options.lags is not None, Roles.of(options).labels, as_texts(target))
+    maker = TableMaker(
+        reading, options.lags is not None, Roles.of(options).labels, as_texts(target)
+    )
     tables = maker.tables(X, y, {k: v for k, v in roles.items() if not isinstance(v, str | None)})
     maker.y_names = maker.y_names or as_texts(target)
     named = replace(options, target=list(maker.y_names))

@@ -42,7 +42,8 @@ def pinned_models(model: Model, x: Floats, weights: Floats) -> Iterator[Model]:
     rng = np.random.default_rng(0)
     rows = sampled(np.arange(len(x)), _ROWS)
     box = model.stages[0].forward(np.array([column.range for column in model.inputs]))
-    z = np.hstack([model.stages[0].forward(x[rows].T), rng.uniform(*box.T, (_PROBES, len(box))).T])
+    probes = rng.uniform(box[:, 0], box[:, 1], (_PROBES, len(box)))
+    z = np.hstack([model.stages[0].forward(x[rows].T), probes.T])
     shares = np.append(weights[rows] / weights[rows].sum(), [_PROBE_WEIGHT / _PROBES] * _PROBES)
     solved = partial(_least_change, model, z, np.sqrt(shares), rng)
 
@@ -191,7 +192,7 @@ def _without_idle_parts(network: Network) -> Network:
     monomials, nodes = network.coefficients.any(axis=1), network.weights.any(axis=1)
     return replace(
         network,
-        monomials=tuple(m for m, kept in zip(network.monomials, monomials, strict=True) if kept),
+        monomials=tuple(network.monomials[k] for k in np.flatnonzero(monomials)),
         coefficients=network.coefficients[monomials],
         centres=network.centres[nodes],
         widths=network.widths[nodes],

@@ -41,7 +41,8 @@ class Pins(NamedTuple):
 
     @classmethod
     def of(cls, options: Options, data: TrainingSet) -> Self:
-        names, inputs = [c.name for c in (*data.inputs, *data.outputs)], len(data.inputs)
+        names = [c.name for c in data.inputs] + [c.name for c in data.outputs]
+        inputs = len(data.inputs)
         points = [options.through] if isinstance(options.through, Mapping) else options.through
         if not isinstance(points, list | tuple) or not all(isinstance(p, Mapping) for p in points):
             raise RbfpsoError(f"through is like {{'current': 0, 'flux': 0}}, not {points!r}")
@@ -70,9 +71,9 @@ class Pins(NamedTuple):
 
     def _refuse_contradictions(self, targets: list[str]) -> None:
         """Two pins overlap unless an input that both give differs. NaN differs from nothing."""
-        overlap = ~(np.abs(self.x[:, None] - self.x) > 0).any(axis=2)
+        overlap = ~(np.abs(self.x[:, None] - self.x) > 0).any(axis=2, keepdims=True)
         disagree = np.abs(self.y[:, None] - self.y) > 0
-        for first, second, k in np.argwhere(overlap[:, :, None] & disagree):
+        for first, second, k in np.argwhere(overlap & disagree):
             raise RbfpsoError(
                 f"--through asks {targets[k]!r} to be both {self.y[first, k]:g} and "
                 f"{self.y[second, k]:g} at the same point"

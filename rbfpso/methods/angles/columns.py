@@ -97,7 +97,7 @@ def composed_network(
     kept = network.coefficients.any(axis=1)
     projection = network.feature_map @ np.eye(len(frame.inputs) + len(derived))[places]
     read = network.terms.any(axis=0)
-    tail = tuple(m for m, keep in zip(monomials, kept, strict=True) if keep)
+    tail = tuple(monomials[k] for k in np.flatnonzero(kept))
     weights = np.vstack([network.bias, network.coefficients[kept]])
     composed = Network.polynomial(len(frame.inputs), tail, weights, tuple(derived))
     if not read.any():

@@ -107,7 +107,7 @@ class FourierBasis:
         factors = monomial_values(tuple(each.monomial for each in self.harmonics), others)
         phases = self.orders[:, None] * angles[[each.angle for each in self.harmonics]]
         pairs = np.stack([factors * np.cos(phases), factors * np.sin(phases)], axis=1)
-        return pairs.reshape(-1, angles.shape[1]).T
+        return np.asarray(pairs.reshape(-1, angles.shape[1]).T, float)
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,7 +198,7 @@ class _Evidence:
     def __init__(self, columns: Floats, y: Floats) -> None:
         self._noise_rows, self._noise_squares = max(len(y) - columns.shape[1], 0), 0.0
         if self._noise_rows:
-            triangle = np.linalg.qr(np.column_stack([columns, y]), mode="r")
+            triangle = np.asarray(np.linalg.qr(np.column_stack([columns, y]), mode="r"))
             columns, y = triangle[:-1, :-1], triangle[:-1, -1]
             self._noise_squares = float(triangle[-1, -1] ** 2)
         self._columns, self._y = columns, y

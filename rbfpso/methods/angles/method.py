@@ -9,7 +9,6 @@
 """
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -31,7 +30,7 @@ from rbfpso.methods.angles.periodic import periodic
 from rbfpso.methods.contract import Design, by_target
 from rbfpso.methods.pins import Designer, Pins, through_pins
 from rbfpso.methods.specs import Specs, bounded
-from rbfpso.model import FLOAT_TOLERANCE, Floats, Model, Output
+from rbfpso.model import FLOAT_TOLERANCE, Flags, Model, Output
 from rbfpso.names import find_column
 from rbfpso.options import Options, Share
 
@@ -62,20 +61,18 @@ def with_angles(
 
     models: list[Model] = []
     for problem, fit in attempts:
-        # One kind of model may have no room where the other has.
-        with suppress(NoRoomError if len(attempts) > 1 else ()):
-            design = through_pins(
-                fit, problem.inner_data, problem.inner_options, problem.inner_pins
-            )
-            models.append(
-                problem.composed(finisher(design, problem.inner_data, problem.inner_options))
-            )
-    if not models:
-        raise NoRoomError("the limit on size leaves no room for a model of these angles")
-    return models[-1] if _beats(models[-1], models[0], options) else models[0]
+        data, options = problem.inner_data, problem.inner_options
+        try:
+            design = through_pins(fit, data, options, problem.inner_pins)
+        except NoRoomError:  # one kind of model may have room where the other has none
+            if not models and problem is attempts[-1][0]:
+                raise
+        else:
+            models.append(problem.composed(finisher(design, data, options)))
+    return models[-1] if _beats(models[-1], models[0]) else models[0]
 
 
-def _beats(model: Model, rival: Model, options: Options) -> bool:
+def _beats(model: Model, rival: Model) -> bool:
     """To meet a goal comes first; then, if both do, to be small; and else to be accurate."""
     if model.report.goal_met != rival.report.goal_met:
         return bool(model.report.goal_met)
@@ -157,8 +154,8 @@ class _Problem:
         frame, (x, y) = self.frame, self.pins
         given, filled = np.isfinite(x), np.where(np.isfinite(x), x, self.data.rows.x[0])
 
-        def known(variable: int) -> Floats:
-            return given[:, frame.sources(variable)].all(axis=1)
+        def known(variable: int) -> Flags:
+            return np.asarray(given[:, frame.sources(variable)].all(axis=1))
 
         for k, target in enumerate(frame.targets):
             for variable in np.flatnonzero(target.windings).tolist() if target else ():

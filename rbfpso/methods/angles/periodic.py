@@ -92,7 +92,7 @@ class _Wave:
     target: int
     monomial: Monomial  # of the network's variables
     angle: int
-    orders: Floats
+    orders: Ints
     amplitudes: Floats  # complex
     importance: float  # the monomial's mean square, over the variance of a new reading
 
@@ -196,8 +196,8 @@ class _Fit:
         first, second = x[rng.choice(self.fitted_rows, (2, _PROBES))]
         points = first + rng.random((_PROBES, 1)) * (second - first)
         for i in range(self.circles):
-            ends = (-1, 1) if covers_the_turn(x[:, i] / 2) else (x[:, i].min(), x[:, i].max())
-            points[:, i] = rng.permutation(np.linspace(*ends, _PROBES, endpoint=False))
+            low, high = (-1, 1) if covers_the_turn(x[:, i] / 2) else (x[:, i].min(), x[:, i].max())
+            points[:, i] = rng.permutation(np.linspace(low, high, _PROBES, endpoint=False))
         return points, self.predict(points)
 
     def expected_rmse(self, model: Model) -> Floats:
