@@ -43,6 +43,8 @@ def main(args: Sequence[str] | None = None) -> NoReturn:
     """Run a command. Whatever a user can cause ends in one line and an exit code."""
     atexit.register(gc.freeze)  # collecting every module on exit is a sixth of a short command
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle ones would spin on the workers' cores
+    # Arrow's allocator would start a thread, and workers are forked only where there is none.
+    os.environ.setdefault("JE_ARROW_MALLOC_CONF", "background_thread:false")
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")  # for a terminal that lacks µ or °
