@@ -23,6 +23,7 @@ MOST_KNOTS = 129  # about 1.5 kB on a chip, past which a model is no longer tiny
 # h³ ∫ curve''² over a piece, as a quadratic form in y₀, h m₀, y₁ and h m₁.
 _BENDING = np.array([[12, 6, -12, 6], [6, 4, -6, 2], [-12, -6, 12, -6], [6, 2, -6, 4]])
 _STIFFNESS = 1e-7  # of the least weight: it only settles the pieces that have too few points
+_HOLDING = 1e8  # times what the points weigh on an end's value
 _CUTS = np.arange(1, 8) / 8  # the shares of a piece's points at which a new knot is tried
 _NARROWEST = 1e-4  # a piece, where the variable spans 2: float32 still places a value well in it
 _GROWTH = 0.2  # the share by which the number of knots may grow in one step
@@ -39,6 +40,7 @@ class Samples:
     weights: Floats
     tolerance: Floats | float = 0.0  # the miss that does no harm
     direction: int = 0  # 1 if the curve must never fall, and −1 if it must never rise
+    limits: tuple[float, float] = (-np.inf, np.inf)  # which a curve with a direction keeps within
 
     def misses(self, curve: Curve) -> Floats:
         return self.t - curve.at(self.z)
@@ -60,14 +62,15 @@ class Samples:
 def fitted_curve(samples: Samples, knots: Floats) -> Curve:
     """The weighted least-squares curve with these knots."""
     gram, moments = _normal_equations(samples, knots)
-    units = 1 / np.sqrt(gram.diagonal())
-    factor = np.linalg.cholesky(gram * units * units[:, None] + 1e-14 * np.eye(len(gram)))
-    values, slopes = (units * cho_solve((factor, True), units * moments)).reshape(-1, 2).T
-    sign, widths = samples.direction, np.diff(knots)
-    spare = np.diff(values) - widths * (slopes[1:] + slopes[:-1]) / 3
-    if (sign * np.r_[slopes, spare]).min() < 0:
-        wanted = solve_triangular(factor, units * moments, lower=True)
-        values, slopes = sign * _rising(factor.T / units, sign * wanted, widths)
+    values, slopes = _solved(gram, moments, np.diff(knots), samples.direction)
+    # A monotone curve can pass its limits only at an end, which is then held by a heavy weight.
+    held = values.clip(*samples.limits) if samples.direction else values
+    if (held != values).any():
+        for knot in (k for k in (0, len(knots) - 1) if held[k] != values[k]):
+            stiffness = _HOLDING * gram[2 * knot, 2 * knot]
+            gram[2 * knot, 2 * knot] += stiffness
+            moments[2 * knot] += stiffness * held[knot]
+        values, slopes = _solved(gram, moments, np.diff(knots), samples.direction)
     return Curve.through(samples.source, knots, values, slopes)
 
 
@@ -149,6 +152,18 @@ def _normal_equations(samples: Samples, knots: Floats) -> tuple[Floats, Floats]:
         gram[own, own] += (weighted[:, rows] @ basis[:, rows].T + bending) * units * units[:, None]
         moments[own] += units * (weighted[:, rows] @ samples.t[rows])
     return gram, moments
+
+
+def _solved(gram: Floats, moments: Floats, widths: Floats, sign: int) -> Floats:
+    """[2, knots]: the values and the slopes of the best curve that has this direction."""
+    units = 1 / np.sqrt(gram.diagonal())
+    factor = np.linalg.cholesky(gram * units * units[:, None] + 1e-14 * np.eye(len(gram)))
+    free = values, slopes = (units * cho_solve((factor, True), units * moments)).reshape(-1, 2).T
+    spare = np.diff(values) - widths * (slopes[1:] + slopes[:-1]) / 3
+    if (sign * np.r_[slopes, spare]).min() >= 0:
+        return free
+    wanted = solve_triangular(factor, units * moments, lower=True)
+    return sign * _rising(factor.T / units, sign * wanted, widths)
 
 
 def _rising(root: Floats, wanted: Floats, widths: Floats) -> Floats:

@@ -99,9 +99,11 @@ def _variance_along(design: Design, x: Floats, i: int, steps: Floats) -> Floats:
     if len(steps) > FEW_LEVELS or model.population:
         return variance
     at_level = x.copy()
-    at_level[:, i] = steps[np.abs(x[:, [i]] - steps).argmin(axis=1)]
+    place = np.interp(x[:, i], steps, range(len(steps)))
+    at_level[:, i], way = steps[place.round().astype(int)], np.abs(place - place.round())
     change = model.errors(model.forward(x)[0], model.forward(at_level)[0])
-    return np.maximum(variance, (_BEND * change) ** 2)
+    # A bend is an arch, so it has most of its height well before the middle.
+    return np.maximum(variance, (2 * (1 - way[:, None]) * _BEND * change) ** 2)
 
 
 def _joined(model: Model, x: Floats, i: int, steps: Floats) -> tuple[Floats, Floats, Floats]:

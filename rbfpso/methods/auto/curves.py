@@ -17,7 +17,7 @@ from rbfpso.fit.training_set import Rows, TrainingSet
 from rbfpso.methods.contest import NEGLIGIBLE, Entry, winner
 from rbfpso.methods.contract import FINEST, Design, size_point
 from rbfpso.methods.specs import Specs, with_directions
-from rbfpso.model import MAX_CONDITION, Floats, Ints, Model, Network
+from rbfpso.model import MAX_CONDITION, Floats, Ints, Model, Network, OutputStage
 from rbfpso.model.curves import Curve
 from rbfpso.options import Options
 
@@ -70,9 +70,10 @@ def samples_of(data: TrainingSet, directions: Ints, tolerance: Floats) -> list[S
     source = int(data.varying.argmax())
     order = np.argsort(z := data.z[:, source])
     weights, tolerance = data.rows.weights[order], np.broadcast_to(tolerance, data.t.shape)
+    ranges = OutputStage(data.outputs).scaled(np.array([column.range for column in data.outputs]))
     return [
-        Samples(source, z[order], t[order], weights, allowed[order], int(direction))
-        for t, allowed, direction in zip(data.t.T, tolerance.T, directions[:, source], strict=True)
+        Samples(source, z[order], t[order], weights, tolerance[order, k], int(directions[k, source]), tuple(ranges[k]))
+        for k, t in enumerate(data.t.T)
     ]
 
 

@@ -24,6 +24,7 @@ _LABELS_PER_POINT = 6  # along a curve, so that each piece between two points ha
 _TOLERANCE = 0.2  # of the mean's uncertainty, which leans high: a miss of this size adds little
 _WORST_MISS = 3.0  # tolerances
 _LEAST_SHARE = 0.2  # of the median tolerance: at a precise point it would otherwise vanish
+_MET = 1e-3  # of a target's spread: the leeway at a point that the model must pass through
 _OFF_THE_DATA = 4.0  # times the tolerance, where no measurement would fall
 _MARGIN = 0.005  # of a target's range: further out, a label is off the data
 _MISSED = 6.0  # set points: a part of the box that should hold so many is not empty by chance
@@ -69,6 +70,8 @@ class Labels:
         size = np.where(self.decades, np.abs(mean), mean[likely].std(axis=0)) + 1e-300
         usual, usual_share = (np.median(each[likely], axis=0) for each in (leeway, leeway / size))
         leeway = np.maximum(leeway, _LEAST_SHARE * np.minimum(usual, usual_share * size))
+        if ensemble.interpolates:
+            leeway[-points:] = np.minimum(leeway, _MET * size)[-points:]
         self.tolerance = _TOLERANCE * np.hypot(leeway, FINEST * size)
 
     def gap(self, model: Model) -> float:

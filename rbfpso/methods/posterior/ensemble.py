@@ -37,11 +37,12 @@ from rbfpso.methods.predictive import Prediction
 from rbfpso.model import Flags, Floats
 
 _LOG_RATIO = 4.0  # of a column's ends: over a narrower range, a logarithm changes too little
-_SMOOTHED_POINTS = 5  # with fewer, a smoother's own settings would follow every point
-_FLOOR = 0.3  # of the members' typical square error at a point: a smaller one is luck
-_CAUTION = 2.0  # divides ln wₖ in the variance, since the winner's errors flatter it
-_ERROR_REACH = 2.0  # points along one input, over which a point's error speaks for its surroundings
+_SMOOTHED_POINTS = 5  # with fewer, noise cannot be told from a bend
+_FLOOR = 3.0  # times the best member's typical square error near a point: less may be luck
+_CAUTION = 2.5  # divides ln wₖ in the variance, since the winner's errors flatter it
+_ERROR_REACH = 2.5  # points along one input, over which a point's error speaks for its surroundings
 _MEAN_OVER_MEDIAN = 2.2  # of the square of a normal variable
+_DECADES = 100.0  # the ratio of a target's ends beyond which its errors go with its size
 _EXACT = 1e-7  # of a target's range: float32 blurs any smaller error
 
 
@@ -61,6 +62,7 @@ class Ensemble:
     """Called with inputs, [rows, inputs], it gives their Prediction.
 
     `x`, `y` and `weights` are the set points', in rising order of the first input that varies.
+    With one input and very few of them, it `interpolates`: its mean passes through each.
     It depends on the rows alone: not on their order, and not on the seed of a training run.
     """
 
@@ -80,36 +82,38 @@ class Ensemble:
         self.y = self._y * self._y_signs
 
         self._levels = [sizes.levels[i] for i in self.varying]
+        self._repeats = _repeats(sizes)
+        self._averaged_out = 1 - len(order) / len(rows.x)  # the share of the noise that means lose
+        # Leaving out the end of a curve would score extrapolation, which the model never needs.
+        self._scored = np.ones(len(order), bool)
+        self._scored[[0, -1]] = len(self.varying) > 1 or len(order) < 3
+        self.interpolates = len(self.varying) == 1 and len(order) < _SMOOTHED_POINTS
         self._members = [list(self._fitted_members(y)) for y in self._y.T]
         self._left_out = [
             np.array([law.left_out(k)[order], *(member.left_out for member in members)])
             for k, members in enumerate(self._members)
         ]
-        # Leaving out the end of a curve would score extrapolation, which the model never needs.
-        self._scored = np.ones(len(order), bool)
-        self._scored[[0, -1]] = len(self.varying) > 1 or len(order) < 3
-        self._at_points = self._answers(self.x)[1]
-        self._averaged_out = 1 - len(order) / len(rows.x)  # the share of the noise that means lose
-        self._repeats = _repeats(sizes)
+        self._at_points = self._answers(self._x)[1]
+        self._directions = [_direction(y) * (len(self.varying) == 1) for y in self._y.T]
 
     def __call__(self, x: Floats) -> Prediction:
+        x = (x * self._x_signs)[:, self.varying]
         law, means = self._answers(x)
-        sizes = (x * self._x_signs)[:, self.varying]
-        steps = cdist(self._places(sizes), self._places(self._x[self._scored]))
-        scatter, parts = self._scatter(sizes), []
+        steps = cdist(self._places(x), self._places(self._x[self._scored]))
+        scatter, parts = self._scatter(x), []
         for k, answers in enumerate(means):
-            scores = self._scores(k, steps)
-            variances, noises = self._variances(k, sizes, steps)
+            scores, answers = self._scores(k, steps), self._between_neighbours(k, x, answers)
+            mean = np.vecdot(softmax(scores, axis=0), answers, axis=0)
+            variances, noises = self._variances(k, x, mean, steps)
             # The law knows its own variances, but is not believed if its errors are larger.
             noise = law.noise[:, k] ** 2
-            variances[0] = np.maximum(law.model_std[:, k] ** 2, variances[0] + noises[0] - noise)
-            noises[0] = noise
+            excess = (variances[0] + noises[0] - noise) * (not self.interpolates)
+            variances[0], noises[0] = np.maximum(law.model_std[:, k] ** 2, excess), noise
             noises[1:] += noise * self._averaged_out
-            noises = np.maximum(noises, scatter[:, k])
-            mean = np.vecdot(softmax(scores, axis=0), answers, axis=0)
             shares = softmax(scores / _CAUTION, axis=0)
             variance = np.vecdot(shares, variances + (answers - mean) ** 2, axis=0)
-            parts.append([mean, np.sqrt(variance), np.sqrt(np.vecdot(shares, noises, axis=0))])
+            noise = np.maximum(np.vecdot(shares, noises, axis=0), scatter[:, k])
+            parts.append([mean, np.sqrt(variance), np.sqrt(noise)])
         mean, model_std, noise = np.transpose(parts, (1, 2, 0))
         return Prediction(mean * self._y_signs, model_std, noise)
 
@@ -138,12 +142,27 @@ class Ensemble:
 
     def _answers(self, x: Floats) -> tuple[Prediction, list[Floats]]:
         """The law's prediction; and for each target, every member's mean, [members, rows]."""
-        sizes = x * self._x_signs
-        law = self._law.predict(sizes)
+        every_input = np.zeros((len(x), len(self._x_signs)))
+        every_input[:, self.varying] = x
+        law = self._law.predict(every_input)
+        if self.interpolates:
+            points = np.zeros((len(self._x), len(self._x_signs)))
+            points[:, self.varying] = self._x
+            for k, misses in enumerate((self._y - self._law.predict(points).mean).T):
+                law.mean[:, k] += np.interp(x[:, 0], self._x[:, 0], misses)
         return law, [
-            np.array([mean, *(member.at(sizes[:, self.varying]) for member in members)])
+            np.array([mean, *(member.at(x) for member in members)])
             for mean, members in zip(law.mean.T, self._members, strict=True)
         ]
+
+    def _between_neighbours(self, target: int, x: Floats, answers: Floats) -> Floats:
+        """If the points only rise or only fall, a member keeps between its values at them."""
+        if not self._directions[target]:
+            return answers
+        beyond = np.array([-np.inf, np.inf]) * self._directions[target]
+        values = np.pad(self._at_points[target], [(0, 0), (1, 1)], constant_values=beyond)
+        piece = np.searchsorted(self._x[:, 0], x[:, 0])
+        return np.clip(answers, *np.sort([values[:, piece], values[:, piece + 1]], axis=0))
 
     def _places(self, x: Floats) -> Floats:
         """[rows, inputs]: positions by rank, in which neighbouring set points are about 1 apart."""
@@ -163,7 +182,9 @@ class Ensemble:
         squares[:, 0] += misses[:, 0] * ~self._scored[0]
         squares[:, -1] += misses[:, -1] * ~self._scored[-1]
         squares += (_EXACT * np.ptp(y)) ** 2 + 1e-300
-        logs = np.log(squares + _FLOOR * np.exp(np.log(squares).mean(axis=0)))
+        places = self._places(self._x[self._scored])
+        usual = (np.log(squares) @ _near(cdist(places, places)).T).min(axis=0)
+        logs = np.log(squares + _FLOOR * np.exp(usual))
         counts = settings.nearby * softmax(-steps / settings.reach, axis=1)
         counts += settings.overall / np.sqrt(steps.shape[1])
         scores = -logs @ counts.T
@@ -176,27 +197,40 @@ class Ensemble:
         if not len(repeated):
             return np.zeros((len(x), variances.shape[1]))
         steps = cdist(self._places(x), self._places(repeated[:, self.varying]))
-        return softmax(np.log(freedom) - steps / _ERROR_REACH, axis=1) @ variances
+        near = _near(steps)
+        return near * freedom @ variances / (near @ freedom)[:, None]
 
-    def _variances(self, target: int, x: Floats, steps: Floats) -> tuple[Floats, Floats]:
-        """Each [members, rows]: the variances of the curve and of the noise, from nearby errors.
+    def _variances(self, target: int, x: Floats, mean: Floats, steps: Floats) -> Floats:
+        """[2, members, rows]: the variances of the curve and of the noise, from nearby errors.
 
         For a linear smoother, a residual times its leave-one-out error estimates the noise. The
         rest of that error is the curve's, at the distance from the point to its nearest neighbour.
         Its variance is taken to grow in proportion to that distance.
         """
-        near, spans = softmax(-steps / _ERROR_REACH, axis=1).T, np.ptp(self._x, axis=0)
-        left_out = np.abs(self._left_out[target])
-        residuals = np.minimum(np.abs(self._at_points[target] - self._y[:, target]), left_out)
-        total = (left_out**2)[:, self._scored] @ near + 1e-300
-        noise = (left_out * residuals)[:, self._scored] @ near
+        y, near = self._y[:, target], _near(steps).T
+        # Over decades, an error says more of its surroundings as a share of the value.
+        decades = _wide(y[:, None], _DECADES)[0]
+        sizes, size = (y, mean.clip(min=y.min())) if decades else (np.ones(len(y)), 1.0)
+        left_out = np.abs(self._left_out[target] / sizes)[:, self._scored]
+        residuals = np.abs((self._at_points[target] - y) / sizes)[:, self._scored]
+        noise = (left_out * np.minimum(residuals, left_out)) @ near
         # A few small errors may be luck, so no place is taken to be better than the typical one.
-        typical = np.median((left_out**2)[:, self._scored], axis=1, keepdims=True)
-        total = np.maximum(total, _MEAN_OVER_MEDIAN * typical)
-        points = self._x / spans
-        spacings = np.sort(cdist(points[self._scored], points), axis=1)[:, 1] @ near
-        distances = cdist(x / spans, points).min(axis=1)
-        return (total - noise) * np.maximum(distances / spacings, noise / total), noise
+        typical = _MEAN_OVER_MEDIAN * np.median(left_out**2, axis=1, keepdims=True)
+        total = np.maximum(left_out**2 @ near, typical) + 1e-300
+        points, at = self._places(self._x), self._places(x)
+        spacings = np.sort(cdist(points[self._scored], points), axis=1)[:, 1] @ near + 1e-9
+        growth = np.maximum(cdist(at, points).min(axis=1) / spacings, noise / total)
+        return np.array([(total - noise) * growth, noise]) * size**2
+
+
+def _near(steps: Floats) -> Floats:
+    """[rows, points]: the weights of a local average, given the distances in points."""
+    return softmax(-np.square(steps / _ERROR_REACH), axis=1)
+
+
+def _direction(y: Floats) -> int:
+    """1 if the values never fall, −1 if they never rise, and otherwise 0."""
+    return int((np.diff(y) >= 0).all()) - int((np.diff(y) <= 0).all())
 
 
 def _repeats(rows: Rows) -> tuple[Floats, Floats, Floats]:
@@ -208,9 +242,9 @@ def _repeats(rows: Rows) -> tuple[Floats, Floats, Floats]:
     return x[kept], (squares.T * counts / np.maximum(counts - 1, 1)).T[kept], counts[kept] - 1.0
 
 
-def _wide(columns: Floats) -> Flags:
+def _wide(columns: Floats, ratio: float = _LOG_RATIO) -> Flags:
     low, high = columns.min(axis=0), columns.max(axis=0)
-    return (low > 0) & (high > _LOG_RATIO * low)
+    return (low > 0) & (high > ratio * low)
 
 
 def _on_log_axes(
