@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 from itertools import islice
 
 import numpy as np
@@ -12,7 +13,7 @@ from rbfpso.fit.plan import Plan
 from rbfpso.fit.repeats import averaged, sampled
 from rbfpso.fit.search import stalled
 from rbfpso.fit.spline import Samples
-from rbfpso.fit.splits import fold_labels, within_the_others
+from rbfpso.fit.splits import held_out_folds
 from rbfpso.fit.training_set import Rows, TrainingSet
 from rbfpso.methods.contest import NEGLIGIBLE, Entry, winner
 from rbfpso.methods.contract import FINEST, Design, size_point
@@ -21,7 +22,6 @@ from rbfpso.model import MAX_CONDITION, Floats, Ints, Model, Network, OutputStag
 from rbfpso.model.curves import Curve
 from rbfpso.options import Options
 
-_FOLDS, _TRIED_FOLDS = 8, 4  # as for the networks that the curves are compared with
 _SEARCH_ROWS, _FINAL_ROWS = 4000, 100_000  # these bound the time
 _MEMORY_PRICE = 0.3  # of a parameter, against the time of one term of a node
 _PATIENCE = 6  # steps of growth: a ripple gains nothing until there are knots enough for it
@@ -72,7 +72,15 @@ def samples_of(data: TrainingSet, directions: Ints, tolerance: Floats) -> list[S
     weights, tolerance = data.rows.weights[order], np.broadcast_to(tolerance, data.t.shape)
     ranges = OutputStage(data.outputs).scaled(np.array([column.range for column in data.outputs]))
     return [
-        Samples(source, z[order], t[order], weights, tolerance[order, k], int(directions[k, source]), tuple(ranges[k]))
+        Samples(
+            source,
+            z[order],
+            t[order],
+            weights,
+            tolerance[order, k],
+            int(directions[k, source]),
+            tuple(ranges[k]),
+        )
         for k, t in enumerate(data.t.T)
     ]
 
@@ -131,18 +139,19 @@ def cross_validated_curve(
         rows = rows.take(sampled(np.arange(len(rows.x)), most))
         return samples_of(replace(data, rows=rows), directions, np.array(FINEST))
 
-    folds = list(_folds(data, seed))
-    growths = [spline.growing_curves(samples(fitted, _SEARCH_ROWS)) for fitted, _ in folds]
-    checks = [replace(data, rows=held) for _, held in folds]
-    weights = np.concatenate([check.rows.weights for check in checks])
+    folds = held_out_folds(data, seed, plan.settings.starts)
+    growths = [
+        spline.growing_curves(samples(data.rows.take(f.fitted), _SEARCH_ROWS)) for f in folds
+    ]
+    checks = [replace(data, rows=fold.scored) for fold in folds]
+    scored = reduce(Rows.joined, (fold.scored for fold in folds))
     entries: list[Entry[tuple[int, Floats]]] = []  # each has its step of growth, and its RMSE
     for step, curves in enumerate(zip(*growths, strict=False)):
         models = [curve_model(data, each) for each in curves]
         pairs = list(zip(models, checks, strict=True))
-        misses = np.vstack([m.forward(check.rows.x)[0] - check.rows.y for m, check in pairs])
+        rmse = scored.rms(np.vstack([m.forward(check.rows.x)[0] for m, check in pairs]) - scored.y)
         scaled = np.hstack([m.network.forward(check.z.T) - check.t.T for m, check in pairs])
-        squares = (scaled**2).mean(axis=0) * weights / weights.mean() + FINEST**2
-        rmse = np.sqrt(np.average(misses**2, axis=0, weights=weights))
+        squares = (scaled**2).mean(axis=0) * scored.weights + FINEST**2
         entries.append(Entry((step, rmse), squares, step))
         if reached := goal is not None and (rmse <= goal).all():
             break
@@ -150,7 +159,7 @@ def cross_validated_curve(
         if plan.passed(models[0]) or stalled(trend, _PATIENCE, 1 - NEGLIGIBLE):
             break
 
-    stretches = len(folds) * (data.rows.time_series and len(folds) > 1)
+    stretches = len(folds) * data.rows.time_series
     last, _ = (entries[-1] if reached else winner(entries, stretches)).candidate
     grown = list(islice(spline.growing_curves(samples(data.rows, _SEARCH_ROWS)), last + 1))
     every_row = samples(data.rows, _FINAL_ROWS)
@@ -163,15 +172,3 @@ def cross_validated_curve(
                 estimate = data.given_validation.rmse(model)
             return Design(model, estimate, (size_point(model, estimate),))
     return None
-
-
-def _folds(data: TrainingSet, seed: int) -> Iterator[tuple[Rows, Rows]]:
-    """The rows to fit, and the rows to score."""
-    if data.given_validation is not None:
-        yield data.rows, data.given_validation
-        return
-    labels = fold_labels(data, seed, _TRIED_FOLDS if data.rows.time_series else _FOLDS)
-    for held in (labels == fold for fold in range(_TRIED_FOLDS)):
-        inside = within_the_others(data.rows.x.T, held)
-        scored = sampled(np.flatnonzero(inside if inside.any() else held), _SEARCH_ROWS)
-        yield data.rows.take(~held), data.rows.take(np.sort(scored))

@@ -21,7 +21,7 @@ from rbfpso.model import Floats, Model
 
 _LABELS = 160  # times the inputs to the power 1.5
 _LABELS_PER_POINT = 6  # along a curve, so that each piece between two points has its own
-_TOLERANCE = 0.2  # of the mean's uncertainty, which leans high: a miss of this size adds little
+_TOLERANCE = 0.3  # of the mean's uncertainty: an RMS miss of this size adds 4% to the error
 _WORST_MISS = 3.0  # tolerances
 _LEAST_SHARE = 0.2  # of the median tolerance: at a precise point it would otherwise vanish
 _MET = 1e-3  # of a target's spread: the leeway at a point that the model must pass through
@@ -46,7 +46,7 @@ class Labels:
             steps = np.r_[low, rows.levels[i][1:-1], high]
             self.x[:-points, i] = rng.permutation(_spread_over(steps, count // 2))
         self.x[-points:] = ensemble.x
-        self.prediction = mean, model_std, noise = ensemble(self.x)
+        (mean, model_std, noise), self.prediction = ensemble.predictions(self.x)
         self.decades = spans_decades(rows.y)  # [targets]: those whose errors go with their size
 
         # Inputs that move together leave corners of the box where no measurement would fall.
@@ -68,8 +68,9 @@ class Labels:
         tempered = np.sqrt(model_std * np.clip(noise, 0.1 * model_std, model_std))
         leeway = np.where(likely[:, None], tempered, _OFF_THE_DATA * model_std)
         size = np.where(self.decades, np.abs(mean), mean[likely].std(axis=0)) + 1e-300
-        usual, usual_share = (np.median(each[likely], axis=0) for each in (leeway, leeway / size))
-        leeway = np.maximum(leeway, _LEAST_SHARE * np.minimum(usual, usual_share * size))
+        values = np.where(rows.y.min(axis=0) > 0, np.abs(mean), size) + 1e-300
+        usual, usual_share = (np.median(each[likely], axis=0) for each in (leeway, leeway / values))
+        leeway = np.maximum(leeway, _LEAST_SHARE * np.minimum(usual, usual_share * values))
         if ensemble.interpolates:
             leeway[-points:] = np.minimum(leeway, _MET * size)[-points:]
         self.tolerance = _TOLERANCE * np.hypot(leeway, FINEST * size)

@@ -20,7 +20,7 @@ weights, so that it allows for the choice having been wrong.
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import product
+from itertools import compress, product
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -84,9 +84,12 @@ class Ensemble:
         self._levels = [sizes.levels[i] for i in self.varying]
         self._repeats = _repeats(sizes)
         self._averaged_out = 1 - len(order) / len(rows.x)  # the share of the noise that means lose
-        # Leaving out the end of a curve would score extrapolation, which the model never needs.
-        self._scored = np.ones(len(order), bool)
-        self._scored[[0, -1]] = len(self.varying) > 1 or len(order) < 3
+        # Leaving out the end of a sweep would score extrapolation, which the model never needs.
+        swept = [len(levels) > FEW_LEVELS or len(self._levels) == 1 for levels in self._levels]
+        places = self._places(self._x)[:, swept]
+        half_steps = places.max(axis=0) / [2 * len(v) for v in compress(self._levels, swept)]
+        inner = ((places > half_steps) & (places < places.max(axis=0) - half_steps)).all(axis=1)
+        self._scored = inner if inner.any() else ~inner
         self.interpolates = len(self.varying) == 1 and len(order) < _SMOOTHED_POINTS
         self._members = [list(self._fitted_members(y)) for y in self._y.T]
         self._left_out = [
@@ -97,24 +100,32 @@ class Ensemble:
         self._directions = [_direction(y) * (len(self.varying) == 1) for y in self._y.T]
 
     def __call__(self, x: Floats) -> Prediction:
+        return self.predictions(x)[1]
+
+    def predictions(self, x: Floats) -> tuple[Prediction, Prediction]:
+        """As the members claim it; and as it is published, allowing for their being wrong."""
         x = (x * self._x_signs)[:, self.varying]
         law, means = self._answers(x)
         steps = cdist(self._places(x), self._places(self._x[self._scored]))
-        scatter, parts = self._scatter(x), []
+        scatter, claimed, cautious = self._scatter(x), [], []
         for k, answers in enumerate(means):
             scores, answers = self._scores(k, steps), self._between_neighbours(k, x, answers)
             mean = np.vecdot(softmax(scores, axis=0), answers, axis=0)
             variances, noises = self._variances(k, x, mean, steps)
-            # The law knows its own variances, but is not believed if its errors are larger.
-            noise = law.noise[:, k] ** 2
-            excess = (variances[0] + noises[0] - noise) * (not self.interpolates)
-            variances[0], noises[0] = np.maximum(law.model_std[:, k] ** 2, excess), noise
-            noises[1:] += noise * self._averaged_out
-            shares = softmax(scores / _CAUTION, axis=0)
-            variance = np.vecdot(shares, variances + (answers - mean) ** 2, axis=0)
-            noise = np.maximum(np.vecdot(shares, noises, axis=0), scatter[:, k])
-            parts.append([mean, np.sqrt(variance), np.sqrt(noise)])
-        mean, model_std, noise = np.transpose(parts, (1, 2, 0))
+            # The law knows its own variances. Its errors may show more than those explain.
+            own, noise = law.model_std[:, k] ** 2, law.noise[:, k] ** 2
+            unexplained = np.maximum(variances[0] + noises[0] - own - noise, 0)
+            noises += noise * self._averaged_out
+            variances[0], noises[0] = own, noise
+            variances += (answers - mean) ** 2
+            claimed.append(_mixed(mean, softmax(scores, axis=0), variances, noises))
+            variances[0] += unexplained * (not self.interpolates)
+            noises = np.maximum(noises, scatter[:, k])
+            cautious.append(_mixed(mean, softmax(scores / _CAUTION, axis=0), variances, noises))
+        return self._signed(claimed), self._signed(cautious)
+
+    def _signed(self, by_target: list[Floats]) -> Prediction:
+        mean, model_std, noise = np.transpose(by_target, (1, 2, 0))
         return Prediction(mean * self._y_signs, model_std, noise)
 
     def _fitted_members(self, y: Floats) -> Iterator[Smoother]:
@@ -175,14 +186,13 @@ class Ensemble:
     def _scores(self, target: int, steps: Floats) -> Floats:
         """[members, rows]: ln wₖ(x) plus a constant. `steps` are distances to the scored points."""
         settings, y = self.settings, self._y[:, target]
-        # A member that misses the points which it was given is charged for that too. An end's
-        # miss is charged to its neighbour.
-        misses = (self._at_points[target] - y) ** 2 * self.weights
-        squares = (self._left_out[target] ** 2 * self.weights + misses)[:, self._scored]
-        squares[:, 0] += misses[:, 0] * ~self._scored[0]
-        squares[:, -1] += misses[:, -1] * ~self._scored[-1]
-        squares += (_EXACT * np.ptp(y)) ** 2 + 1e-300
+        # A member is also charged for missing the points that it was given. The miss at a point
+        # that is not scored goes to the nearest that is.
         places = self._places(self._x[self._scored])
+        nearest = cdist(self._places(self._x), places).argmin(axis=1)
+        squares = (self._left_out[target] ** 2 * self.weights)[:, self._scored]
+        np.add.at(squares.T, nearest, ((self._at_points[target] - y) ** 2 * self.weights).T)
+        squares += (_EXACT * np.ptp(y)) ** 2 + 1e-300
         usual = (np.log(squares) @ _near(cdist(places, places)).T).min(axis=0)
         logs = np.log(squares + _FLOOR * np.exp(usual))
         counts = settings.nearby * softmax(-steps / settings.reach, axis=1)
@@ -221,6 +231,11 @@ class Ensemble:
         spacings = np.sort(cdist(points[self._scored], points), axis=1)[:, 1] @ near + 1e-9
         growth = np.maximum(cdist(at, points).min(axis=1) / spacings, noise / total)
         return np.array([(total - noise) * growth, noise]) * size**2
+
+
+def _mixed(mean: Floats, shares: Floats, variances: Floats, noises: Floats) -> Floats:
+    """[3, rows]: the parts of a Prediction, from the members' shares and variances."""
+    return np.array([mean, *np.sqrt(np.vecdot(shares, [variances, noises], axis=-2))])
 
 
 def _near(steps: Floats) -> Floats:
