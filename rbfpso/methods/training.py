@@ -18,6 +18,7 @@ from rbfpso.fit.training_set import TrainingSet, static_rows
 from rbfpso.methods.budget import within_budget
 from rbfpso.methods.contract import Design, Method, Progress
 from rbfpso.methods.error_bars import with_error_bars
+from rbfpso.methods.knowledge import informed_model, refuse_with_lags
 from rbfpso.methods.rails import without_rails
 from rbfpso.methods.report import report_of
 from rbfpso.methods.specs import Specs, bounded, refuse_shares_of_zero, rescored, with_own_errors
@@ -49,7 +50,9 @@ def fit(
     if options.mcu is None:
         return train(options)
     return within_budget(
-        train, options, Budget(options.mcu, options.max_instructions, options.max_flash)
+        train,
+        options,
+        Budget(options.mcu, options.max_instructions, options.max_flash, options.max_cycles),
     )
 
 
@@ -72,13 +75,14 @@ def _fitted(
             notes: tuple[str, ...] = ()
             if options.method == "auto" and not (options.keep_outliers or rows.unit is not None):
                 data, notes = without_rails(data)
-            design = designed(method, data, options, progress)
-            design = replace(design, notes=(*notes, *design.notes))
+            designer = partial(designed, method, progress=progress)
+            model = informed_model(data, options, designer, finished, notes)
         else:
             from rbfpso.methods.plant.design import design_with_lags
 
+            refuse_with_lags(dataset, options)
             data, design = design_with_lags(method, dataset, options, validation, progress)
-        model = finished(design, data, options)
+            model = finished(design, data, options)
     return replace(model, conventions=Conventions(whole_columns=_whole_columns(dataset)))
 
 
