@@ -20,11 +20,13 @@ import rbfpso
 from rbfpso.exporters import cost
 from rbfpso.exporters.c.decimals import units_of
 from rbfpso.exporters.program import Program
+from rbfpso.exporters.step import with_state_decimals
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from chip_costs import measured, some_decimals, typical_curved_model, typical_model
+from plants_with_states import typical_observed_model
 
-MODELS, CURVED_MODELS = 150, 30
+MODELS, CURVED_MODELS, OBSERVED_MODELS = 120, 30, 24
 KINDS = [kind.name for kind in fields(cost.Cost)]
 SAFETY = {"straight": 1.3, "looped": 1.8}  # on the margin that just covers every model here
 LEAST_MARGIN = {"straight": 0.025, "looped": 0.06}  # the compiler may or may not inline or unroll
@@ -64,7 +66,10 @@ def margins(likely, columns, costs, least_share):
 def priced(chip, models, decimals, costs):
     """The chip's columns. Prices are fitted with the decimals known, and margins without."""
     floats = chip == cost.FLOAT_CHIP
-    units = [units_of(Program.of(m), d) for m, d in zip(models, decimals, strict=True)]
+    units = [
+        units_of(Program.of(m.flat), with_state_decimals(m, d))
+        for m, d in zip(models, decimals, strict=True)
+    ]
     known = [cost.parts(model, floats, own) for model, own in zip(models, units, strict=True)]
     guessed = [cost.parts(model, floats) for model in models]
     columns = np.array([each.run["input"] + 1 for each in guessed])
@@ -102,6 +107,7 @@ def main():
     parser.add_argument("--write", action="store_true")
     given = parser.parse_args()
     models = [*map(typical_model, range(MODELS)), *map(typical_curved_model, range(CURVED_MODELS))]
+    models += map(typical_observed_model, range(OBSERVED_MODELS))
     models += [replace(rbfpso.load(path), error_bars=None) for path in given.models]
     decimals = [some_decimals(model, seed) for seed, model in enumerate(models)]
     pairs = list(zip(models, decimals, strict=True))

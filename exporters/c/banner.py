@@ -1,15 +1,39 @@
-"""What the header's first comment says of the model: its equations, and each output's promises.
+"""What the header's first comment says of the model: its data, its equations and its promises.
 
 Every promise says how it is known: on held-out rows, on the training rows, or by construction.
 """
 
+import string
 import textwrap
 
 from rbfpso.exporters.c.names import quoted
+from rbfpso.exporters.cost import FLOAT_CHIP, limits
 from rbfpso.exporters.equations import lines
 from rbfpso.model import Model, Output, Pin
 
 _WIDTH = 95  # of a line, after the comment's margin
+
+
+def source_lines(model: Model) -> list[str]:
+    found = []
+    for source in model.report.sources:
+        digits = "".join(c for c in source.sha256 if c in string.hexdigits)
+        found += [f"Trained on {quoted(source.name)}, whose SHA-256 is", f"  {digits}"]
+    return found
+
+
+def budget_lines(model: Model) -> list[str]:
+    if not (model.budget and (given := limits(model.budget))):
+        return []
+    units = {"max_cycles": "cycles", "max_instructions": "instructions", "max_flash": "B of flash"}
+    listed = " and ".join(f"{most} {units[name]}" for name, most in given.items())
+    call = "the float header's" if model.budget.chip == FLOAT_CHIP else "the _q"
+    promise = (
+        f"Budget: {call} {'step' if model.dynamics else 'prediction'} takes at most {listed} on "
+        f"the {model.budget.chip}, in range, with gcc -O2. That was estimated in training; "
+        "`rbfpso verify --mcu` measures it."
+    )
+    return textwrap.wrap(promise, _WIDTH)
 
 
 def equation_lines(model: Model) -> list[str]:

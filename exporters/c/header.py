@@ -9,7 +9,7 @@ from typing import Any
 
 from rbfpso.errors import RbfpsoError
 from rbfpso.exporters import guard
-from rbfpso.exporters.c.banner import equation_lines, promises
+from rbfpso.exporters.c import banner
 from rbfpso.exporters.c.decimals import units_of
 from rbfpso.exporters.c.names import index_macros, prefix
 from rbfpso.exporters.c.printer import Printer
@@ -108,8 +108,10 @@ def _renderer(
         "statements": printer.statements,
         "printer": printer,
         "guards": guard,
-        "equations": equation_lines(model),
-        "promises": promises(model),
+        "sources": banner.source_lines(model),
+        "equations": banner.equation_lines(model),
+        "promises": banner.promises(model),
+        "budget": banner.budget_lines(model),
         "ratio": ratio,
         "FLOAT_TOLERANCE": FLOAT_TOLERANCE,
         "NARROW": NARROW,

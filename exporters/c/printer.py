@@ -86,7 +86,8 @@ class Printer:
     def shared_tables(self, routine: Routine) -> str:
         """The definitions that must stand before the routine's function."""
         cells = (item for item, _ in walk(routine) if isinstance(item, Cell))
-        self.indexed = tables = dict.fromkeys(cell.table for cell in cells if cell.table.shared)
+        tables = dict.fromkeys(cell.table for cell in cells if cell.table.shared)
+        self.indexed = set(tables)
         return "".join(textwrap.dedent(f"    {self._definition(each)}\n\n") for each in tables)
 
     def expression(self, operand: Operand) -> str:

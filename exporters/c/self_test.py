@@ -12,7 +12,7 @@ from rbfpso.exporters.integer.formats import Units, nearest_int32
 from rbfpso.exporters.integer.widths import IntegerCore, answers
 from rbfpso.exporters.probes import Probes, probes
 from rbfpso.exporters.program import Program
-from rbfpso.exporters.routine import Array, Builder, Op, Operand, Routine, Variable
+from rbfpso.exporters.routine import Array, Builder, Kind, Op, Operand, Routine, Variable
 from rbfpso.exporters.tolerance import SLOPE_TOLERANCE, STD_TOLERANCE
 from rbfpso.model import FLOAT_TOLERANCE, Flags, Floats, Model, State, Statuses
 
@@ -52,7 +52,8 @@ def self_test_routine(program: Program, cases: list[Case]) -> Routine:
     def count(call: Operand) -> None:
         builder.set("misses", "short", misses + call)
 
-    for q, kind in (("", "float"), ("_q", "int")):
+    kinds: dict[str, Kind] = {"": "float", "_q": "int"}
+    for q, kind in kinds.items():
         if own := [case for case in cases if case.integers == bool(q)]:
             widest = max(case.rows.shape[1] for case in own)
             answers = max(case.lows.shape[1] for case in own)
