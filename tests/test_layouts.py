@@ -75,6 +75,16 @@ MAPS = {
         "kPa column",
     ),
     "a commented axis": ("# " + text(["load", *SPEED], *body(), separator=" "), "load column"),
+    "a size just above": ("Torque\n5,6\n" + PLAIN, "row column"),
+    "a column of remarks": (PLAIN.replace("\n", ",remarks\n", 2), "row column"),
+    "a column of averages": (
+        text(["kpa", *SPEED, "Mean"], *([*row, np.mean(row[1:])] for row in body())),
+        "kpa column",
+    ),
+    "the side axis again": (
+        text(["kpa", *SPEED, "kpa"], *([*r, r[0]] for r in body())),
+        "kpa column",
+    ),
     "a margin": ("".join(f",,{line}\n" for line in PLAIN.splitlines()), "row column"),
     "a note beside it": (PLAIN.replace("\n", ",,fuel,98\n", 2), "row column"),
     "a label beside the side": (
@@ -170,6 +180,8 @@ DOUBTS = {
     "groups that differ": (TWO_CURVES, 48),
     "two side axes": (text(["a", "b", *SPEED], *([a, *r] for a in (1, 2) for r in body())), 60),
     "no axes": (text(*np.outer(np.arange(1, 20), np.sin(np.arange(1, 10) / 4))), None),
+    "a gap in the axis": (PLAIN.replace("1500", "n/a"), None),
+    "names with levels": (text(["v", *(f"I_{s}C" for s in SPEED)], *body()), 30),
     "several maps": (PLAIN + "\n" + text(["", *SPEED], *body(2 * TORQUE)), None),
 }
 
@@ -203,6 +215,8 @@ def test_columns_that_are_named_by_numbers_stay_columns(read):
         (text(["time", *nm], *body(spectra[order], amount[order])), []),
         (text(["amount", *(f"{k}nm" for k in nm)], *body(spectra[order], amount[order])), []),
         (text(nm, *spectra), []),
+        (text(["time", *(f"{k}cm" for k in nm)], *body(spectra + nm, amount[order])), []),
+        (text(["power", *(f"wind_{k}m" for k in nm)], *body(spectra, amount)), []),
         (standards, ["amount"]),
         (standards, ["400", "425"]),
     ]:
@@ -352,3 +366,20 @@ def test_a_pivot_table_is_a_map_in_python():
 def test_a_constant_last_column_names_the_option():
     with pytest.raises(RbfpsoError, match=r"'fault', never changes.*--target"):
         rbfpso.train(pd.DataFrame({"degC": DEGREES, "kohm": OHMS, "fault": 0}))
+
+
+@pytest.mark.parametrize("layout", [None, "map"])
+def test_a_damaged_map_gives_a_table_or_a_clean_refusal(read, layout):
+    rng = np.random.default_rng(0)
+    junk = ["", "", "x", "10g", "0", "nan", "1e999", "Mean", "a\\b", "#", "10:00", "-5"]
+    wholes = [*(each for each, _ in [*MAPS.values(), *DOUBTS.values()]), text(["a", 1, 2, 4, 5]) * 3]
+    for _ in range(80):
+        rows = [line.split(",") for line in wholes[rng.integers(len(wholes))].splitlines()]
+        rows = [row[: rng.integers(2, 12)] for row in rows if rng.random() < 0.8][:9]
+        share = rng.choice([0.03, 0.3])
+        rows = [[rng.choice(junk) if rng.random() < share else c for c in row] for row in rows]
+        try:
+            table = read(text(*rows), layout=layout)
+        except RbfpsoError:
+            continue
+        assert {len(column.values) for column in table.columns} == {len(table)}

@@ -14,7 +14,15 @@ from rbfpso.data.cells import Kind, kind_of
 from rbfpso.data.dataset import Flags
 from rbfpso.data.files.labelled import SETTING
 from rbfpso.data.files.layout import FileLayout
-from rbfpso.data.files.rows import COMMENT, SPACES, Row, could_be_names, split_rows, table_blocks
+from rbfpso.data.files.rows import (
+    COMMENT,
+    SPACES,
+    SUMMARY,
+    Row,
+    could_be_names,
+    split_rows,
+    table_blocks,
+)
 from rbfpso.data.reading import Reading
 from rbfpso.data.table import Column, Messages, Table, label_column, stamp_column, to_column
 from rbfpso.errors import RbfpsoError
@@ -25,11 +33,6 @@ _LONG_DIGITS, _ONE_DIGIT = b"9" * 16, bytes.maketrans(b"012345678.E", b"99999999
 _TEXT = pd.ArrowDtype(pa.large_string())  # which pandas fills quickest
 _COMMENT_MARKS = ("#", "//", "% ")
 _ASIDE = re.compile(rf"^(?:({COMMENT.pattern})|[^-+\d=\n][^=\n]*=).*", re.MULTILINE)
-_SUMMARY = re.compile(
-    r'[\s,;|"]*((?:grand |sub)?totals?|sum|summe|gesamt|mean|average|avg|mittelwert|median'
-    r'|min(?:imum)?|max(?:imum)?|std|st\.? ?dev|count)[:\s]*["\s,;|]',
-    re.IGNORECASE,
-)
 _DECIMALS = re.compile(r"[.,](\d+(?:[eE][-+]?\d*)?)[^.,]*$")  # with the exponent
 _LINES_SEARCHED = 100  # for a footer
 _LINES_COMPARED, _FEWEST_COMPARED = 500, 8  # with the last: fewer show no habit
@@ -185,10 +188,10 @@ def mend_ending(text: str, layout: FileLayout, notes: list[str]) -> str:
         lines[-1] = re.sub(last_cell, "nan", lines[-1], count=1)
         notes.append("the last line is cut off, so its last cell counts as missing")
     end = len(lines)
-    while end and (_SUMMARY.match(lines[end - 1]) or not lines[end - 1].strip(' \t,;|"')):
+    while end and (SUMMARY.match(lines[end - 1]) or not lines[end - 1].strip(' \t,;|"')):
         end -= 1
-    labels = [match[1] for line in lines[end:] if (match := _SUMMARY.match(line))]
-    if labels and end and not any(map(_SUMMARY.match, lines[:end])):  # else they label data rows
+    labels = [match[1] for line in lines[end:] if (match := SUMMARY.match(line))]
+    if labels and end and not any(map(SUMMARY.match, lines[:end])):  # else they label data rows
         notes.append(f"left out the summary below the table ({', '.join(labels)})")
         del lines[end:]
     head = max(len(lines) - _LINES_SEARCHED, 0)

@@ -18,6 +18,11 @@ SPACES = " "  # as a separator: any run of spaces and tabs
 COMMENT = re.compile(r"[ \t]*(?:#(?!N/A|[\w/]+[!?]|#{2,}[,;\t])|//|% )")  # but not #DIV/0!
 PROSE = re.compile(r"[:=] ?[-+]?\d|(?:\.\.\.|!)$")  # a setting or a message
 STATEMENT = re.compile(r"\W*[^\W\d][^,;|\t]*(?:= *|: +)[-+]?\d")  # a line like "Range : 400,-1"
+SUMMARY = re.compile(
+    r'[\s,;|"]*((?:grand |sub)?totals?|sum|summe|gesamt|mean|average|avg|mittelwert|median'
+    r'|min(?:imum)?|max(?:imum)?|std|st\.? ?dev|count)[:\s]*["\s,;|]',
+    re.IGNORECASE,
+)
 
 _SEPARATORS = ("\t", ";", "|", ",", SPACES)  # the cells between one may contain any later one
 _SEP_LINE = re.compile(r'"?sep=([,;|:\t ])"?[,;\t ]*', re.IGNORECASE)
