@@ -35,7 +35,6 @@ def unit_context(model: Model, fixed: bool, units: Units | None) -> dict[str, ob
         network_q = units and _Integers(largest, units, form.step).build()
     except WordOverflowError:
         raise RbfpsoError("the units are too unlike for integers; leave out --fixed") from None
-    typical = form.encode(calibrator.typical)
     return {
         "format": form,
         "record": RecordBuilder(model),
@@ -45,8 +44,6 @@ def unit_context(model: Model, fixed: bool, units: Units | None) -> dict[str, ob
         "network_q": network_q,
         "sum": _Floats(unscaled).build(),
         "shift": _EXPONENT_OF_TOP_BIT + round(math.log2(form.step)),
-        "typical": form.decode(typical).ravel().tolist(),
-        "checksum": int.from_bytes(typical[-4:], "little"),
     }
 
 
