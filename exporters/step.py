@@ -246,22 +246,27 @@ class Plant:
         assert self.observer is not None
         builder = Builder(self.program)
         builder.body.append(Array("change", "float", self.observer.slots, zeroed=True))
-        measured = {
-            name: builder.set(f"{self._member(k)}_measured", "bool", Op("is_finite", given))
-            for k, name in enumerate(self.state.outputs)
-            for given in [self._given(self.drivers + k)]
-        }
+        measured, residuals = {}, {}
+        for target, output in enumerate(self.model.outputs):
+            given = self._given(self.drivers + target)
+            believed = Op("clamped", given, *believable(output))
+            difference = self._less(believed, self._of("predicted", target))
+            measured[output.name] = Op("is_finite", given)
+            residual = Op("select", measured[output.name], difference, 0.0)
+            residuals[output.name] = builder.set(
+                f"{self._member(target)}_residual", "float", residual
+            )
+
+        builder.body.append("The first table that has every measured output gives the gains.")
         with ExitStack() as later_tables:
-            for number, table in enumerate(self.observer.tables):
-                if others := [
-                    flag for name, flag in measured.items() if name not in table.measured
-                ]:
-                    with builder.when(Op("!", _any(others))):
-                        self._add_table(builder, table, number + 1, measured)
-                    later_tables.enter_context(builder.otherwise())
-                else:
-                    self._add_table(builder, table, number + 1, measured)
+            for number, table in enumerate(self.observer.tables, 1):
+                others = [test for name, test in measured.items() if name not in table.measured]
+                if not others:
+                    self._add_table(builder, table, number, residuals)
                     break
+                with builder.when(Op("!", _any(others))):
+                    self._add_table(builder, table, number, residuals)
+                later_tables.enter_context(builder.otherwise())
 
         builder.body.append("The slots, in the order of the gains' columns.")
         slots = [self.rings[self.names.index(n)].value(lag) for n, lag in self.observer.corrected]
@@ -270,16 +275,15 @@ class Plant:
         return builder.body
 
     def _add_table(
-        self, builder: Builder, table: Gains, number: int, measured: Mapping[str, Variable]
+        self, builder: Builder, table: Gains, number: int, residuals: Mapping[str, Variable]
     ) -> None:
         assert self.observer is not None
         targets = [self.state.outputs.index(name) for name in table.measured]
         stages = {f"from measurement {stage.after + 1}": stage.gain for stage in table.stages}
         after = [stage.after for stage in table.stages]
         if self.starts:
-            start = (
-                table.start if any(table.start) else [[0.0] * self.observer.slots] * len(targets)
-            )
+            zeros = ((0.0,) * self.observer.slots,) * len(targets)
+            start = table.start if any(table.start) else zeros
             stages, after = {"at the start": start, **stages}, [-1, *after]
         gains = Constants(
             f"gains{number}",
@@ -294,16 +298,11 @@ class Plant:
             counts, count = Constants(f"after{number}", "int16", after), Variable("count", "short")
             with builder.when(Op("<", count, after[-1])), builder.loop(len(after) - 1, "k") as k:
                 _assign(builder, stage, Op("select", Op("<", count, Cell(counts, k)), stage, k))
-        for row, target in enumerate(targets):
-            with builder.when(measured[self.state.outputs[target]]):
-                ends = believable(self.model.outputs[target])
-                believed = Op("clamped", self._given(self.drivers + target), *ends)
-                residual = self._less(believed, self._of("predicted", target))
-                residual = builder.set("residual", "float", residual)
-                with builder.loop(self.observer.slots, "k") as k:
-                    gain = Cell(gains, stage * len(targets) + row, k)
-                    change = Variable("change", "float", k)
-                    _assign(builder, change, self._multiply_add(gain, residual, change))
+        with builder.loop(self.observer.slots, "k") as k:
+            change = Variable("change", "float", k)
+            for row, name in enumerate(table.measured):
+                gain = Cell(gains, stage * len(targets) + row, k)
+                _assign(builder, change, self._multiply_add(gain, residuals[name], change))
 
     def residuals(self) -> Routine:
         """From the measurements `y` to `z`, in deviations."""
@@ -322,7 +321,7 @@ class Plant:
             with builder.when(Op("is_finite", self._given(column))):
                 scale = builder.set("scale", "float", 1 / own.by_age[0])
                 with builder.loop(len(own.by_age), "k") as k:
-                    younger = Op("==", Op(">>", age.cast("unsigned"), k), Bits(0))
+                    younger = Op("==", Op(">>", age.cast("unsigned"), k.cast("unsigned")), Bits(0))
                     _assign(builder, scale, Op("select", younger, scale, Cell(table, k)))
                 if others := [Op("<=", other, 1) for other in ages if other is not age]:
                     with builder.when(Op("&&", Op(">", age, 1), _any(others))):

@@ -1,13 +1,18 @@
 """Steady states, linear models and step responses of plants whose equations are known."""
 
+from dataclasses import replace
+
 import control
 import numpy as np
 import pytest
 from networks import random_model, random_plant
+from plants_with_states import state_space
 from scipy.signal import dlsim
 
+from rbfpso.cli import plant_summary
 from rbfpso.errors import RbfpsoError
-from rbfpso.model import Dynamics, Input, Lag, Model, Network, Output, State
+from rbfpso.methods.gains import moved_together, responses
+from rbfpso.model import Dynamics, Input, Lag, Model, Network, Output, Report, State
 from rbfpso.model.response import steady_state, step_responses
 
 
@@ -69,3 +74,33 @@ def test_refusals():
     ]:
         with pytest.raises(RbfpsoError, match=message):
             call()
+
+
+def test_an_unstable_plant_names_its_pole_even_if_a_hidden_state_holds_it():
+    hidden = state_space([[1.05, 0], [0, 0.5]], [[0.1], [0.1]], np.eye(2), [[0.0], [0.0]])
+    unstable, stable = step_responses(hidden, np.zeros(1), 1000)
+    assert (unstable.pole, unstable.gain) == (pytest.approx(1.05), None)
+    assert (stable.pole, stable.gain) == (None, pytest.approx(0.2))
+
+
+def test_a_gains_standard_error_is_the_jackknifes():
+    """For a mean of four values, the jackknife gives the textbook s / √n."""
+    parts = np.array([0.04, 0.05, 0.045, 0.065])
+    draws = [first_order(0.9, np.delete(parts, k).mean(), 1) for k in range(4)]
+    (step,) = step_responses(first_order(0.9, parts.mean(), 1), np.zeros(1), 1000, draws)
+    assert step.deviation == pytest.approx(10 * parts.std(ddof=1) / 2)
+    report = Report(responses=(step,))
+    *_, (_, row) = plant_summary.tables(replace(draws[0], report=report))
+    assert row[2] == "0.5 +- 0.054"
+
+
+def test_drivers_that_moved_together_are_named():
+    a, b, c, noise = np.random.default_rng(0).normal(size=(4, 500))
+    u = np.column_stack([a, b, -2 * a + 0.2 * noise, c, np.ones(500)])
+    u[7, 0] = np.nan
+    assert moved_together(u) == [[0, 2]]
+    assert moved_together(np.column_stack([a, b, c])) == []
+    assert moved_together(np.column_stack([a, b, a + b, c])) == [[0, 1, 2]]
+    model = state_space([[0.5]], [[0.1] * 5], [[1.0]], [[0.0] * 5])
+    _, (note,) = responses(model, (), [np.column_stack([u, a])])
+    assert note.startswith("u0 and u2 moved together")

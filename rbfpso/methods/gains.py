@@ -48,7 +48,7 @@ def moved_together(u: Floats) -> list[list[int]]:
     moving = np.flatnonzero(np.ptp(u, axis=0) > 0) if len(u) else np.arange(0)
     if len(moving) < 2:
         return []
-    correlations = np.corrcoef(u[:, moving].T)
+    correlations = np.atleast_2d(np.corrcoef(u[:, moving].T))
     groups: list[set[int]] = []
     for k in range(len(moving)):
         others = np.delete(np.arange(len(moving)), k)

@@ -96,7 +96,7 @@ def aged(model: Predictor, with_network: WithNetwork, recordings: Sequence[Float
     errors = {"before": _rmse(model, runs), "training": _rmse(new, runs)}
     errors["validation"] = errors["training"] * optimism
     growth = np.maximum(errors["validation"] / _old_errors(state, runs), 1.0)
-    notes = [_what_changed(theta[: len(fit.directions)].any(), is_free)]
+    notes = [_what_changed(bool(theta[: len(fit.directions)].any()), is_free)]
     if glitches:
         notes.append(f"measurements set aside as glitches, and left out of the errors: {glitches}")
     if burst is not None:
@@ -139,7 +139,7 @@ def _require_measurements(state: State, recordings: Sequence[Floats]) -> None:
             f"too few measurements of {', '.join(state.outputs)} to calibrate from: it takes "
             f"{_LEAST_MEASUREMENTS} after the warm-up"
         )
-    drivers = np.isfinite(np.vstack(recordings)).any(axis=0)[: len(state.drivers)]
+    drivers = np.array(np.isfinite(np.vstack(recordings)).any(axis=0))[: len(state.drivers)]
     for name in np.array(state.drivers)[~drivers & state.read[: len(drivers)]]:
         raise RbfpsoError(f"the log has no value of {name}")
 
@@ -264,7 +264,7 @@ def _directions(model: Predictor) -> Iterator[tuple[Floats, bool]]:
         else:
             if o < len(model.outputs):  # a hidden state's zero would only repeat a target's
                 yield only(o, unit[0]), True
-            for row in np.flatnonzero(weights[1:, o]) + 1:
+            for row in (np.flatnonzero(weights[1:, o]) + 1).tolist():
                 yield only(o, unit[row] * weights[row, o]), False
 
 
@@ -339,7 +339,8 @@ class _Fit:
         def step(jacobian: Floats, weights: Floats, damping: float = 0.0) -> Floats:
             curvature = jacobian.T * weights @ jacobian + np.diag(precision)
             slope = jacobian.T @ (weights * residuals) + precision * theta[free]
-            return -np.linalg.solve(curvature + damping * np.diag(np.diag(curvature)), slope)
+            damped = curvature + damping * np.diag(np.diag(curvature))
+            return -np.linalg.solve(damped, slope).astype(float)
 
         for _ in range(_STEPS):
             jacobian, weights = self._jacobian(theta, free), self._weights(residuals)

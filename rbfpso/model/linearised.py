@@ -80,7 +80,7 @@ def _mean_slopes(flat: Predictor, x: Floats) -> Floats:
     low, high = np.array([column.limits for column in flat.inputs]).T
     inside = x[((x > low) & (x < high) | ~flat.network.used_inputs).all(axis=1)]
     rows = inside[:: len(inside) // _MOST_ROWS + 1]
-    centre = [[column.offset for column in flat.inputs]]
+    centre = np.array([[column.offset for column in flat.inputs]])
     return flat.jacobian(rows if len(rows) else centre).mean(axis=0)
 
 

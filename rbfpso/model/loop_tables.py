@@ -65,7 +65,7 @@ def observer_tables(
     after = np.full((len(tables), stages), MOST_COUNTED + 1, np.intp)
     gains = np.zeros((len(tables), 1 + stages, len(targets), len(observer.corrected) + len(given)))
     for t, table in enumerate(tables):
-        own = np.ix_(np.flatnonzero(measured[t]), slots)
+        own = np.ix_(np.flatnonzero(measured[t]), np.array(slots, np.intp))
         gains[t, 0][own] = table.start if any(table.start) else 0.0
         for k, stage in enumerate(table.stages):
             after[t, k], gains[t, 1 + k][own] = stage.after, stage.gain

@@ -45,7 +45,7 @@ def _by_age(trials: Trials, tables: ObserverTables, validation: Floats | None) -
         scored = np.isfinite(own)
         counts = np.bincount(octaves[scored], minlength=1)
         squares = np.bincount(octaves[scored], own[scored] ** 2, minlength=1)
-        table = _rising(squares, counts)
+        table = _rising(squares.astype(float), counts.astype(float))
         table = np.maximum(table, observed[k])
         table[0] = observed[k]
         if validation is not None and validation[k] > table[-1]:
