@@ -88,7 +88,6 @@ def command(
             raise RbfpsoError("give --max-error to train --unit, which finds the points it takes")
         _echo_plan(model, plan, as_json)
         return
-    model.refuse_lags("calibrate")
     if force and not model.population:
         raise RbfpsoError("--force needs a model trained with --unit")
     if limits and not model.population:
@@ -105,10 +104,15 @@ def command(
         kind = _REPORT_FILE if model.population else common.MODEL_FILE
         common.refuse_overwrite(output / _REPORT if exists else output, [model_path, data], kind)
     column = model.population.column if model.population else None
-    dataset = read_for_model(model, data, reading, needs_outputs=True, unit=column, tell=notice)
+    needs = not model.dynamics  # a plant's log may lack a target that only a laboratory measures
+    dataset = read_for_model(model, data, reading, needs_outputs=needs, unit=column, tell=notice)
     if not model.population:
         ends = [end for each in model.outputs for end in each.range]
         refuse_codes(dataset, model.output_names, [*keep, *ends])
+    if model.dynamics:
+        logs = [each.values for each in dataset.recordings]
+        _save(model.calibrate_on_logs(logs), output, as_json)
+        return
     rows = static_rows(dataset)
     if not len(rows.x):
         raise RbfpsoError(f"{data} has no complete row to calibrate from")
@@ -150,7 +154,10 @@ def _correct(model: "Model", rows: "Rows", output: Path | None, as_json: bool) -
     # The incomplete rows are put back as blanks, so that the notes count rows as the file does.
     x, y = (np.full((rows.origin[-1] + 1, len(part.T)), np.nan) for part in (rows.x, rows.y))
     x[rows.origin], y[rows.origin] = rows.x, rows.y
-    new = model.calibrate(x, y)
+    _save(model.calibrate(x, y), output, as_json)
+
+
+def _save(new: "Model", output: Path | None, as_json: bool) -> None:
     if output is not None:
         new.save(output)
     kinds = {"before": "before", "training": "after", "validation": "expected"}
