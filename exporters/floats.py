@@ -16,13 +16,11 @@ The order suits the Cortex-M4F (Arm DDI 0439, and verify/cycles.py), and costs o
 """
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import groupby, islice
 
 import numpy as np
 
 from rbfpso.exporters.float_curves import CurveLookup, PhaseAngle
+from rbfpso.exporters.horner import HornerStep, bracket_variable, horner_steps, spelt
 from rbfpso.exporters.overlap import Arrangement, Choice, arranged
 from rbfpso.exporters.program import Bracket, InputFeature, Program, Sum, Term
 from rbfpso.exporters.routine import (
@@ -44,7 +42,6 @@ GAUSSIAN_STEPS = 32  # of its r², to the octave: the rows of the header's table
 COMPACT_HEIGHT = 16.0  # the compact bell is computed as (2 max(1 − r², 0))⁴
 
 _ROW = 9  # coefficients: a node of four terms. More would need registers that a call must save
-_CHAINS = 2  # of Horner's rule at once: each then fills the other's waits
 _TERM_CYCLES, _NODE_CYCLES = 6, 7
 _CHOICE_CYCLES = 16  # a comparison, two jumps, and the waits of bells that nothing follows
 _FEWEST_IN_A_LOOP = 3  # nodes: fewer are as short written out
@@ -65,17 +62,6 @@ def float_routine(program: Program) -> Routine:
 def short_routine(program: Program) -> Routine:
     """The same in fewer lines and bytes, and more cycles."""
     return FloatBuilder(program, short=True).build()
-
-
-@dataclass(eq=False)
-class _HornerStep:
-    """Adds one of a bracket's products to it. The whole bracket multiplies the monomial `outer`."""
-
-    output: int
-    outer: Monomial
-    bracket: Bracket
-    product: int
-    needs: list["_HornerStep"]
 
 
 class FloatBuilder(Builder):
@@ -172,10 +158,9 @@ class FloatBuilder(Builder):
                 "The polynomial, by Horner's rule. A coefficient is named by its monomial: f0e2_f1 "
                 "is f0^2 * f1. p0_f0e2 is all that f0^2 multiplies in sum0."
             )
-            steps = [_horner_steps(o, (), total.horner) for o, total in enumerate(sums)]
-            for step in _interleaved([step for own in steps for step in own]):
+            for step in horner_steps([total.horner for total in sums]):
                 self._horner_step(step)
-            for o in (o for o, own in enumerate(steps) if not own):
+            for o in (o for o, total in enumerate(sums) if not total.horner.products):
                 self._let(f"sum{o}", *self._constants(o, {(): sums[o].horner}))
         for o, total in enumerate(sums):
             self._add_differences(o, total)
@@ -186,7 +171,7 @@ class FloatBuilder(Builder):
         values = {}
         for outer, bracket in brackets.items():
             assert bracket.constant
-            name = _spelt(outer) if len(self.sums) == 1 else f"y{output}_{_spelt(outer)}"
+            name = spelt(outer) if len(self.sums) == 1 else f"y{output}_{spelt(outer)}"
             addend = 0.0 if outer else offset
             values[name] = self.weight(bracket.constant, output, "float", scale, addend)
         return self._loaded("polynomial", **values) if values else []
@@ -198,7 +183,7 @@ class FloatBuilder(Builder):
             parts.append(Op("*", self.features[k], self._nested(output, (*outer, k), inner)))
         return added(parts)
 
-    def _horner_step(self, step: _HornerStep) -> None:
+    def _horner_step(self, step: HornerStep) -> None:
         output, outer, bracket = step.output, step.outer, step.bracket
         k, inner = bracket.products[step.product]
         wanted = {outer: bracket} if bracket.constant and not step.product else {}
@@ -399,34 +384,6 @@ def added(parts: list[Operand] | list[Op]) -> Operand:
     """The sum of one or more, from left to right."""
     *earlier, last = parts
     return Op("+", added(earlier), last) if earlier else last
-
-
-def bracket_variable(output: int, outer: Monomial) -> Variable:
-    return Variable(f"p{output}_{_spelt(outer)}" if outer else f"sum{output}", "float")
-
-
-def _spelt(monomial: Monomial) -> str:
-    powers = ((k, len(list(repeats))) for k, repeats in groupby(sorted(monomial)))
-    return "_".join(f"f{k}e{power}" if power > 1 else f"f{k}" for k, power in powers) or "bias"
-
-
-def _horner_steps(output: int, outer: Monomial, bracket: Bracket) -> list[_HornerStep]:
-    """Those of the bracket and of all within it, each after the steps that it needs."""
-    steps: list[_HornerStep] = []
-    for product, (k, inner) in enumerate(bracket.products):
-        within = _horner_steps(output, (*outer, k), inner)
-        steps += [*within, _HornerStep(output, outer, bracket, product, steps[-1:] + within[-1:])]
-    return steps
-
-
-def _interleaved(steps: list[_HornerStep]) -> Iterator[_HornerStep]:
-    """In rounds. Each takes the first few steps that need nothing from that round."""
-    left = dict.fromkeys(steps)
-    while left:
-        ready = (step for step in left if not any(need in left for need in step.needs))
-        for step in list(islice(ready, _CHAINS)):
-            del left[step]
-            yield step
 
 
 def _node_cycles(terms: list[Term]) -> float:

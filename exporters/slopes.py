@@ -12,7 +12,8 @@ For each output, the chain rule runs in three steps:
 import math
 
 from rbfpso.exporters.float_curves import CurveLookup
-from rbfpso.exporters.floats import GAUSSIAN_STEPS, FloatBuilder, added, bracket_variable
+from rbfpso.exporters.floats import GAUSSIAN_STEPS, FloatBuilder, added
+from rbfpso.exporters.horner import bracket_variable
 from rbfpso.exporters.program import Bracket, Program, Sum, Term
 from rbfpso.exporters.routine import NodeSteps, Op, Operand, Routine, Set, Variable
 from rbfpso.model import Monomial

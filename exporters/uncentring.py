@@ -22,7 +22,9 @@ _ROUNDINGS = 2  # of the larger product, and of the constant that cancels it
 def uncentred(program: Program) -> Program:
     """The same function, with an offset of 0 for some of its readings."""
     prices = {k: _added_condition(program, k) for k in _linear_readings(program)}
-    if not prices:
+    # Feedback would pile up the rounding, and a pin or a maximum error may leave no room for it.
+    promised = any(total.column.pins or total.column.max_error for total in program.sums)
+    if not prices or promised or program.feeds_back:
         return program
     room = MAX_CONDITION - program.model.condition
     readings, shifts = list(program.readings), [0.0] * program.features
@@ -49,7 +51,7 @@ def _linear_readings(program: Program) -> list[int]:
         k
         for k, reading in enumerate(program.readings)
         if k not in bent and reading.column.offset and reading.gain == 1
-        if not (reading.column.log or program.feeds_back)  # feedback would pile up the rounding
+        if not reading.column.log
     ]
 
 
