@@ -26,7 +26,6 @@ from rbfpso.exporters.program import Bracket, InputFeature, Program, Sum, Term
 from rbfpso.exporters.routine import (
     Builder,
     Coefficient,
-    Do,
     Load,
     NodeSteps,
     Op,
@@ -118,7 +117,8 @@ class FloatBuilder(Builder):
         self.body.append("The features." if self.short else _described_features(self.program))
         features = self.features
         for k, reading in enumerate(self.program.readings):
-            features.append(self._let(f"f{k}", self._centred(reading)))
+            read = k in self.program.read_features
+            features.append(self._let(f"f{k}", self._centred(reading)) if read else 0.0)
         for k, each in enumerate(self.program.derived, len(features)):
             if isinstance(each, Curve):
                 self.derived.append(CurveLookup(self, k, each, features[each.source], self.shared))
@@ -258,7 +258,7 @@ class FloatBuilder(Builder):
             total = Variable(f"sum{o}", "float")
             [factor] = self._loaded(f"node{j}", **{f"weight{o}": own})
             statements.append(Set(total, total + shared * factor))
-        return statements if weights else [*statements, Do(Op("void", shared))]
+        return statements
 
     def _gaussian_nodes(self, nodes: dict[int, list[Term]]) -> None:
         """Each one's r² is written out, and they share one copy of the bell."""

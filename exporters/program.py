@@ -186,6 +186,14 @@ class Program:
     def features(self) -> int:
         return len(self.readings) + len(self.derived) + len(self.mixes)
 
+    @cached_property
+    def read_features(self) -> set[int]:
+        """The others are inputs that enter only through `differences`."""
+        read = {k for total in self.sums for monomial in total.monomials for k in monomial}
+        read |= {term.feature for terms in self.nodes for term in terms}
+        read |= {product.feature for mix in self.mixes for product in mix}
+        return read | {k for each in self.derived for k in each.sources}
+
     @property
     def carried(self) -> set[int]:
         """The outputs that keep a rounding residual."""

@@ -22,6 +22,7 @@ from headers import (
 from hypothesis import given
 from hypothesis import strategies as st
 from networks import curved_model, random_model, random_plant, random_rows
+from plants_with_states import typical_observed_model
 from test_units import trained
 from toolchains import require_tools
 
@@ -73,6 +74,8 @@ def headers():
         "logs": with_own_error(random_model(0, 1, 3, logs=True)),
         "plant": two_output_plant(),
         "series": random_plant(3, {"y": [1, 2]}, nodes=2),
+        "states": typical_observed_model(0),
+        "observed": typical_observed_model(1),
         "filter": random_plant(4, {"u": [0]}, nodes=1),
         "curve": with_own_error(curved_model("uneven")),
         "curves": with_own_error(curved_model("bent_inputs")),
@@ -233,6 +236,9 @@ def test_the_sketch_prints_enough_digits(size):
         "dense_i",
         "plant",
         "plant_i",
+        "states",
+        "states_i",
+        "observed_i",
         "curve_i",
         "phase",
         "phase_i",

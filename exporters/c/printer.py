@@ -84,6 +84,8 @@ class _Body:
         self.rows = [item for item in items if isinstance(item, Load)]
         self._targets = [item.target for item in items if isinstance(item, Set)]
         self._assignments = Counter(target.name for target in self._targets)
+        mentions = Counter(_root(item.name) for item in items if isinstance(item, Variable))
+        self._read = {"status", *(mentions - self._assignments)}  # the template returns the status
         self._row_types: dict[tuple[str, ...], str] = {}  # by the names of the fields
 
     def declare_tables(self) -> None:
@@ -133,6 +135,8 @@ class _Body:
                     declared.add(target.name)
                     declaration = self._declaration(target) if is_new else ""
                     self._line(f"{declaration}{self._assignment(target, value)};", depth)
+                    if is_new and target.name not in self._read:
+                        self._line(f"(void){target.name};", depth)
                 case Do(call):
                     self._line(f"{text(call)};", depth)
                 case Array(name, kind, size, zeroed):
