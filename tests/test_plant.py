@@ -61,7 +61,7 @@ def test_the_gradient_of_a_free_run_matches_finite_differences(horizon, free, mo
 def test_lags_auto_finds_the_dead_time_and_drops_an_idle_input():
     u, y = valve(800)
     idle = np.random.default_rng(1).normal(size=800)
-    model = rbfpso.train(np.c_[idle, u], y, lags="auto", max_nodes=4)
+    model = rbfpso.train(np.c_[idle, u], y, lags="auto", states=0, max_nodes=4)
     assert "x2[t-7]" in model.input_names
     assert len(model.inputs) <= 6
     assert model.network.used_inputs.all()

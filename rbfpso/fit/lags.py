@@ -15,7 +15,7 @@ from rbfpso.fit.objective import autocorrelation
 from rbfpso.fit.training_set import Rows, TrainingSet
 from rbfpso.limits import MAX_INPUTS, MAX_LAG, check_limit
 from rbfpso.model import Dynamics, Flags, Floats, Input, Ints, Lag, Output
-from rbfpso.model.dynamics import lagged
+from rbfpso.model.dynamics import held, lagged
 from rbfpso.names import find_column
 
 _MIN_ROWS = 8
@@ -48,6 +48,17 @@ class Timeline:
         return np.column_stack([self.column(name) for name in self.dataset.targets])
 
     @cached_property
+    def in_model_order(self) -> Floats:
+        """[rows, drivers + targets]."""
+        return np.column_stack([*map(self.column, self.dataset.inputs), self.y])
+
+    @cached_property
+    def weights(self) -> Floats:
+        """[rows]."""
+        given = [r.weight for r in self.dataset.recordings if r.weight is not None]
+        return np.concatenate(given) if given else np.ones(len(self.values))
+
+    @cached_property
     def spacing(self) -> int:
         """The usual number of samples between measurements, of the target that has fewest."""
         return max(map(spacing, np.isfinite(self.y.T)))
@@ -62,6 +73,11 @@ class Timeline:
         for part in np.split(filled, np.flatnonzero(self.ages == 0)[1:]):
             part[:, targets] = interpolated(part[:, targets])
         return filled
+
+    @cached_property
+    def complete(self) -> Floats:
+        """The filled values, with the nearest earlier one, or else later one, in each long gap."""
+        return np.nan_to_num(held(held(self.filled)[::-1])[::-1])
 
     def reachable(self, lags: Sequence[Lag], values: Floats) -> Flags:
         """[rows]: those for which every lag reads one of these values that is finite."""
@@ -82,8 +98,7 @@ class Timeline:
             some = np.asarray(measured.any(axis=1))
             found = _since(np.roll(some, 1), found) & _since(some[::-1], found[::-1])[::-1]
         origin = np.flatnonzero(found if for_runs else found & measured.all(axis=1))
-        weights = [r.weight for r in self.dataset.recordings if r.weight is not None]
-        weight = np.concatenate(weights)[origin] if weights else None
+        weight = None if self.dataset.recordings[0].weight is None else self.weights[origin]
         return Rows(
             lagged(values, self.dataset.columns, lags, origin), self.y[origin], origin, weight
         )

@@ -67,7 +67,7 @@ def unfed(of: Model | TrainingSet, rows: Rows, horizon: int | None) -> Floats:
 def run_squares(model: Model, rows: Rows, horizon: int | None = None) -> Floats:
     """[rows, outputs]: the runs' squared errors, weighted, and NaN where nothing was measured."""
     squares = (feed_back(model, unfed(model, rows, horizon)) - rows.y) ** 2
-    return squares * _relative_weights(rows)
+    return squares * relative_weights(rows)
 
 
 def mean_square(squares: Floats) -> Floats:
@@ -75,7 +75,7 @@ def mean_square(squares: Floats) -> Floats:
     return np.nansum(squares, axis=0) / np.maximum(np.isfinite(squares).sum(axis=0), 1) + 1e-300
 
 
-def _relative_weights(rows: Rows) -> Floats:
+def relative_weights(rows: Rows) -> Floats:
     """[rows, outputs], with a mean of 1 where something was measured, and 0 elsewhere."""
     measured = np.isfinite(rows.y)
     if rows.weight is None or not measured.any():
@@ -182,7 +182,7 @@ class RunErrors:
 
     def __post_init__(self) -> None:
         self._x = unfed(self.space.data, self.rows, self.horizon)
-        self._y, self._root = np.nan_to_num(self.rows.y), np.sqrt(_relative_weights(self.rows))
+        self._y, self._root = np.nan_to_num(self.rows.y), np.sqrt(relative_weights(self.rows))
         self._plain = bool((self._root == 1).all())
         self.count = float(np.count_nonzero(self._root)) or 1.0  # until `recount` knows better
         self._run_labels = np.cumsum(run_ages(self.rows, self.horizon) == 0) - 1

@@ -1,6 +1,6 @@
 """The lags that `--lags auto` chooses from, placed by the data's time scale and dead times."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from scipy.ndimage import uniform_filter1d
@@ -21,6 +21,7 @@ _AROUND_DEAD_TIME = (
     *(12, -12, 14, 16, -16, 18, 20, -24, *range(22, 38, 2)),
 )
 _LONGEST_DEAD_TIME = 512
+_ONSET = 2  # samples by which a driver's effect may begin before it is strongest
 _SAMPLES_PER_DELAY = 8  # a stretch of data must be this many times as long as a lag
 _MOVES_LOST = 0.25  # of a driver's squared changes
 _CLEAR = 18.0  # in noise variances: more than the best of hundreds of delays explains by chance
@@ -52,6 +53,24 @@ def candidate_lags(timeline: Timeline) -> tuple[Lag, ...]:
         ]
         wanted[driver] = _first(near, share, 0, max(reach, *peaks))
     return named_lags(dataset, wanted)
+
+
+def state_lags(
+    timeline: Timeline, drivers: Sequence[str], most: int
+) -> tuple[list[Lag], list[Lag]]:
+    """The drivers' lags for a model with hidden states, and the one of each that a fit starts from.
+
+    The states hold the past, so only the present and the samples around a dead time are needed.
+    """
+    reach, lags, leading = _reach(timeline), [], []
+    for driver in drivers[:most]:
+        peaks = _strongest_delays(timeline, driver, min(reach, _LONGEST_DEAD_TIME))
+        first = max(min(peaks) - _ONSET, 0)
+        near = [first, 0, *(peak + step for step in _AROUND_DEAD_TIME[:5] for peak in peaks)]
+        delays = _first(near, max(most // len(drivers), 1), 0, max(reach, *peaks))
+        lags += [Lag(driver, delay) for delay in sorted(delays)]
+        leading.append(Lag(driver, first))
+    return lags, leading
 
 
 def _reach(timeline: Timeline) -> int:

@@ -1,31 +1,36 @@
 """From recordings to a scored model with lags, by any method."""
 
-from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
-from itertools import compress
 
 import numpy as np
 
 from rbfpso.data.dataset import Dataset
+from rbfpso.errors import RbfpsoError
 from rbfpso.fit.lags import Timeline, named_lags
-from rbfpso.fit.plan import Settings
-from rbfpso.fit.runs import feedback, mean_square, run_squares, unfed, with_inputs
+from rbfpso.fit.runs import mean_square, run_squares
 from rbfpso.fit.training_set import TrainingSet
-from rbfpso.methods.contract import Design, Method, Progress
+from rbfpso.methods import gains
+from rbfpso.methods.contract import Design, Method, Progress, refuse_unused
+from rbfpso.methods.observer import with_observer
+from rbfpso.methods.plant.arx import least_squares
 from rbfpso.methods.plant.candidates import candidate_lags
-from rbfpso.methods.plant.cleaning import with_steady_starts, without_spikes
+from rbfpso.methods.plant.families import best_plant
+from rbfpso.methods.plant.glitches import without_glitches
+from rbfpso.methods.plant.lagged import without_unused_lags
 from rbfpso.methods.plant.lost import with_lost_estimated
-from rbfpso.methods.plant.method import SETTINGS, plant
-from rbfpso.methods.plant.scores import evaluated, least_squares, range_notes, run_errors
+from rbfpso.methods.plant.method import Outcome
+from rbfpso.methods.plant.record import Record, RowsFor
+from rbfpso.methods.plant.scores import evaluated, one_step_rows, range_notes, run_errors
+from rbfpso.methods.plant.signs import Signs
+from rbfpso.methods.plant.stability import unstable_horizon, unstable_pole
+from rbfpso.methods.plant.states.family import StatesFamily
+from rbfpso.methods.plant.steady import with_steady_starts
 from rbfpso.methods.specs import bounded
-from rbfpso.model import Flags, Lag, Model
-from rbfpso.model.response import step_responses
-from rbfpso.model.state import feed_back
-from rbfpso.options import Options
+from rbfpso.model import Model, Setting
+from rbfpso.options import Options, flag
 
+NO_BETTER_THAN_THE_MEAN = "no better than the mean"
 _PILOT_NODES, _PILOT_SHARE = 6, 0.5  # a pilot chooses the lags for a one-step method
-_RESPONSE_RECORDS, _RESPONSE_SAMPLES = 4, (1000, 50_000)  # how long a step is followed
 
 
 def design_with_lags(
@@ -34,57 +39,24 @@ def design_with_lags(
     options: Options,
     validation: Dataset | None,
     progress: Progress,
-    settings: Settings = SETTINGS,
 ) -> tuple[TrainingSet, Design]:
     """The measured rows as the model sees them one step ahead, and the design with its errors."""
     assert options.lags is not None
-    is_auto, choosing = options.method == "auto", options.lags == "auto"
-    cleaned, spikes = (
-        without_spikes(dataset) if is_auto and not options.keep_outliers else (dataset, ())
-    )
-    padded, assumed = with_steady_starts(cleaned)
-    timeline, checks = Timeline.of(padded), Timeline.of(validation) if validation else None
-    lags = candidate_lags(timeline) if options.lags == "auto" else named_lags(dataset, options.lags)
-
-    def rows_of(source: Timeline, lags: Sequence[Lag], for_runs: bool = True) -> TrainingSet:
-        data = source.training_set(lags, for_runs, options.sample_period, checks)
-        return replace(data, outputs=bounded(data.outputs, options))
-
-    data = rows_of(timeline, lags)
-    fed = feedback(data)[0] >= 0
-    # A series that nothing drives cannot be followed for long, so it is fitted for prediction.
-    horizon = options.horizon or (None if data.varying[~fed].any() else 1)
-    if is_auto and fed.any() and horizon != 1:
-        estimated = with_lost_estimated(timeline, assumed, lags, rows_of, options)
-        data = data if estimated is timeline else rows_of(estimated, lags)
-        rows_for = partial(rows_of, estimated) if choosing else None
-        data, design, linear = plant(data, assumed, options, progress, rows_for, settings)
-        data = data.take(~assumed[data.rows.origin])
+    cleaned, glitches = dataset, ()
+    if options.method == "auto" and not options.keep_outliers:
+        cleaned, glitches = without_glitches(dataset)
+    record = _record(cleaned, options, validation)
+    if _runs_freely(record, options):
+        design, horizon = _fitted_on_runs(record, options, progress)
     else:
-        done = _PILOT_SHARE * choosing
-        if choosing:
-            pilot = Options(
-                lags="auto",
-                horizon=horizon,
-                max_nodes=_PILOT_NODES,
-                seed=options.seed,
-                jobs=options.jobs,
-            )
-            rows_for = partial(rows_of, timeline)
-            data = plant(data, assumed, pilot, lambda share: progress(done * share), rows_for)[0]
-        assert data.dynamics is not None
-        data, horizon = rows_of(Timeline.of(cleaned), data.dynamics.lags, for_runs=False), 1
-        one_step = replace(options, horizon=None) if is_auto else options
-        design = method(data, one_step, lambda share: progress(done + (1 - done) * share))
-        outputs = bounded(design.model.outputs, options)
-        design = replace(design, model=replace(design.model, outputs=outputs))
-        linear = least_squares(data)
-    model = design.model
-    if choosing and (used := model.network.used_inputs).any():
-        data, model = _with_only(used, data, model)
+        design, horizon = _fitted_one_step(method, record, cleaned, options, progress), 1
 
-    errors, notes = run_errors(model, linear, validation or dataset), range_notes(model, data)
-    estimate = design.validation_rmse
+    model, estimate = design.model, design.validation_rmse
+    assert model.dynamics is not None
+    plain = Timeline.of(cleaned)
+    lags = record.lags if model.states else model.dynamics.lags
+    data = record.rows_for(plain, lags)
+    errors = run_errors(model, least_squares(data), validation or dataset)
     if horizon not in (None, 1):
         errors["training"] = np.sqrt(mean_square(run_squares(model, data.rows, horizon)))
     elif validation is None:
@@ -92,36 +64,105 @@ def design_with_lags(
     else:
         errors["training"] = evaluated(model, dataset, simulate=not horizon)
         estimate = errors["one_step" if horizon else "free_run"]
-    drivers = np.array([np.nanmean(timeline.column(name)[~assumed]) for name in dataset.inputs])
-    samples = int(np.clip(_RESPONSE_RECORDS * len(data), *_RESPONSE_SAMPLES))
-    return _one_step_ahead(data, model), replace(
+    strays = () if "unstable_pole" in design.settings else range_notes(model, validation or cleaned)
+    return one_step_rows(model, plain), replace(
         design,
-        model=model,
         validation_rmse=estimate,
         errors=design.errors | errors,
-        notes=spikes + design.notes + notes,
-        responses=step_responses(model, drivers, samples),
+        notes=glitches + design.notes + strays,
     )
 
 
-def _one_step_ahead(data: TrainingSet, model: Model) -> TrainingSet:
-    """The rows with a measurement. The model's outputs stand in for whatever was not measured."""
-    if (known := np.isfinite(data.rows.y)).all():
-        return data
-    y = feed_back(model, x := unfed(model, data.rows, 1))
-    rows = replace(data.rows, x=x, y=np.where(known, data.rows.y, y))
-    return replace(data, rows=rows.take(np.flatnonzero(known.any(axis=1))))
+def _record(dataset: Dataset, options: Options, validation: Dataset | None) -> Record:
+    assert options.lags is not None
+    padded, assumed = with_steady_starts(dataset)
+    timeline, checks = Timeline.of(padded), Timeline.of(validation) if validation else None
+    lags = candidate_lags(timeline) if options.lags == "auto" else named_lags(dataset, options.lags)
+
+    record = Record.of(timeline, assumed, RowsFor(options, checks), lags, options.horizon)
+    if not record.varying_drivers and options.horizon is None:
+        # A series that nothing drives cannot be followed for long, so it is fitted for prediction.
+        return record.for_horizon(1)
+    return record
 
 
-def _with_only(used: Flags, data: TrainingSet, model: Model) -> tuple[TrainingSet, Model]:
-    network = model.network
-    places = (used.cumsum() - 1).tolist()
-    network = replace(
-        network, monomials=tuple(tuple(places[i] for i in m) for m in network.monomials)
+def _runs_freely(record: Record, options: Options) -> bool:
+    """Whether the model is fitted on runs of several steps. Options that need that are refused."""
+    feeds_back = any(lag.column in record.timeline.dataset.targets for lag in record.lags)
+    obstacles = {
+        f"--method {options.method}": options.method != "auto",
+        "a series that no input drives": not record.varying_drivers and record.horizon == 1,
+        "--horizon 1": record.horizon == 1,
+        "lags that hold no target": not (feeds_back or options.states),
+    }
+    obstacle = next((words for words, found in obstacles.items() if found), None)
+    if options.states and (obstacle or options.horizon):
+        raise RbfpsoError(f"--states is fitted on free runs, so not with {obstacle or '--horizon'}")
+    if options.states and feeds_back and options.lags != "auto":
+        raise RbfpsoError("--states takes the place of a target's lags; give only the inputs' lags")
+    if obstacle and (signs := options.given("increasing", "decreasing")):
+        raise RbfpsoError(f"{flag(signs[0])} with --lags needs a plant's runs, not {obstacle}")
+    return obstacle is None
+
+
+def _fitted_on_runs(
+    record: Record, options: Options, progress: Progress
+) -> tuple[Design, int | None]:
+    """The design, and the length of the runs that it was fitted for: None for free ones."""
+    refuse_unused(options, takes=("horizon",))
+    if (estimated := with_lost_estimated(record, options.seed)) is not record.timeline:
+        record = record.on(estimated, record.lags)
+    signs = Signs.of(options, record.timeline)
+    if not (options.horizon or options.states) and (horizon := unstable_horizon(record)):
+        # The one-step fit only suspects it. A fit on short runs, which noise biases less, decides.
+        short = record.for_horizon(horizon)
+        outcome = best_plant(short, options, Signs.of(Options(), record.timeline), progress)
+        if outcome.beats_the_mean and unstable_pole(outcome.chosen.model, record):
+            return _designed(short, outcome), horizon
+    return _designed(record, best_plant(record, options, signs, progress)), record.horizon
+
+
+def _designed(record: Record, outcome: Outcome) -> Design:
+    """With the observer, the gains and the verdict."""
+    model, horizon, recordings = outcome.chosen.model, record.horizon, record.recordings
+    settings: dict[str, Setting] = {
+        "fitted_for": f"{horizon} steps ahead" if horizon else "free run"
+    }
+    responses, notes = gains.responses(model, [each.model for each in outcome.winners], recordings)
+    if horizon is None and model.network.used_inputs.any():
+        starts = None
+        if model.states and isinstance(outcome.family, StatesFamily):
+            recordings, starts = outcome.family.recordings(outcome.chosen)
+        model = with_observer(model, recordings, starts, outcome.rmse)
+    if not outcome.beats_the_mean:
+        settings["verdict"], responses = NO_BETTER_THAN_THE_MEAN, ()
+    elif horizon and (pole := unstable_pole(model, record)):
+        settings["unstable_pole"] = round(pole, 4)
+    errors = {"straight_line": outcome.linear_rmse, "mean": outcome.mean_rmse}
+    notes = outcome.notes + notes
+    return Design(
+        model, outcome.rmse, outcome.sizes, settings, errors, notes=notes, responses=responses
     )
-    if network.projection is not None:
-        network = replace(network, projection=network.projection[:, used])
-    else:
-        network = replace(network, centres=network.centres[:, used], widths=network.widths[:, used])
-    inputs, data = tuple(compress(model.inputs, used)), with_inputs(data, used)
-    return data, replace(model, inputs=inputs, network=network, dynamics=data.dynamics)
+
+
+def _fitted_one_step(
+    method: Method, record: Record, dataset: Dataset, options: Options, progress: Progress
+) -> Design:
+    """As a table of lagged rows. With `--lags auto`, a pilot plant first chooses the lags."""
+    choosing, lags = options.lags == "auto", record.lags
+    done = _PILOT_SHARE * choosing
+    if choosing:
+        pilot = Options(
+            lags="auto", states=0, max_nodes=_PILOT_NODES, seed=options.seed, jobs=options.jobs
+        )
+        no_signs = Signs.of(pilot, record.timeline)
+        found = best_plant(record, pilot, no_signs, lambda share: progress(done * share))
+        assert found.chosen.model.dynamics is not None
+        lags = found.chosen.model.dynamics.lags
+    data = record.rows_for(Timeline.of(dataset), lags, for_runs=False)
+    one_step = replace(options, horizon=None) if options.method == "auto" else options
+    design = method(data, one_step, lambda share: progress(done + (1 - done) * share))
+    model: Model = replace(design.model, outputs=bounded(design.model.outputs, options))
+    model = without_unused_lags(model) if choosing else model
+    responses, notes = gains.responses(model, (), record.recordings)
+    return replace(design, model=model, notes=design.notes + notes, responses=responses)

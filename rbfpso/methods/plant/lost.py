@@ -4,7 +4,6 @@ A line across a gap is a poor guess for a driver that jumps, and a run carries t
 while in most plants, and for ever in one that integrates.
 """
 
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import compress
 
@@ -12,12 +11,12 @@ import numpy as np
 
 from rbfpso.fit.lags import Timeline
 from rbfpso.fit.plan import Plan
-from rbfpso.fit.runs import RunErrors, feedback, mean_square, run_squares, unfed
-from rbfpso.fit.training_set import Rows, TrainingSet
-from rbfpso.methods.plant.method import SETTINGS
+from rbfpso.fit.runs import LagSpace, RunErrors, feedback, mean_square, run_squares, unfed
+from rbfpso.fit.training_set import Rows
+from rbfpso.methods.plant.lagged import SETTINGS
 from rbfpso.methods.plant.record import Record
 from rbfpso.methods.plant.search import STEPS, RunSearch
-from rbfpso.model import Flags, Floats, Ints, Lag, Model
+from rbfpso.model import Flags, Floats, Ints, Model
 from rbfpso.model.dynamics import held
 from rbfpso.model.recurrence import propagate
 from rbfpso.model.state import feed_back
@@ -31,28 +30,21 @@ _CLEAR = 0.3  # of a step, from its middle
 _NEGLIGIBLE = 0.01  # of a driver's spread
 
 
-def with_lost_estimated(
-    timeline: Timeline,
-    assumed: Flags,
-    lags: Sequence[Lag],
-    rows_for: Callable[[Timeline, Sequence[Lag]], TrainingSet],
-    options: Options,
-) -> Timeline:
+def with_lost_estimated(record: Record, seed: int) -> Timeline:
     """With the most probable bridged values, given a model that is fitted along with them."""
+    timeline, rows_for, lags = record.timeline, record.rows_for, record.lags
     if np.isfinite(timeline.dataset.values).all() or not (gaps := _Gaps(timeline)).doubt.any():
         return timeline
-    data = rows_for(timeline, lags)
-    plan = Plan.of(Options(), len(data), len(data.outputs), SETTINGS)
-    record = Record.sampled(data, assumed, options.horizon, plan, options.seed)
-    space, rng = record.space, record.rng
-    search = RunSearch.on(plan, RunErrors(space, record.data.rows, _HORIZON), rng)
+    plan = Plan.of(Options(), len(record.origins), len(record.sample.outputs), SETTINGS)
+    space, rng = LagSpace.standardising(record.sample), np.random.default_rng(seed)
+    search = RunSearch.on(plan, RunErrors(space, record.sample.rows, _HORIZON), rng)
     fit = search.linear()
     for turn in range(_ROUNDS):
         if 2 * turn >= _ROUNDS:
             timeline = replace(timeline, values=gaps.decided(timeline.values))
         if turn:
             data = rows_for(timeline, lags)
-            rows = data.rows.take(np.isin(data.rows.origin, record.data.rows.origin))
+            rows = data.rows.take(np.isin(data.rows.origin, record.sample.rows.origin))
             search = RunSearch.on(plan, replace(search.runs, rows=rows), rng)
             fit = search.settle(search.recounted(search.tune(fit.draft, STEPS, fit)), STEPS)
         while (

@@ -1,226 +1,216 @@
-"""`auto` for a model that feeds its outputs back: fitted and chosen for its free run.
+"""`auto` for a plant: families of models compete on free runs that their fits never saw.
 
-The starts and the finish are a table's. But a plant's starts differ by factors, so the finish takes
-the best of them all, where a table's takes the size that does best on average.
+1. Each family searches once or more for each fold, from nothing, without that fold's stretches.
+2. A tier is one family up to one size. In each fold, its winner is the candidate that runs best on
+   the stretches that were held out. Those runs, joined over the folds, are the tier's entry.
+3. The contest takes the cheapest tier that is not measurably worse than the best.
+4. That tier's winners are fitted to every row, and the one that then runs best is the model.
+
+The error that is reported is that of step 2, with each winner picked on one of its fold's stretches
+and scored on the other. The best of many on the same rows would look better than it is.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from itertools import compress
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from rbfpso.fit.draft import Draft
-from rbfpso.fit.plan import Plan, Settings
-from rbfpso.fit.runs import mean_square, run_squares
-from rbfpso.fit.training_set import Rows, TrainingSet
-from rbfpso.methods.auto.finish import finish
-from rbfpso.methods.auto.starts import LINEAR, Size, run_starts
-from rbfpso.methods.contract import (
-    Design,
-    Progress,
-    first_to_reach,
-    goal_rmse,
-    refuse_unused,
-    size_point,
-)
-from rbfpso.methods.plant.distillation import made_up_runs
-from rbfpso.methods.plant.record import Record
-from rbfpso.methods.plant.search import FEW_STEPS, STEPS
-from rbfpso.model import Flags, Floats, Lag, Model, SizePoint
-from rbfpso.options import Options
+from rbfpso.errors import NoRoomError
+from rbfpso.fit.plan import Plan
+from rbfpso.fit.runs import mean_square
+from rbfpso.methods import contest
+from rbfpso.methods.contract import Progress, first_to_reach, size_point
+from rbfpso.methods.parallel import run_all
+from rbfpso.methods.plant.checks import FOLDS, STRETCHES, Checks
+from rbfpso.methods.plant.family import Candidate, Family
+from rbfpso.model import MAX_CONDITION, Flags, Floats, Model, SizePoint
 
-RowsFor = Callable[[Sequence[Lag]], TrainingSet]
+Pools = dict[Family, list[Candidate]]
 
-SETTINGS = Settings(
-    bell="gaussian",
-    degree=2,  # a flow times a temperature is the commonest nonlinearity
-    new_monomials=8,
-    least_gain=8.0,  # each lag is the best of many, so it must promise more than a table's input
-    strictness=1.5,  # and gain more
-    distillation=6.0,
-    starts=12,
-    patience=2,
-    progress=0.9,
-    worth=5e-4,
-    effort=0,  # these three retune a model many times, which takes too long on runs
-    overshoot=0,
-    trades=0,
-)
-
-_FEW_TIME_SCALES = 15  # a record that is no longer is as scarce as can be
-_AMPLE = 0.1  # with less scarcity, the teachers err more than the record leaves open
-_FINALISTS = 3  # and teachers from each start
-_STRETCHES, _STRETCH_ROWS = 8, 20  # that a held-out error is split into, and their least length
-# All of these are factors of the mean square error.
-_NODE_PRICE, _PARAMETER_PRICE = 1.05, 1.004  # what each has to take off
-_NEAR_BEST, _HOPELESS = 1.5**2, 3.0**2  # over what one of the better starts reaches
-_CLOSE_CALL = 1.1**2  # within it, the linear model is as good
-_EXACT = 1e-12  # float32 shows no less
+_PARAMETER_PRICE = 1.006  # the factor of the mean square error that each has to take off
+_SEARCH_SHARE = 0.8  # of the progress bar
 
 
 @dataclass(frozen=True, eq=False)
-class Candidate:
-    """One size from one start."""
+class Tier:
+    """The candidates of one family up to one size. Every fold has some."""
 
-    start: int
-    size: Size
-    draft: Draft
-    model: Model
-    squares: Floats  # [rows, outputs]: standardised, on the validation file or else the record
+    family: Family
+    candidates: Sequence[Candidate]
+    checks: Checks
 
-    @property
-    def error(self) -> float:
-        return float(mean_square(self.squares).mean())
-
-
-@dataclass(frozen=True, eq=False)
-class Finalist:
-    """A model fitted to every row of `data`, and its squared errors on rows it has not seen."""
-
-    size: Size
-    data: TrainingSet
-    model: Model
-    squares: Floats  # [rows, outputs]
+    @cached_property
+    def winners(self) -> list[Candidate]:
+        return [self._winner(fold, self.checks.unseen(fold)) for fold in range(FOLDS)]
 
     @property
+    def largest(self) -> Candidate:
+        return max(self.winners, key=lambda each: each.size)
+
+    @cached_property
+    def squares(self) -> Floats:
+        """[rows, outputs]: each check's, by the winners that had not seen it."""
+        parts = [(each, self.checks.unseen(fold)) for fold, each in enumerate(self.winners)]
+        return _joined(parts)
+
+    @cached_property
     def rmse(self) -> Floats:
-        return np.sqrt(mean_square(self.squares))
+        """[outputs], in the user's units. No winner is scored on the stretch that picked it."""
+        parts, early = [], self.checks.stretches < STRETCHES // 2
+        for fold in range(FOLDS):
+            halves = self.checks.unseen(fold) & early, self.checks.unseen(fold) & ~early
+            for picking, scored in (halves, halves[::-1]):
+                parts.append((self._winner(fold, picking if picking.any() else scored), scored))
+        return np.sqrt(mean_square(_joined(parts))) * self.checks.scales
 
-    @property
-    def typical_error(self) -> float:
-        """The stretches' geometric mean: on a short record, one alone can decide the RMSE."""
-        scored = self.squares[np.isfinite(self.squares).any(axis=1)] / self.data.target_scales**2
-        most = 1 if self.data.given_validation else _STRETCHES
-        parts = np.array_split(scored, np.clip(len(scored) // _STRETCH_ROWS, 1, most))
-        return float(np.exp(np.mean([np.log(mean_square(part).mean()) for part in parts])))
+    def entry(self, plan: Plan) -> contest.Entry["Tier"]:
+        squares = self.squares[np.isfinite(self.squares).any(axis=1)]
+        shares = len(squares) / np.maximum(
+            np.isfinite(squares).sum(axis=0), 1
+        )  # for sparse targets
+        cost = float(np.mean([plan.cost(each.model) for each in self.winners]))
+        return contest.Entry(self, np.nan_to_num(squares * shares).mean(axis=1), cost)
 
-
-def plant(
-    data: TrainingSet,
-    assumed: Flags,
-    options: Options,
-    progress: Progress,
-    rows_for: RowsFor | None,
-    settings: Settings = SETTINGS,
-) -> tuple[TrainingSet, Design, Model]:
-    """The rows, the design and its linear rival. With `rows_for`, each has only its own lags."""
-    refuse_unused(options, takes=("horizon",))
-    goal, measured = goal_rmse(data, options), np.isfinite(data.rows.y).any(axis=1)
-    plan = Plan.of(options, int(measured.sum()), len(data.outputs), settings)
-    plan = plan if plan.sizes[-1] else plan.with_settings(degree=1)
-    record = Record.sampled(data, assumed, options.horizon, plan, options.seed)
-    starts = run_starts(list(record.starts(rows_for is not None)), options.jobs, progress)
-    found = [
-        Candidate(k, size, fit.draft, record.space.model(fit.draft), start.errors[size])
-        for k, start in enumerate(starts)
-        for size, fit in start.fits.items()
-        if size >= LINEAR
-    ]
-    found.sort(key=lambda candidate: candidate.error)
-    allowed = [c for c in found if c.size.nodes in plan.sizes and not plan.passed(c.model)]
-    if not allowed:
-        raise plan.refusal()
-    sizes = {
-        size: _point(record, _of(size, allowed)[0]) for size in sorted({c.size for c in allowed})
-    }
-    ranked, made_up = _ranked(record, found, allowed)
-
-    def finalist(rivals: list[Candidate], made_up: Rows | None = None) -> Finalist:
-        return _finalist(record, data, rows_for, rivals[:_FINALISTS], made_up, goal is None)
-
-    linear = finalist(_of(LINEAR, allowed) or _of(LINEAR, found))
-    finalists = [linear] * (LINEAR in sizes)
-    if goal is not None:
-        # The finish often gains a little, so start a size below the first that is there already.
-        first = first_to_reach(np.array([point.rmse for point in sizes.values()]), goal)
-        for size in list(sizes)[max(first - 1, len(finalists)) :]:
-            if not any((each.rmse <= goal).all() for each in finalists):
-                finalists.append(finalist(_of(size, allowed), made_up))
-        best = finalists[first_to_reach(np.array([each.rmse for each in finalists]), goal)]
-    else:
-        if ranked and not (
-            finalists and _of(LINEAR, found)[0].error < _CLOSE_CALL * found[0].error
-        ):
-            finalists.append(finalist(ranked, made_up))
-        least = min(each.typical_error for each in finalists)
-        best = next(f for f in finalists if f.typical_error <= _CLOSE_CALL * least + _EXACT)
-    progress(1.0)
-
-    sizes |= {each.size: size_point(each.model, each.rmse) for each in finalists}
-    fitted_for = "free run" if options.horizon is None else f"{options.horizon} steps ahead"
-    points, baseline = tuple(sizes.values()), {"straight_line": linear.rmse}
-    design = Design(best.model, best.rmse, points, {"fitted_for": fitted_for}, baseline)
-    return best.data, design, linear.model
+    def _winner(self, fold: int, rows: Flags) -> Candidate:
+        own = [each for each in self.candidates if each.fold == fold]
+        places = np.flatnonzero(rows)
+        return min(own, key=lambda c: _priced(mean_square(c.squares[places]).mean(), c.model))
 
 
-def _of(size: Size, candidates: list[Candidate]) -> list[Candidate]:
-    return [candidate for candidate in candidates if candidate.size == size]
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """The model, its family and its tier's winners; and held-out errors, in the user's units."""
+
+    chosen: Candidate
+    family: Family
+    winners: list[Candidate]
+    rmse: Floats
+    linear_rmse: Floats
+    mean_rmse: Floats
+    beats_the_mean: bool
+    sizes: tuple[SizePoint, ...]
+    overruled: list[str]  # the drivers whose signs kept out a model that would have won
+    notes: tuple[str, ...] = ()
 
 
-def _point(record: Record, best: Candidate) -> SizePoint:
-    """With its error on the stretches that it never saw, or on all the rows if that is more."""
-    error = mean_square(best.squares)
-    if record.data.given_validation is None:
-        error = np.maximum(error, mean_square(best.squares[record.held[best.start]]))
-    return size_point(best.model, np.sqrt(error) * record.data.target_scales)
+@dataclass(frozen=True, eq=False)
+class Contest:
+    """`mean` is the family of the mean alone. `states` is the number that was asked for."""
+
+    checks: Checks
+    plan: Plan
+    mean: Family
+    families: Sequence[Family]
+    states: int | None
+    wrong_signs: Callable[[Model], list[str]]
+    goal: Floats | None
+
+    def run(self, jobs: int | None, progress: Progress) -> Outcome:
+        searches = [(f, search) for f in (*self.families, self.mean) for search in f.searches()]
+        results = run_all(
+            [s for _, s in searches], jobs, lambda done: progress(_SEARCH_SHARE * done)
+        )
+        pools: Pools = {}
+        for (family, _), candidates in zip(searches, results, strict=True):
+            pools.setdefault(family, []).extend(candidates)
+
+        mean = Tier(self.mean, pools[self.mean], self.checks)
+        linear = self._tiers(pools, lambda candidate: not candidate.size[1])
+        tier, tiers, overruled = self._best_allowed(pools)
+        chosen = self._refitted(tier)
+        progress(1.0)
+
+        # A refit cannot be expected to do better on new rows than on those that it has seen.
+        rmse = np.maximum(tier.rmse, np.sqrt(mean_square(chosen.squares)) * self.checks.scales)
+        best_linear = self._most_accurate(linear) if chosen.size[1] else tier
+        sizes = {
+            size: size_point(t.largest.model, t.rmse) for size, t in self._by_size(tiers).items()
+        }
+        sizes[chosen.size] = size_point(chosen.model, rmse)
+        return Outcome(
+            chosen,
+            tier.family,
+            tier.winners,
+            rmse,
+            rmse if best_linear is tier else best_linear.rmse,
+            mean.rmse,
+            not contest.is_close(mean.entry(self.plan), tier.entry(self.plan), STRETCHES),
+            tuple(sizes[size] for size in sorted(sizes)),
+            overruled,
+        )
+
+    def _best_allowed(self, pools: Pools) -> tuple[Tier, list[Tier], list[str]]:
+        """The winning tier, all of them, and the drivers whose signs ruled a winner out.
+
+        Signs are slow to check, so only a candidate that would win is asked for them.
+        """
+        kept = {each for pool in pools.values() for each in pool if self._is_eligible(each)}
+        overruled: list[str] = []
+        while tiers := self._tiers(pools, kept.__contains__):
+            tier = self._chosen(tiers)
+            wrong = {each: self.wrong_signs(each.model) for each in tier.winners}
+            if not any(wrong.values()):
+                return tier, tiers, overruled
+            overruled = overruled or sorted({name for names in wrong.values() for name in names})
+            kept -= {each for each, names in wrong.items() if names}
+        if overruled:
+            raise NoRoomError(f"no model of that size keeps the sign of {', '.join(overruled)}")
+        if self.states:
+            raise NoRoomError(
+                f"no model with --states {self.states} fits this record and the limits"
+            )
+        raise self.plan.refusal()
+
+    def _is_eligible(self, candidate: Candidate) -> bool:
+        model = candidate.model
+        sized = model.nodes in self.plan.sizes and self.states in (None, len(model.states))
+        return sized and model.condition <= MAX_CONDITION and not self.plan.passed(model)
+
+    def _is_allowed(self, candidate: Candidate) -> bool:
+        return self._is_eligible(candidate) and not self.wrong_signs(candidate.model)
+
+    def _tiers(self, pools: Pools, keep: Callable[[Candidate], bool]) -> list[Tier]:
+        tiers = []
+        for family, pool in pools.items():
+            kept = list(filter(keep, pool))
+            for size in sorted({candidate.size for candidate in kept}):
+                within = [candidate for candidate in kept if candidate.size <= size]
+                if len({candidate.fold for candidate in within}) == FOLDS:
+                    tiers.append(Tier(family, within, self.checks))
+        return tiers
+
+    def _chosen(self, tiers: list[Tier]) -> Tier:
+        entries = [tier.entry(self.plan) for tier in tiers]
+        if self.goal is None:
+            return contest.winner(entries).candidate
+        tiers = [entry.candidate for entry in sorted(entries, key=lambda entry: entry.cost)]
+        return tiers[first_to_reach(np.array([tier.rmse for tier in tiers]), self.goal)]
+
+    def _refitted(self, tier: Tier) -> Candidate:
+        """A refit can break a limit, or run worse. The winners as they are stand in for it then."""
+        winners = sorted(tier.winners, key=lambda each: _priced(each.error, each.model))
+        rivals = [*filter(self._is_allowed, tier.family.refitted(winners)), *winners]
+        return min(rivals, key=lambda each: _priced(each.error, each.model))
+
+    def _most_accurate(self, tiers: list[Tier]) -> Tier:
+        return contest.most_accurate([tier.entry(self.plan) for tier in tiers]).candidate
+
+    def _by_size(self, tiers: list[Tier]) -> dict[tuple[int, bool], Tier]:
+        """The best tier of each size."""
+        sizes: dict[tuple[int, bool], list[Tier]] = {}
+        for tier in tiers:
+            sizes.setdefault(tier.largest.size, []).append(tier)
+        return {size: self._most_accurate(own) for size, own in sizes.items()}
 
 
-def _ranked(
-    record: Record, found: list[Candidate], allowed: list[Candidate]
-) -> tuple[list[Candidate], Rows | None]:
-    """The nonlinear ones, by their errors on measured and made-up runs and by size; those runs."""
-    by_start = [[c for c in found if c.start == k][:_FINALISTS] for k in range(len(record.held))]
-    typical = np.quantile([own[0].error for own in by_start], 0.3)
-    scarcity = min(_FEW_TIME_SCALES * record.time_scale / len(record.data), 1.0)
-    weight, made_up = record.plan.settings.distillation * scarcity * (scarcity > _AMPLE), None
-    if weight:
-        teachers = [c.model for own in by_start for c in own if c.error <= _NEAR_BEST * typical]
-        made_up = made_up_runs(record, teachers, weight)
-
-    def cost(candidate: Candidate) -> tuple[bool, float]:
-        model, error = candidate.model, candidate.error
-        if made_up is not None:
-            squares = run_squares(model, made_up) / record.data.target_scales**2
-            error += weight * mean_square(squares).mean()
-        price = _NODE_PRICE**model.nodes * _PARAMETER_PRICE**model.parameters
-        # The teachers can favour a model that fits badly, where the good ones disagree widely.
-        return bool(candidate.error > _HOPELESS * typical), error * price
-
-    return sorted((c for c in allowed if c.size > LINEAR), key=cost), made_up
+def _priced(error: float, model: Model) -> float:
+    """An exact fit still errs by float32's rounding, so the smaller of two such wins."""
+    return float((error + 1e-12) * _PARAMETER_PRICE**model.parameters)
 
 
-def _finalist(
-    record: Record,
-    data: TrainingSet,
-    rows_for: RowsFor | None,
-    rivals: list[Candidate],
-    made_up: Rows | None,
-    leeway: bool,
-) -> Finalist:
-    """The best of these once it is finished, then fitted to every row and validated."""
-    drafts = defaultdict(list)
-    for rival in rivals:
-        drafts[rival.size].append(rival.draft)
-    search = record.search(record.data.rows, rivals[0].draft, made_up)
-    noise = search.tune(rivals[0].draft, 0).expected_error
-    size, fit = finish(search, drafts, noise, noise / search.errors.count, leeway)
-
-    steps = FEW_STEPS if len(record.data) < len(data) else 4 * STEPS
-    used = search.model(fit).network.used_inputs
-    if rows_for is not None and used.any():  # fewer lags leave more rows
-        assert data.dynamics is not None
-        data = rows_for(list(compress(data.dynamics.lags, used)))
-    else:
-        used = np.ones_like(used)
-    space, draft = record.space.narrowed(data, used, fit.draft)
-    whole, made_up = (
-        replace(record, space=space),
-        made_up and replace(made_up, x=made_up.x[:, used]),
-    )
-    search = whole.search(data.rows, draft, made_up)
-    model = search.model(search.polish(draft, steps, search.tune(draft, 0)))
-    if data.given_validation is None:
-        return Finalist(size, data, model, whole.cross_validated(draft))
-    return Finalist(size, data, model, run_squares(model, data.given_validation, record.horizon))
+def _joined(parts: Sequence[tuple[Candidate, Flags]]) -> Floats:
+    """[rows, outputs]: the mean squares of the candidates that are given each row, else NaN."""
+    total = np.sum([np.where(rows[:, None], each.squares, 0) for each, rows in parts], axis=0)
+    count = np.sum([rows for _, rows in parts], axis=0)
+    return np.asarray(total / np.where(count, count, np.nan)[:, None])

@@ -6,10 +6,10 @@ import numpy as np
 
 from rbfpso.data.dataset import Dataset
 from rbfpso.evaluate.streaming import predict_recordings
-from rbfpso.fit.runs import mean_square, unfed
-from rbfpso.fit.training_set import TrainingSet
-from rbfpso.model import Floats, Model, Network, State
-from rbfpso.model.state import feed_back
+from rbfpso.fit.lags import Timeline
+from rbfpso.fit.runs import mean_square
+from rbfpso.fit.training_set import Rows, TrainingSet
+from rbfpso.model import Floats, Model, State
 
 _GRAZING = 0.01  # of the range: a good model's run passes the record's extremes by a little
 
@@ -22,14 +22,6 @@ def evaluated(model: Model, dataset: Dataset, simulate: bool) -> Floats:
     return np.sqrt(
         mean_square((predict_recordings(model, recordings, simulate)[0] - measured) ** 2)
     )
-
-
-def least_squares(data: TrainingSet) -> Model:
-    """The linear model on the same lags that is best one step ahead."""
-    centre, mean = data.z.mean(axis=0), data.t.mean(axis=0)
-    slopes = np.linalg.lstsq(data.z - centre, data.t - mean)[0]
-    constant = Network.polynomial(len(centre), (), (mean - centre @ slopes)[None])
-    return data.model(constant.with_linear(slopes))
 
 
 def run_errors(model: Model, linear: Model, dataset: Dataset) -> dict[str, Floats]:
@@ -45,9 +37,27 @@ def run_errors(model: Model, linear: Model, dataset: Dataset) -> dict[str, Float
     return errors
 
 
-def range_notes(model: Model, data: TrainingSet) -> tuple[str, ...]:
-    """A warning if the free run, on the validation file or else the training data, strays."""
-    feed_back(model, x := unfed(model, data.given_validation or data.rows, None))
+def one_step_rows(model: Model, timeline: Timeline) -> TrainingSet:
+    """The rows with a measurement and a full history, as the model sees them one step ahead.
+
+    Its own outputs stand in for whatever was not measured.
+    """
+    assert model.dynamics is not None
+    x, y = _inputs_along(model, timeline, None), timeline.y
+    logged = [lag for lag in model.dynamics.lags if lag.column in timeline.dataset.columns]
+    origin = np.flatnonzero(
+        timeline.reachable(logged, timeline.filled) & np.isfinite(y).any(axis=1)
+    )
+    x, y = x[origin], y[origin]
+    if np.isnan(y).any():
+        y = np.where(np.isnan(y), model.forward(x)[0], y)
+    weight = None if timeline.dataset.recordings[0].weight is None else timeline.weights[origin]
+    return TrainingSet(model.inputs, model.outputs, Rows(x, y, origin, weight), model.dynamics)
+
+
+def range_notes(model: Model, dataset: Dataset) -> tuple[str, ...]:
+    """A warning if the free run on this data strays."""
+    x = _inputs_along(model, Timeline.of(dataset), State(model).warmup)
     low, high = np.array([column.range for column in model.inputs]).T
     used = model.network.used_inputs & (low < high)
     beyond = (np.maximum(low - x, x - high)[:, used] / (high - low)[used]).max(axis=1, initial=0)
@@ -56,3 +66,12 @@ def range_notes(model: Model, data: TrainingSet) -> tuple[str, ...]:
         f"{len(x):,} steps, by up to {beyond.max():.0%} of that range"
     )
     return (note,) if beyond.max() > _GRAZING else ()
+
+
+def _inputs_along(model: Model, timeline: Timeline, warmup: int | None) -> Floats:
+    """[samples, inputs]: of each recording's run, measured throughout or only for a warm-up."""
+    runs = []
+    for values in np.split(timeline.in_model_order, np.flatnonzero(timeline.ages == 0)[1:]):
+        u, measured = np.hsplit(values, [len(model.given_names)])
+        runs.append(model.start(u, measured[:warmup]).lagged_rows(u, measured[:warmup]))
+    return np.vstack(runs)

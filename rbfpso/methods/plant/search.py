@@ -24,7 +24,6 @@ _LEAST_COUNT = 30.0  # with fewer independent errors, the priors would allow no 
 _HORIZON_RATIO = 8
 _ROUNDS = 2  # lags that pay only together come in over several
 _MOST_FACTORS = 6  # columns whose products are tried
-_MUCH = 0.7  # of the sum of squares is left, at most, by a node that gains much
 _RIVALS, _FINALISTS = 96, 3  # nodes drawn, and those of them that are really run
 _LEAST_SLOPE, _SLOPE_RATIO = 0.3, 10.0  # of a drawn term, in 1 / standard deviations
 _TWO_TERMS = 0.6  # the share of drawn nodes that have a second term
@@ -42,9 +41,7 @@ class RunSearch(Search):
     runs: RunErrors
     errors: RunErrors | Blend
     offered: Flags  # [coordinates]: the lags that it may use
-    curved: Flags | bool = True  # [coordinates]: those of them that a node or a product may read
     order: int = 2  # of the linear model that it starts from
-    outputs_first: bool = False  # whether its nodes read only the outputs, while each gains much
 
     @classmethod
     def on(
@@ -83,16 +80,6 @@ class RunSearch(Search):
             fit = self.best(self.pruned(self.tune(draft, STEPS, fit), FEW_STEPS), fit)
         return fit
 
-    def networks(self, fit: Fit, singly: float = np.inf) -> Iterator[Fit]:
-        """Many plants are linear in their drivers, and such a model is safe under untried ones."""
-        self.curved = self.space.sources >= 0
-        for grown in super().networks(fit) if self.outputs_first and self.curved.any() else ():
-            if grown.sse > _MUCH * fit.sse or fit.draft.nodes >= singly:
-                break
-            yield (fit := grown)
-        self.curved = True
-        yield from super().networks(fit, singly)
-
     def grow(self, fit: Fit, nodes: int = 1) -> Fit:
         """Each part is tuned before the next is chosen, as feedback upsets what was foreseen."""
         self.ridge = type(self).ridge  # the last fit may have needed more
@@ -130,7 +117,7 @@ class RunSearch(Search):
 
     def with_monomials(self, fit: Fit, degree: int, count: int) -> Draft:
         """More lags, mixes, and products of each column's strongest lag: the others add little."""
-        readable, gain = self.offered & self.curved, self.plan.settings.least_gain
+        readable, gain = self.offered, self.plan.settings.least_gain
         strength = np.where(self.space.is_level, np.inf, np.abs(fit.draft.linear).sum(axis=1))
         ranked = np.argsort(strength).tolist()
         strongest = {self.space.lags[i].column: i for i in ranked if strength[i] and readable[i]}
@@ -182,7 +169,7 @@ class RunSearch(Search):
         is_output = (self.space.sources >= 0).astype(int)
         strength = np.abs(draft.linear).sum(axis=1)
         bare = (1 / np.bincount(is_output)[is_output] + strength / (strength.sum() or 1)) / 2
-        bare *= self.offered & self.curved
+        bare *= self.offered
         odds = np.append(read / max(read.sum(), 1), bare * (read.sum() < _MOST_FEATURES + outputs))
         mixing = np.vstack([draft.mixing, np.eye(len(bare))])
         features = mixing @ self.rows.u

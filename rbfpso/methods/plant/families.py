@@ -1,0 +1,74 @@
+"""Which families of plant models the options admit, and their contest."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from rbfpso.errors import NoRoomError
+from rbfpso.fit.plan import Plan
+from rbfpso.limits import MAX_INPUTS, MAX_STATES
+from rbfpso.methods.contract import Progress, goal_rmse
+from rbfpso.methods.plant.arx import ArxFamily, dense_lags
+from rbfpso.methods.plant.candidates import state_lags
+from rbfpso.methods.plant.family import Family
+from rbfpso.methods.plant.lagged import SETTINGS, LaggedFamily
+from rbfpso.methods.plant.method import Contest, Outcome
+from rbfpso.methods.plant.record import Record
+from rbfpso.methods.plant.signs import Signs
+from rbfpso.methods.plant.states.family import StatesFamily
+from rbfpso.methods.plant.states.frame import Frame
+from rbfpso.methods.plant.states.search import Room
+from rbfpso.model import Lag
+from rbfpso.options import Options
+
+
+def best_plant(record: Record, options: Options, signs: Signs, progress: Progress) -> Outcome:
+    """The winner among the models whose gains have the signs that were asked for.
+
+    Where the data pull a gain the wrong way, the best that is allowed may be no gain at all. So the
+    contest is then run again without that driver.
+    """
+    outcome = _contest(record, options, signs).run(options.jobs, progress)
+    if not (wrong := outcome.overruled):
+        return outcome
+    if set(record.varying_drivers) - set(wrong):
+        fewer = record.on(record.timeline, [lag for lag in record.lags if lag.column not in wrong])
+        other = best_plant(fewer, options, signs, lambda share: None)
+        outcome = min(outcome, other, key=lambda o: np.sum((o.rmse / record.checks.scales) ** 2))
+    note = f"left free, the gain of {', '.join(wrong)} would not keep the sign that was asked for"
+    return replace(outcome, notes=(note, *outcome.notes))
+
+
+def _contest(record: Record, options: Options, signs: Signs) -> Contest:
+    data, choosing = record.sample, options.lags == "auto"
+    measured = int(np.isfinite(record.timeline.y[record.origins]).any(axis=1).sum())
+    plan = Plan.of(options, measured, len(data.outputs), SETTINGS)
+    plan = plan if plan.sizes[-1] else plan.with_settings(degree=1)
+    goal = goal_rmse(data, options)
+    for_lags, for_states = np.random.default_rng(options.seed).spawn(2)
+
+    families: list[Family] = []
+    if options.states or (options.states is None and choosing and record.horizon is None):
+        least, most = options.states or 0, options.states or MAX_STATES
+        frame = Frame.of(record.timeline, data, *_state_lags(record, choosing, MAX_INPUTS - most))
+        room = Room(range(least, most + 1), plan.sizes)
+        families.append(StatesFamily(record, frame, room, for_states))
+    if not options.states:
+        families.append(LaggedFamily(record, plan, choosing, goal is None, for_lags))
+        families.append(ArxFamily(record, dense_lags(record) if choosing else [record.lags]))
+    mean = ArxFamily(record, [record.lags[:1] if choosing else record.lags], constant=True)
+    return Contest(record.checks, plan, mean, families, options.states, signs.broken_by, goal)
+
+
+def _state_lags(record: Record, choosing: bool, most: int) -> tuple[Sequence[Lag], Sequence[Lag]]:
+    """The drivers' lags that hidden states may read, and one of each to start from."""
+    drivers = record.varying_drivers
+    if choosing:
+        lags, leading = state_lags(record.timeline, drivers, most)
+    else:
+        lags = [lag for lag in record.lags if lag.column in drivers]
+        leading = [next(lag for lag in lags if lag.column == name) for name in drivers]
+    if len(lags) > most:
+        raise NoRoomError(f"{len(lags)} lags leave no room for the states: the limit is {most}")
+    return lags, leading

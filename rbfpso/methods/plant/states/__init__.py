@@ -1,0 +1,1 @@
+"""Plants with hidden states: the system, its fit and the search for its form."""

@@ -1,0 +1,165 @@
+"""The search for a system's form: a few chains that each grow one part at a time.
+
+The chains start from the mean, from subspace fits of a few orders and from the best of many random
+rectifiers. A chain ends when no part pays, and the weaker ones are dropped as the others grow. Each
+system on the way is returned, since the stretches that this search never saw will choose the size.
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from rbfpso.methods.plant.states.fitting import PRICE, Fit, pruned, tune
+from rbfpso.methods.plant.states.growth import Kind, grown, rectifier, widened
+from rbfpso.methods.plant.states.likelihood import Likelihood, Runs
+from rbfpso.methods.plant.states.subspace import subspace_systems
+from rbfpso.methods.plant.states.system import System
+
+_ORDERS = (1, 2, 3, 4, 6, 8, 12, 16)
+_LOW_ORDER = 3  # a chain also starts from the best within it: a high order may only mimic a curve
+_STEPS, _FEW_STEPS = 10, 5
+_TRIED = 3  # kinds of part that are really fitted, in each step of a chain
+_GENERATIONS = 10
+_PATIENCE = 2  # draws of parts that may fail, or orders that may gain nothing
+_SURVIVING = 0.7  # the share of the chains that go on, from the third generation
+# The effort is in samples times chains or rectifiers, so a short record gets more of each.
+_CHAIN_EFFORT, _CHAINS = 12_000, (3, 6)
+_RECTIFIER_EFFORT, _RECTIFIERS = 16_000, (2, 48)
+
+
+@dataclass(frozen=True)
+class Room:
+    """The numbers of states and of bells that are allowed. With no bells, there are no products."""
+
+    states: range
+    bells: range
+
+    def holds(self, system: System) -> bool:
+        return system.states in self.states and system.bells in self.bells
+
+    def kinds(self, system: System) -> list[Kind]:
+        """The kinds of part that may be added."""
+        kinds: list[Kind] = ["integrator", "first order"] * (system.states < self.states[-1])
+        kinds += ["second order"] * (system.states + 2 <= self.states[-1])
+        kinds += ["product"] * (self.bells[-1] > 0)
+        return kinds + ["bell"] * (system.bells < self.bells[-1])
+
+
+def search(runs: Runs, room: Room, rng: np.random.Generator) -> list[System]:
+    """Systems of many sizes, all within the room."""
+    constant = System.constant(runs.zeros, runs.y.shape[1], len(runs.firsts) - 1)
+    linear = _linear_systems(runs, room, constant)
+    low = [system for system in linear if system.states <= _LOW_ORDER]
+    seeds = [constant, _ranked(runs, low)[0], _ranked(runs, linear)[0], *linear[1:3]]
+    if room.states[-1] >= 3 and room.bells[-1] > 0:
+        seeds.insert(1, _best_rectifier(runs, constant, rng))
+    seeds = list(dict.fromkeys(seeds))
+
+    width = int(np.clip(_CHAIN_EFFORT // len(runs.z), *_CHAINS))
+    chains = [seeds[k % len(seeds)] for k in range(width)]
+    found, failures = [*linear, *seeds], Counter[System]()
+    for generation in range(_GENERATIONS):
+        following = []
+        for system in chains:
+            if (child := _child(runs, system, room, rng)) is not None:
+                found.append(child)
+                following.append(child)
+                continue
+            failures[system] += 1
+            if failures[system] < _PATIENCE * chains.count(system):
+                following.append(system)
+        if not following:
+            break
+        following = _ranked(runs, following)
+        chains = following[: max(round(width * _SURVIVING ** (generation - 1)), 1)]
+        # A slow leak fits a record as well as an integrator does, but only that rests at zero.
+        if not any(system.integrating.any() for system in chains):
+            chains += [system for system in following if system.integrating.any()][:1]
+
+    found = [system for system in dict.fromkeys(found) if system.gains[:, 1:].any()]
+    small = [system for system in _ranked(runs, [*found, constant]) if not room.holds(system)]
+    if room.states[0] or room.bells[0]:
+        found += [_filled(runs, system, room, rng) for system in small[:_TRIED]]
+    return [system for system in found if room.holds(system)]
+
+
+def refitted(runs: Runs, system: System, room: Room) -> System:
+    """Tuned on other runs, and without the parameters that do not pay there."""
+    likelihood, fit = _with_own_noise(runs, system)
+    fit = tune(likelihood, fit.system, 2 * _STEPS, fit.damping)
+    smaller = _lightened(likelihood, fit).system
+    return smaller if room.holds(smaller) else fit.system
+
+
+def _linear_systems(runs: Runs, room: Room, constant: System) -> list[System]:
+    """The mean, then subspace fits of rising order, for as long as they gain."""
+    systems, most = [constant], room.states[-1]
+    orders = sorted({min(order, most) for order in _ORDERS})
+    for system in subspace_systems(runs, runs.leading, orders):
+        systems.append(_settled(*_with_own_noise(runs, system)).system)
+        if _ranked(runs, systems)[0] not in systems[-1 - _PATIENCE :]:
+            break
+    return systems
+
+
+def _best_rectifier(runs: Runs, constant: System, rng: np.random.Generator) -> System:
+    likelihood = Likelihood.of(runs, constant)
+    count = np.clip(_RECTIFIER_EFFORT // len(runs.z), *_RECTIFIERS)
+    fits = [tune(likelihood, rectifier(runs, rng), _STEPS + _FEW_STEPS) for _ in range(count)]
+    return _best(fits).system
+
+
+def _child(runs: Runs, system: System, room: Room, rng: np.random.Generator) -> System | None:
+    """The system with one more part, if any pays."""
+    likelihood = Likelihood.of(runs, system)
+    fit = tune(likelihood, system, 1)
+    if not (offers := grown(likelihood, fit, room.kinds(system), rng)):
+        return None
+    best = _settled(likelihood, _best([tune(likelihood, s, _FEW_STEPS) for s in offers[:_TRIED]]))
+    grew = best.layout.size > fit.layout.size  # or else it has only been tuned further
+    return best.system if best.score < fit.score - PRICE * (not grew) else None
+
+
+def _filled(runs: Runs, system: System, room: Room, rng: np.random.Generator) -> System:
+    """With as many states and bells as the user asked for, whether or not they pay."""
+    likelihood = Likelihood.of(runs, system)
+    fit = tune(likelihood, system, 0)
+    while not room.holds(fit.system):
+        kind: Kind = "first order" if fit.system.states < room.states[0] else "bell"
+        if not (offers := grown(likelihood, fit, [kind], rng)):
+            break
+        fit = tune(likelihood, offers[0], _STEPS)
+    return fit.system
+
+
+def _with_own_noise(runs: Runs, system: System) -> tuple[Likelihood, Fit]:
+    """Tuned, in turn with the model of its noise."""
+    for _ in range(2):
+        likelihood = Likelihood.of(runs, system)
+        fit = tune(likelihood, system, _FEW_STEPS)
+        system = fit.system
+    return likelihood, fit
+
+
+def _settled(likelihood: Likelihood, fit: Fit) -> Fit:
+    """Tuned, with the absent parameters that pay, and without those that do not."""
+    return _lightened(likelihood, tune(likelihood, widened(likelihood, fit), _STEPS, fit.damping))
+
+
+def _lightened(likelihood: Likelihood, fit: Fit) -> Fit:
+    """Pruned, unless the fit does not recover from that."""
+    if (smaller := pruned(fit)) is fit.system:
+        return fit
+    return _best([fit, tune(likelihood, smaller, _FEW_STEPS, fit.damping)])
+
+
+def _best(fits: list[Fit]) -> Fit:
+    return min(fits, key=lambda fit: fit.score)
+
+
+def _ranked(runs: Runs, systems: list[System]) -> list[System]:
+    """The best first. Scores compare only under one noise: that of the one which errs least."""
+    errors = [np.sum((runs.y - runs.simulate(s)[1]).T ** 2 * runs.weights) for s in systems]
+    likelihood = Likelihood.of(runs, systems[np.argmin(errors)])
+    return sorted(systems, key=lambda s: likelihood.trial(s).deviance + PRICE * s.complexity)

@@ -1,0 +1,53 @@
+"""The rest before a step test, drawn out so that it counts as the steady state that it is."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from rbfpso.data.dataset import Dataset, Recording
+from rbfpso.fit.lags import interpolated
+from rbfpso.model import Flags, Floats
+
+_MOVE, _MOST_MOVES = 0.05, 12  # of a column's range; and how many steps a step test has
+_FLAT = 0.1  # of a move: a smaller drift is still steady
+_LEAST_STEADY, _STEADY_SHARE = 3, 0.5  # in samples; and how long it is drawn out, of the recording
+
+
+def with_steady_starts(dataset: Dataset) -> tuple[Dataset, Flags]:
+    """With the steady start of each step test drawn out, and the rows that this adds.
+
+    A test starts from a plant that has settled. That is often all that is known of its level with
+    the drivers there, and the few rows that were logged of it would count for almost nothing.
+    """
+    recordings, assumed = [], []
+    for recording in dataset.recordings:
+        steady = _steady_start(recording, np.isin(dataset.columns, dataset.inputs))
+        added = 0 if steady is None else int(_STEADY_SHARE * len(recording.values))
+        assumed.append(np.arange(added + len(recording.values)) < added)
+        if steady is not None:
+            weight = recording.weight
+            recording = replace(
+                recording,
+                values=np.vstack([np.tile(steady, (added, 1)), recording.values]),
+                weight=None if weight is None else np.pad(weight, (added, 0), "mean"),
+            )
+        recordings.append(recording)
+    return replace(dataset, recordings=tuple(recordings)), np.concatenate(assumed)
+
+
+def _steady_start(recording: Recording, is_driver: Flags) -> Floats | None:
+    """[columns]: the level of a recording of a few steps that is flat until the first of them."""
+    values = interpolated(recording.values)
+    if np.isnan(values).any():
+        return None
+    move = _MOVE * np.ptp(values, axis=0)
+    steps = np.flatnonzero((np.abs(np.diff(values, axis=0)) > move)[:, is_driver].any(axis=1)) + 1
+    if not (0 < len(steps) <= _MOST_MOVES * is_driver.sum() and steps[0] >= _LEAST_STEADY):
+        return None
+    steady = values[: steps[0]]
+    # Noise is told from a drift by von Neumann's ratio: its steps are larger than its spread.
+    drifts = (
+        steady.var(axis=0) > np.mean(np.diff(steady, axis=0) ** 2, axis=0) + (_FLAT * move) ** 2
+    )
+    measured = np.isfinite(recording.values[: steps[0]]).sum(axis=0) >= _LEAST_STEADY
+    return steady.mean(axis=0) if measured.all() and not drifts.any() else None
