@@ -6,10 +6,11 @@ nodes nor logarithms, and only a table can promise that a rising model never fal
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rbfpso.errors import RbfpsoError
 from rbfpso.exporters.integer.formats import Units
+from rbfpso.exporters.integer.listing import with_tables
 from rbfpso.exporters.integer.quantise import integer_routine
 from rbfpso.exporters.integer.widths import (
     IntegerCore,
@@ -54,8 +55,9 @@ def integer_code(
             return IntegerCode(cores, lookup, tolerance)
     cores = [narrowest_core(program)]
     if units:
-        cores.append(narrowest_core(program, units, cores[0].wide))
-    return IntegerCode(cores, None, tolerance)
+        cores.append(narrowest_core(program, units, cores[0].wide, affordable))
+    listed = [replace(core, routine=with_tables(core.routine)) for core in cores]
+    return IntegerCode(listed, None, tolerance)
 
 
 def likely_routine(

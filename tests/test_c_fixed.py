@@ -28,14 +28,13 @@ from rbfpso.errors import RbfpsoError
 from rbfpso.exporters import to_c
 from rbfpso.exporters.c.decimals import units_of
 from rbfpso.exporters.cores import integer_code
-from rbfpso.exporters.cost import ceiling
 from rbfpso.exporters.integer import reference
 from rbfpso.exporters.integer.quantise import TAIL
 from rbfpso.exporters.integer.widths import answers, narrowest_core
 from rbfpso.exporters.program import Program
 from rbfpso.exporters.tolerance import Tolerance
 from rbfpso.exporters.verify import CHIPS, Runner
-from rbfpso.model import INVALID, OK, Budget, Input, Output
+from rbfpso.model import INVALID, OK, Input, Output
 
 INT32 = np.iinfo(np.int32)
 

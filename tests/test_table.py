@@ -1,13 +1,13 @@
 """`export --table`: one or two inputs as polynomial pieces, behind the usual calls."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 from headers import SANITIZE, fine_decimals, probe_rows, with_own_error
 from networks import random_model, random_plant
 
-import rbfpso
 from rbfpso.errors import RbfpsoError
 from rbfpso.exporters import to_c
 from rbfpso.exporters.c.decimals import units_of
@@ -17,7 +17,7 @@ from rbfpso.exporters.program import Program
 from rbfpso.exporters.table.fitting import fit_table
 from rbfpso.exporters.verify import CHIPS, Runner, Verdict
 from rbfpso.exporters.verify.c import verify_c
-from rbfpso.model import Budget, Input, Model, Network, Output
+from rbfpso.model import Budget, Input, Model, Network, Output, load
 
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Wshadow", "-Werror"]
 COUNTS = np.arange(140, 3980)[:, None]
@@ -57,9 +57,9 @@ def faults(model, header, chips=()):
 
 @pytest.fixture(scope="module")
 def thermistor():
-    """A simulated 10 kΩ NTC under a 10 kΩ resistor, on a 12-bit converter."""
+    """A simulated 10 kΩ NTC under a 10 kΩ resistor, on a 12-bit converter, to 0.05 °C."""
     celsius = 1 / (1 / 298.15 + np.log(COUNTS[:, 0] / (4096 - COUNTS[:, 0])) / 3950) - 273.15
-    return rbfpso.train(COUNTS, celsius, max_error=0.05, jobs=1), celsius
+    return load(Path(__file__).parent / "fixtures/thermistor.json"), celsius
 
 
 @pytest.mark.parametrize("seed", range(8))

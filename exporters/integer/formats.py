@@ -11,6 +11,7 @@ from rbfpso.exporters.routine import Bits, Expression, Kind, Op, Operand
 from rbfpso.model import Floats
 
 INT32_MAX = 2**31 - 1
+OUTSIDE = Bits(2**31)  # the bit that the operation `check` sets for an input that is out of range
 
 
 class WordOverflowError(Exception):
@@ -126,6 +127,16 @@ def shifted(value: Operand, shift: int) -> Expression:
     if shift < 0:
         return Op("*", value, 1 << -shift)
     return Op("down", value, shift) if shift or not isinstance(value, Expression) else value
+
+
+def up(value: Expression, shift: int) -> Expression:
+    """value · 2^shift modulo 2³², for an unsigned value."""
+    return Op("up", value, Bits(shift)) if shift else value
+
+
+def top(value: Expression, shift: int | Expression) -> Expression:
+    """value / 2^shift, rounded down, for an unsigned value."""
+    return Op("top", value, Bits(shift) if isinstance(shift, int) else shift) if shift else value
 
 
 def rounding(shift: int) -> float:

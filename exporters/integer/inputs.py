@@ -10,7 +10,15 @@ from fractions import Fraction
 
 import numpy as np
 
-from rbfpso.exporters.integer.formats import INT32_MAX, NARROW, Fixed, Word, point_within
+from rbfpso.exporters.integer.formats import (
+    INT32_MAX,
+    NARROW,
+    OUTSIDE,
+    Fixed,
+    Word,
+    point_within,
+    up,
+)
 from rbfpso.exporters.integer.turns import TURN_ROOM, remainder
 from rbfpso.exporters.program import InputFeature
 from rbfpso.exporters.routine import Apart, Bits, Builder, Expression, Op, Operand, Set, Variable
@@ -54,7 +62,7 @@ class IntegerInputs:
 
     def __init__(self, builder: Builder, units: list[Fraction]) -> None:
         self.builder, self.units = builder, units
-        self._outside: Operand = Bits(0)  # not 0 once an input is out of range
+        self._outside: Operand = Bits(0)  # its top bit is set once an input is out of range
         self._ranges: list[tuple[Variable, tuple[int, int]]] = []
         self._held_in_range = False  # whether an end of a range, once rounded, is past its limit
 
@@ -88,10 +96,10 @@ class IntegerInputs:
             for beyond, limit, value in zip("<>", limits, values, strict=True):
                 with inner.when(Op(beyond, Variable("x", "int", reading.slot), limit)):
                     inner.body.append(Set(feature, value))
-        with builder.when(Op("RARELY", Op("!=", self._outside, Bits(0)))):
+        with builder.when(Op("RARELY", Op(">=", self._outside, OUTSIDE))):
             if self._held_in_range:
                 for q, ends in self._ranges:
-                    with builder.when(Op("!=", Op("check", Bits(0), q, *ends), Bits(0))):
+                    with builder.when(Op(">=", Op("check", Bits(0), q, *ends), OUTSIDE)):
                         builder.set("status", "short", Op("OUT_OF_RANGE"))
             else:
                 builder.set("status", "short", Op("OUT_OF_RANGE"))
@@ -103,18 +111,18 @@ class IntegerInputs:
         That is more than one only if a turn is not a whole number of steps.
         """
         assert column.period
-        period, up = Fraction(column.period) * unit, 0
+        period, finer = Fraction(column.period) * unit, 0
         if period.denominator > 1:
-            up = max(point_within(max(map(abs, column.limits)) * float(unit), TURN_ROOM), 0)
+            finer = max(point_within(max(map(abs, column.limits)) * float(unit), TURN_ROOM), 0)
         start = Fraction(column.turn_start) * unit
-        wrapped = remainder(q, math.ceil(start * 2**up), period * 2**up, up)
+        wrapped = remainder(q, math.ceil(start * 2**finer), period * 2**finer, finer)
         if period.denominator == 1 and period.numerator.bit_count() == 1:  # it is only a mask
             return self.builder.set(f"turn{k}", "int", wrapped), 1
-        turn = self.builder.set(f"turn{k}", "int", (q.cast("unsigned") << up).cast("int"))
+        turn = self.builder.set(f"turn{k}", "int", up(q.cast("unsigned"), finer).cast("int"))
         beyond = Op("check", Bits(0), q, math.ceil(start), math.ceil(start + period) - 1)
-        with self.builder.when(Op("!=", beyond, Bits(0))):
+        with self.builder.when(Op(">=", beyond, OUTSIDE)):
             self.builder.set(turn.name, "int", wrapped)
-        return turn, 2**up
+        return turn, 2**finer
 
 
 def read_integers(builder: Builder, word: Word, units: list[Fraction]) -> list[Fixed]:
@@ -150,9 +158,9 @@ def integers_within(
 
 def straight_log(q: Variable, lowest: int, highest: int) -> tuple[Op, int]:
     """(log₂ q + bias) · 2²⁴, but straight between powers of two, like a float's bits; and bias."""
-    up = 32 - max(highest + 1, 1).bit_length()
-    steps = max(32 - up - lowest.bit_length(), 1).bit_length()  # to find the top bit
-    return Op("straight_log", q.cast("unsigned") << up, steps), up
+    bias = 32 - max(highest + 1, 1).bit_length()
+    steps = max(32 - bias - lowest.bit_length(), 1).bit_length()  # to find the top bit
+    return Op("straight_log", up(q.cast("unsigned"), bias), steps), bias
 
 
 def _logarithm(reading: InputFeature, word: Word, straight: Expression, middle: float) -> Fixed:
@@ -180,9 +188,12 @@ def _centred(
         if reach * float(unit) > _FILL * INT32_MAX:
             raw, middle, shift = Op("down", raw, 1), (middle - Fraction(1, 2)) / 2, shift + 1
         raw = raw.cast("unsigned")
-    up, down = max(shift, 0), max(-shift, 0)
-    centre = middle * 2**up - Fraction(2**down - 1, 2)  # so that the shift rounds to nearest
-    value = Op("centred", raw << up, Bits(round(centre) % 2**32))
+    left, down = max(shift, 0), max(-shift, 0)
+    centre = middle * 2**left - Fraction(2**down - 1, 2)  # so that the shift rounds to nearest
+    wrapped_centre = Bits(round(centre) % 2**32)
+    value = word.factor(Op("centred", up(raw, left), wrapped_centre), down)
+    if word is NARROW and 0 < left < word.bits:
+        value = word.op("centred", raw, Bits(left), wrapped_centre)
     excess = float(centre - round(centre)) / 2**down / scale
     bound = word.holding(reach * reading.gain * scale + 2 + cut)
-    return Fixed(word.factor(value, down), scale, bound, excess)
+    return Fixed(value, scale, bound, excess)

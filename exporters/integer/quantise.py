@@ -7,6 +7,7 @@ wide part multiplies two of 32 bits and keeps the high half.
 """
 
 import math
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -26,12 +27,12 @@ from rbfpso.exporters.integer.formats import (
     shifted,
 )
 from rbfpso.exporters.integer.inputs import read_floats, read_integers
-from rbfpso.exporters.integer.nodes import narrow_nodes, wide_nodes
+from rbfpso.exporters.integer.listing import Listed
+from rbfpso.exporters.integer.nodes import NodeAdder, narrow_compacts, narrow_gaussians, wide_nodes
 from rbfpso.exporters.integer.outputs import OCTAVE_POINT, Result, Writer
 from rbfpso.exporters.integer.turns import TURN_ROOM
 from rbfpso.exporters.program import Bracket, Program, Sum, Weight
 from rbfpso.exporters.routine import (
-    Bits,
     Builder,
     Expression,
     NodeSteps,
@@ -45,6 +46,7 @@ from rbfpso.model import Curve, Derived
 TAIL = -1  # among the parts that may be wide; the others are the nodes, by number
 
 _FILLS = (0.995, 0.9, 0.5, 0.1)  # of a word; less is tried where rounding would pass its end
+_IN_REGISTERS = 4  # features, beside what a Cortex-M0 needs to work with
 _POINTS = range(-96, 127)  # with these, any nonzero int32 is a normal float32
 
 
@@ -79,6 +81,28 @@ class Total:
         return self.gain * self.unit * 2.0**self.shift
 
 
+@dataclass(frozen=True)
+class Place:
+    """Where a bracket stands: in which sum, and behind which factors. That names its constants."""
+
+    table: str
+    sum: str  # the variable of the outermost bracket
+    factors: tuple[int, ...] = ()
+
+    def times(self, feature: int) -> "Place":
+        return replace(self, factors=(*self.factors, feature))
+
+    @property
+    def variable(self) -> str:
+        return f"p{len(self.factors)}" if self.factors else self.sum
+
+    @property
+    def label(self) -> str:
+        powers = sorted(Counter(self.factors).items())
+        monomial = " ".join(f"f{k}^{n}" if n > 1 else f"f{k}" for k, n in powers)
+        return f"{self.sum}, {monomial or 'constant'}"
+
+
 class IntegerBuilder(Builder):
     def __init__(
         self, program: Program, wide: Collection[int], units: Units | None, fill: float
@@ -88,6 +112,8 @@ class IntegerBuilder(Builder):
         self.word = WIDE if wide else NARROW  # of the inputs, and of a log output
         self.features: dict[tuple[int, Word], Fixed] = {}
         self.first_mix = len(program.readings) + len(program.derived)
+        # Of a `_q` call: whether its features are too many for registers, and so form an array.
+        self.in_memory = bool(units) and self.first_mix + len(program.mixes) > _IN_REGISTERS
         self.writers = [Writer(self, o, units) for o in range(len(program.sums))]
         self.totals = [self._total(o, total) for o, total in enumerate(self.program.sums)]
         sources = {k: reading.carried for k, reading in enumerate(self.program.readings)}
@@ -100,6 +126,10 @@ class IntegerBuilder(Builder):
         else:
             inputs = read_floats(self, self.word, self.carried)
         self.features = {(k, self.word): fixed for k, fixed in enumerate(inputs)}
+        for k, fixed in enumerate(inputs if self.units and not self.in_memory else []):
+            self.features[k, self.word] = replace(
+                fixed, value=self.set(f"f{k}", self.word.kind, fixed.value)
+            )
         for k, derived in enumerate(self.program.derived, len(inputs)):
             self._keep(k, self.word, self._derived(k, derived))
         groups = {word: self._groups(word) for word in (NARROW, WIDE)}
@@ -172,7 +202,7 @@ class IntegerBuilder(Builder):
 
     def _keep(self, k: int, word: Word, fixed: Fixed) -> Fixed:
         """Give a feature's value a variable."""
-        if self.units and word is self.word:
+        if self.in_memory and word is self.word:
             held = self.set("f", word.kind, fixed.value, k)
         else:
             held = self.set(f"{'f' if word is self.word else 'narrow'}{k}", word.kind, fixed.value)
@@ -191,8 +221,8 @@ class IntegerBuilder(Builder):
         ]
         scale = min(self._finest(signal, word) for signal in signals)
         sine, cosine = (
-            self._bracket(signal, word, None, depth, scale, 0.0).value
-            for depth, signal in enumerate(signals, 1)
+            self._bracket(signal, word, Place("mix", f"{name}{k}"), scale).value
+            for name, signal in zip(("sine", "cosine"), signals, strict=True)
         )
         return phase_of(self, k, sine, cosine, word)
 
@@ -203,17 +233,20 @@ class IntegerBuilder(Builder):
         scale = self._finest(bracket, word)
         shift = -point_within(scale * self.program.reaches[k], self.fill * word.top)
         shift = max(shift, 0) if word is NARROW else shift
-        total = self._bracket(bracket, word, None, 1, scale, 0.0)
+        total = self._bracket(bracket, word, Place("mix", f"mix{k}"), scale)
         lost = rounding(shift) + 0.5 * len(mix) * (word is WIDE)
         bound = total.bound / 2.0**shift + 1
         return Fixed(word.factor(total.value, shift), scale / 2.0**shift, bound, -lost / scale)
 
     def _groups(self, word: Word) -> list[list[NodeSteps]]:
         nodes = [j for j in range(len(self.program.nodes)) if (j in self.wide) == (word is WIDE)]
-        make, groups = wide_nodes if word is WIDE else narrow_nodes, []
+        compact, groups = self.program.bell == "compact", []
         for group in self.grouped(nodes):
             features = [self._feature(term.feature, word) for term in group[min(group)]]
-            groups.append(make(group, features, self.program.bell == "compact"))
+            if word is WIDE:
+                groups.append(wide_nodes(group, features, compact))
+            else:
+                groups.append((narrow_compacts if compact else narrow_gaussians)(group, features))
         return groups
 
     def _finest(self, bracket: Bracket, word: Word) -> float:
@@ -232,25 +265,18 @@ class IntegerBuilder(Builder):
         return self.fill * min([*scales, INT32_MAX / (sum(size for size, _ in sizes) or 1e-300)])
 
     def _bracket(
-        self,
-        bracket: Bracket,
-        word: Word,
-        output: int | None,
-        depth: int,
-        scale: float,
-        addend: float,
+        self, bracket: Bracket, word: Word, place: Place, scale: float, addend: float = 0.0
     ) -> Fixed:
         """scale · bracket + addend. A bracket with no constant goes without the addend."""
 
-        def constant(weight: Weight, own: Word, factor: float, plus: float = 0.0) -> Fixed:
-            bound = abs(weight.value * factor) + abs(plus) + 1
-            if output is None:
-                return Fixed(round(weight.value * factor + plus), factor, bound)
-            return Fixed(self.weight(weight, output, own.kind, factor, plus), factor, bound)
+        def constant(weight: Weight, at: Place, factor: float, plus: float = 0.0) -> Fixed:
+            value = round(weight.value * factor + plus)
+            [listed] = Listed.row(at.table, f"{at.label}: scale {factor:.7g}", value)
+            return Fixed(listed, factor, abs(weight.value * factor) + abs(plus) + 1)
 
         # The high half of a product is rounded down, by a half on average.
         addend += 0.5 * len(bracket.products) * (word is WIDE)
-        total = constant(bracket.constant, WIDE, scale, addend) if bracket.constant else None
+        total = constant(bracket.constant, place, scale, addend) if bracket.constant else None
         value, bound = (total.value, total.bound) if total else (None, 0.0)
         for k, inner in bracket.products:
             feature = self._feature(k, word)
@@ -258,15 +284,16 @@ class IntegerBuilder(Builder):
             if inner.products:
                 shift = min(point_within(abs(wanted), self._finest(inner, word)), word.most_shift)
                 own = self._bracket(
-                    inner, word, output, depth + 1, wanted * 2.0**shift, rounding(shift)
+                    inner, word, place.times(k), wanted * 2.0**shift, rounding(shift)
                 )
                 factor = Fixed(word.factor(own.value, shift), wanted, own.bound / 2.0**shift + 1)
             else:
                 assert inner.constant
-                factor = constant(inner.constant, word, wanted)
+                factor = constant(inner.constant, place.times(k), wanted)
             bound += feature.bound * word.holding(factor.bound) / word.drop + 1
-            product = word.product(value, feature.value, factor.value)
-            value = self.set(f"p{depth}" if depth else f"sum{output}", "int", product)
+            value = self.set(
+                place.variable, "int", word.product(value, feature.value, factor.value)
+            )
         assert value is not None
         return Fixed(value, scale, WIDE.holding(bound))
 
@@ -284,37 +311,25 @@ class IntegerBuilder(Builder):
         folds = abs(offset) * steps + swing * abs(total.scale) < 0.98 * self.fill * INT32_MAX
         total.whole = 0 if folds else math.floor(offset)
         addend = (offset - total.whole) * steps + rounding(total.shift)
-        tail = self._bracket(own.horner, word, output, 0, total.scale, addend)
+        tail = self._bracket(
+            own.horner, word, Place("polynomial", f"sum{output}"), total.scale, addend
+        )
         self.set(f"sum{output}", "int", tail.value)
         total.bound = tail.bound
 
     def _nodes(self, word: Word, groups: list[list[NodeSteps]]) -> None:
+        """Add the nodes of one width to each output's sum."""
         # Where a large polynomial would leave 16-bit weights few bits, they get a finer sum.
         finer, sums = [], []
         for o, total in enumerate(self.totals):
             spare = point_within(abs(total.scale), self._finest_for_nodes(o, word, groups))
             finer.append(min(spare, 16) if groups and word is NARROW and spare > 2 else 0)
             sums.append(self.set(f"nodes{o}", "int", 0) if finer[o] else Variable(f"sum{o}", "int"))
-        bounds = [0.0] * len(sums)
-
-        def add(node: NodeSteps, bell: Variable) -> None:
-            for o, total in enumerate(self.totals):
-                weight = self.program.sums[o].weights[node.number]
-                factor = total.scale * 2 ** finer[o] * word.drop / node.height
-                size = word.holding(abs(weight.value * factor) + 1)
-                bounds[o] += size * (node.height + 8) / word.drop + 1
-                product = word.product(sums[o], bell, self.weight(weight, o, word.kind, factor))
-                self.set(sums[o].name, "int", product)
-
-        def add_gaussian(node: NodeSteps, r2: Variable) -> None:
-            with self.when(Op("<", r2, Bits(word.faded))):
-                add(node, self.set("node", word.kind, word.op("gaussian", r2)))
-
-        gaussian = self.program.bell == "gaussian"
-        name = "wide_" if word is WIDE else ""
-        self.add_nodes(name, groups, add_gaussian if gaussian else add, gather=gaussian)
-        for o, total in enumerate(self.totals):
-            total.bound = WIDE.holding(total.bound + WIDE.holding(bounds[o]) / 2 ** finer[o] + 1)
+        scales = [total.scale * 2**bits for total, bits in zip(self.totals, finer, strict=True)]
+        adder = NodeAdder(self, word, sums, scales, lambda k: self._feature(k, word))
+        adder.add(groups)
+        for o, (total, bound) in enumerate(zip(self.totals, adder.bounds, strict=True)):
+            total.bound = WIDE.holding(total.bound + WIDE.holding(bound) / 2 ** finer[o] + 1)
             if finer[o]:
                 self.set(f"sum{o}", "int", Variable(f"sum{o}", "int") + shifted(sums[o], finer[o]))
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rbfpso.exporters.integer.formats import INT32_MAX, NARROW, WIDE, Word
+from rbfpso.exporters.integer.formats import INT32_MAX, NARROW, OUTSIDE, WIDE, Word
 from rbfpso.exporters.routine import Apart, Cell, If, Loop, Op, Operand, Routine, Set, Variable
 from rbfpso.model import OUT_OF_RANGE
 
@@ -107,10 +107,6 @@ def _gaussian(r2: Integers, word: Word, point: int) -> Integers:
     return node >> np.minimum(r2 >> point, word.bits)
 
 
-def _compact(base: Integers, first: int, second: int, third: int) -> Integers:
-    return ((np.maximum(base, 0) >> first) ** 2 >> second) ** 2 >> third
-
-
 def _wide_term(r2: Integers, feature: Integers, gain: int, centre: int, shift: int) -> Integers:
     length = np.abs((feature * gain >> 32) - centre) << shift
     near = (r2 < 1 << 31) & (length <= _WIDE_LONGEST)
@@ -127,8 +123,8 @@ def _signed(value: Integers) -> Integers:
     return (value + 2**31) % 2**32 - 2**31
 
 
-def _between(a: Integers, b: Integers, place: Integers) -> Integers:
-    return a + ((b - a) * (place % 2**16) >> 16)
+def _between(a: Integers, b: Integers, way: Integers) -> Integers:
+    return a + ((b - a) * way >> 16)
 
 
 def _way(distance: Integers, shift: Integers, gain: Integers) -> Integers:
@@ -148,7 +144,7 @@ def wrapped_bits(x: Singles, start: float, period: float) -> Singles:
     first, length = to_fixed(ends, point)
     fixed = np.trunc(np.ldexp(x.astype(float), point))
     rest = (np.fmod(fixed, length).astype(np.int64) - first) % length + first
-    return np.where(rest == fixed, x, to_float(rest, point))
+    return np.where((rest == fixed) & (x >= ends[0]), x, to_float(rest, point))
 
 
 def _power_float(share: Integers, octaves: Integers) -> Singles:
@@ -166,15 +162,16 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     ">=": operator.ge,
     "!=": operator.ne,
     "size": np.abs,
-    "<<": lambda value, shift: (value << shift) % 2**32,
-    **dict.fromkeys((">>", "down", "narrow"), operator.rshift),
+    **dict.fromkeys(("<<", "up"), lambda value, shift: (value << shift) % 2**32),
+    **dict.fromkeys((">>", "top", "down", "narrow"), operator.rshift),
     **dict.fromkeys(("short", "pinned", "RARELY"), lambda value: value),
     "int": _signed,
     "unsigned": lambda value: np.asarray(value).astype(np.int64) % 2**32,
     "float": lambda value: value.astype(np.float32),
     "OUT_OF_RANGE": lambda: OUT_OF_RANGE,
-    "check": lambda outside, q, low, high: outside | (q < low) | (q > high),
+    "check": lambda outside, q, low, high: outside | ((q < low) | (q > high)) * OUTSIDE,
     "centred": lambda raw, middle: _signed(raw - middle),
+    "centred16": lambda raw, shift, middle: _signed((raw << shift) - middle),
     "bits": lambda x: x.view(np.uint32).astype(np.int64),
     "to_fixed": to_fixed,
     "to_float": to_float,
@@ -185,19 +182,20 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "log32": lambda straight, point: _log(straight, WIDE, point),
     "high32": lambda a, b: _mul_high(a, b, WIDE),
     **dict.fromkeys(("between", "between32"), _between),
+    "low16": lambda value: value % 2**16,
     "way": _way,
     "in_turn": _in_turn,
     "mul16": operator.mul,
     "mul32": lambda a, b: a * b >> 32,
     **dict.fromkeys(("mac16", "mac64"), lambda total, a, b: total + a * b),
     "mac32": lambda total, a, b: total + (a * b >> 32),
-    "gap": lambda feature, drop, centre: (feature >> drop) - centre,
-    "distance": lambda feature, gain, centre: ((feature + 1) * gain >> 16) - centre,
+    "square16": lambda d: d * d,
+    "term16": lambda total, f, gain, centre: total + (((f + 1) * gain >> 16) - centre) ** 2,
     "add_square16": lambda total, d: total + d * d,
     "less_square16": lambda total, d: total - d * d,
+    "negative_part": lambda value: np.minimum(value, 0),
     "finer": lambda square, shift: np.minimum(square, 1 << (24 - shift)) << shift,
     "term32": _wide_term,
-    "compact16": _compact,
     "compact32": _wide_compact,
     "gaussian16": lambda r2: _gaussian(r2, NARROW, 20),
     "gaussian32": lambda r2: _gaussian(r2, WIDE, 26),

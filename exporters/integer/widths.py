@@ -1,7 +1,7 @@
 """How far the integer core strays from Python, and so which of its parts must be wide."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -93,11 +93,15 @@ def answers(model: Model, routine: Routine, x: NDArray[Any]) -> NDArray[Any]:
 
 
 def narrowest_core(
-    program: Program, units: Units | None = None, least: frozenset[int] = frozenset()
+    program: Program,
+    units: Units | None = None,
+    least: frozenset[int] = frozenset(),
+    affordable: Callable[[Routine], bool] = lambda _: True,
 ) -> IntegerCore:
     """The first that holds the tolerance, as the noisiest parts are widened in turn.
 
     With `units` it is for the `_q` call, and starts from the parts that the float call made wide.
+    Rather than pass a budget, it uses all of the tolerance and leaves no margin.
     """
     model, kinds = program.model, probes(program.model, _PROBES)
     if units:
@@ -106,8 +110,13 @@ def narrowest_core(
     samples = [kinds.pop("in range"), kinds.pop("near centres")]
     del kinds["non-finite"]
     exam, allowed = Exam(model, units, samples, [*kinds.values()]), Tolerance.of_integers(model)
+    barely: IntegerCore | None = None
     for wide in _ladder(program, least):
         core = exam.measured(integer_routine(program, wide, units), allowed)
+        if barely and not affordable(core.routine):
+            return barely
+        if core.within(1.0):
+            barely = replace(core, wide=wide)
         if core.within(1.0 if wide == all_parts(program) else _MARGIN if units else _FIRST_MARGIN):
             return replace(core, wide=wide)
     o = int(np.maximum(core.excess, core.overspent).argmax())

@@ -11,7 +11,7 @@ import numpy as np
 from rbfpso.errors import RbfpsoError
 from rbfpso.exporters.integer import inputs
 from rbfpso.exporters.integer.derived import bisect
-from rbfpso.exporters.integer.formats import WIDE, Units, ratio, shifted
+from rbfpso.exporters.integer.formats import WIDE, Units, ratio, shifted, top, up
 from rbfpso.exporters.integer.outputs import OCTAVE_POINT, Result, Writer
 from rbfpso.exporters.program import Program
 from rbfpso.exporters.routine import (
@@ -62,8 +62,8 @@ class TableBuilder(Builder):
             held.append((self.set("f", "int", value, k), axis.limits.astype(np.int32).tolist()))
         if given:
             given.hold(held, apart=False)
-        self.body.append("Find the piece. The low 16 bits of the place are the way through it.")
-        numbers, places = zip(*map(self._locate, count(), table.grids), strict=True)
+        self.body.append("Find the piece, and the way through it, from 0 to 65535.")
+        numbers, ways = zip(*map(self._locate, count(), table.grids), strict=True)
         row, points = math.prod(table.shape[1:]), range(table.degree + 1)
         first = numbers[0] * (table.degree * row) + (numbers[1] * table.degree if row > 1 else 0)
         first = self.set("first", "int", first)
@@ -72,9 +72,9 @@ class TableBuilder(Builder):
             self.body.append(f"Output {o}, by de Casteljau's algorithm along each axis in turn.")
             values, lines = self._from(self._values(o, table), first), []
             for j in points if row > 1 else [0]:
-                line = self._piece([Cell(values, i * row + j) for i in points], places[0], step)
+                line = self._piece([Cell(values, i * row + j) for i in points], ways[0], step)
                 lines.append(self.set(f"line{j}", "int", line) if row > 1 else line)
-            self._write(Writer(self, o, self.units), heights, self._piece(lines, places[-1], step))
+            self._write(Writer(self, o, self.units), heights, self._piece(lines, ways[-1], step))
         return self.body
 
     def _values(self, output: int, table: Lookup) -> Constants:
@@ -101,7 +101,7 @@ class TableBuilder(Builder):
             return _position(axis, q.cast("unsigned"), finer)
         if axis.point >= 0 and axis.origin == round(axis.origin):  # a small one needs no load
             steps = Op("centred", q.cast("unsigned"), Bits(round(axis.origin) % 2**32))
-            return (steps.cast("unsigned") << axis.point).cast("int")
+            return up(steps.cast("unsigned"), axis.point).cast("int")
         point = min(axis.point, 0)
         return _position(axis, shifted(q, -point).cast("unsigned"), point)
 
@@ -121,7 +121,7 @@ class TableBuilder(Builder):
         return (WIDE.op("high", distance, Bits(factor * 2**32)) << 1).cast("int")
 
     def _locate(self, k: int, grid: Grid) -> tuple[Expression, Variable]:
-        """The piece's number; and a place, whose low 16 bits are the way through it."""
+        """The piece's number, and the way through it."""
         held = Op("pinned", Variable("f", "int", k))  # or gcc copies what follows for each limit
         position = self.set(f"position{k}", "unsigned", held.cast("unsigned"))
         if isinstance(grid, Zones):
@@ -135,48 +135,49 @@ class TableBuilder(Builder):
         shift = Cell(Constants(f"shifts{k}", "uint8", [*map(Bits, shifts)], comment=meaning), piece)
         gain = Cell(Constants(f"gains{k}", "uint16", [*map(Bits, gains)]), piece)
         way = Op("way", position - Cell(starts, piece), shift, gain)
-        return piece, self.set(f"place{k}", "unsigned", way)
+        return piece, self.set(f"way{k}", "unsigned", way)
 
     def _in_zones(self, k: int, grid: Zones, position: Variable) -> tuple[Expression, Variable]:
-        """A shift leaves a piece's number above the way through it."""
         shifts = (MAX_LEVEL - grid.levels).tolist()
         if not grid.zone_bits:
-            place = self.set(f"place{k}", "unsigned", position >> shifts[0])
-            return (place >> FRACTION_BITS).cast("int"), place
-        bits = 8 if grid.pieces <= 2**8 else 16
+            return self._split(str(k), top(position, shifts[0]))
+        stored, bias = grid.stored_offsets
         offsets = Constants(
             f"offsets{k}",
-            f"int{bits}",
-            grid.offsets.astype(f"int{bits}").tolist(),
-            comment="For each zone: what turns the top bits of a place into its piece's number.",
+            stored.dtype.name,
+            stored.tolist(),
+            comment=f"For each zone: a piece's number is (place >> 16) + offset + {bias}.",
         )
-        zone = self.set(f"zone{k}", "unsigned", position >> grid.zone_shift)
+        zone = self.set(f"zone{k}", "unsigned", top(position, grid.zone_shift))
         meaning = "For each zone: its pieces are 2^(16 + shift) positions wide."
-        shift = Cell(Constants(f"shifts{k}", "int8", shifts, comment=meaning), zone)
-        place = self.set(f"place{k}", "unsigned", position >> shift)
-        piece = (place >> FRACTION_BITS).cast("int") + Cell(offsets, zone)
-        # An offset that does not fit is stored wrapped, and then the piece's number wraps too.
-        wraps = offsets.values != grid.offsets.tolist()
-        return Op("&", piece, 2**bits - 1) if wraps else piece, place
+        shift = Cell(Constants(f"shifts{k}", "uint8", [*map(Bits, shifts)], comment=meaning), zone)
+        piece, way = self._split(str(k), top(position, shift))
+        return piece + Cell(offsets, zone) + bias, way
+
+    def _split(self, suffix: str, value: Expression) -> tuple[Expression, Variable]:
+        """The high half of a place is a piece's number, and the low half the way through it."""
+        place = self.set(f"place{suffix}", "unsigned", value)
+        way = self.set(f"way{suffix}", "unsigned", Op("low16", place))
+        return (place >> FRACTION_BITS).cast("int"), way
 
     def _from(self, table: Constants, start: Expression) -> Constants:
         pointer = replace(table, name=f"piece{next(self.pointers)}", start=Cell(table, start))
         self.body.append(pointer)
         return pointer
 
-    def _piece(self, values: Sequence[Expression], place: Variable, step: str) -> Variable:
+    def _piece(self, values: Sequence[Expression], way: Variable, step: str) -> Variable:
         """De Casteljau's algorithm: each round interpolates between all pairs of neighbours."""
         points = [self.set(f"v{i}", "int", value) for i, value in enumerate(values)]
         for length in range(len(points), 1, -1):
             for a, b in pairwise(points[:length]):
-                self.set(a.name, "int", Op(step, a, b, place))
+                self.set(a.name, "int", Op(step, a, b, way))
         return points[0]
 
     def _share(self, fraction: Expression) -> Expression:
-        place = self.set("way", "unsigned", fraction >> 3)
-        powers = self._from(_POWERS, (place >> FRACTION_BITS) * Bits(2))
-        share = self._piece([Cell(powers, i) for i in range(3)], place, "between")
-        return share.cast("unsigned") << 11
+        piece, way = self._split("", top(fraction, 3))
+        powers = self._from(_POWERS, piece * 2)
+        share = self._piece([Cell(powers, i) for i in range(3)], way, "between")
+        return up(share.cast("unsigned"), 11)
 
     def _write(self, writer: Writer, heights: Heights, value: Variable) -> None:
         result, point = Result(value, heights.values.min(), heights.values.max()), heights.point
@@ -202,4 +203,4 @@ class TableBuilder(Builder):
 def _position(axis: Axis, raw: Expression, point: int, bias: int = 0) -> Expression:
     """From (the warped input + bias) · 2^point, which need only be right modulo 2³²."""
     start = math.floor(math.ldexp(axis.origin + bias, axis.point))
-    return Op("centred", raw << (axis.point - point), Bits(start % 2**32))
+    return Op("centred", up(raw, axis.point - point), Bits(start % 2**32))

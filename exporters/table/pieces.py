@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rbfpso.exporters.integer.outputs import OCTAVE_POINT
 from rbfpso.model import Floats, Input, Ints, Output
@@ -132,8 +133,20 @@ class Zones(Grid):
         pieces = np.searchsorted(self.edges, starts, "right") - 1
         return pieces - (starts >> (POSITION_BITS - self.levels))
 
+    @cached_property
+    def stored_offsets(self) -> tuple[NDArray[np.signedinteger], int]:
+        """Less a bias, in the smallest type that holds them; and that bias, which is mostly 0."""
+        kind = next(
+            k for k in (np.int8, np.int16, np.int32) if np.ptp(self.offsets) < 2 ** np.iinfo(k).bits
+        )
+        ends = np.iinfo(kind)
+        bias = int(np.clip(0, self.offsets.max() - ends.max, self.offsets.min() - ends.min))
+        return (self.offsets - bias).astype(kind), bias
+
     def cost(self) -> tuple[int, int]:
-        return 14 + 6 * (self.zone_bits > 0), 2 * len(self.levels)
+        stored, bias = self.stored_offsets
+        zones = 6 * (self.zone_bits > 0) + (stored.itemsize > 1) + bool(bias)
+        return 14 + zones, len(stored) + stored.nbytes
 
 
 @dataclass(frozen=True, eq=False)

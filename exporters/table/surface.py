@@ -123,7 +123,7 @@ class Surface:
                 found[o] = Trend(o, rising, axis.range)
         for ends in (axis.range, axis.limits) if alone else ():
             knots = np.clip(self.knots(axis), *ends)
-            positions = np.union1d(np.linspace(*ends, _FINE_POINTS), knots)
+            positions = np.union1d(np.linspace(ends[0], ends[1], _FINE_POINTS), knots)
             y = self._outputs(self.heights(self.rows([axis], [positions])))
             changes = np.diff(y, axis=0) / self.model.spans_at(y[1:])
             for o, column in enumerate(self.model.outputs):

@@ -139,6 +139,7 @@ def _check_budget(trial: Trial, runner: Runner) -> None:
         return
     use = trial.verdict.usage[-1]
     for what, spent, most in [
+        ("cycles", use.worst_cycles, budget.max_cycles),
         (use.unit, use.worst_in_range, budget.max_instructions),
         ("bytes of flash", use.flash, budget.max_flash),
     ]:
@@ -153,14 +154,18 @@ def _check_budget(trial: Trial, runner: Runner) -> None:
 
 
 def _check_jacobian(trial: Trial, runner: Runner) -> None:
+    call = "transition_jacobian" if trial.model.states else "jacobian"
+    if trial.model.states:  # that call also has their slopes
+        trial = replace(trial, model=trial.model.flat, worst=float(np.max(trial.worst)))
     model, x = trial.model, trial.probes(_PROBES).astype(float)
     python, outputs = Run(*model.forward(x)), len(model.outputs)
     slopes = replace(python, y=model.jacobian(x).reshape(len(x), -1))
-    body = f"return {runner.header.name}_jacobian(x, y, y + {outputs});"
+    body = f"return {runner.header.name}_{call}(x, y, y + {outputs});"
     run = runner.call(body, x, outputs + slopes.y.shape[1])
     values, found = (replace(run, y=part) for part in np.hsplit(run.y, [outputs]))
     names = [f"d {out} / d {name}" for out in model.output_names for name in model.input_names]
-    largest, smooth = np.nanmax(np.abs(slopes.y), axis=0) + _TINY, ~_at_a_bound(model, x)
+    largest = np.nanmax(np.abs(slopes.y), axis=0) + _TINY
+    smooth = ~(_at_a_bound(model, x) | _at_a_corner(model, x, largest))
     trial.compare("jacobian's outputs", values, python, trial.worst)
     trial.compare("jacobian", found[smooth], slopes[smooth], SLOPE_TOLERANCE, names, largest)
     trial.count("jacobian", run[python.status == OK], run)
@@ -173,6 +178,18 @@ def _at_a_bound(model: Model, x: Floats) -> Flags:
     bounds = np.array([column.bounds for column in model.outputs], float).T[:, None]
     near = FLOAT_TOLERANCE * model.spans_at(free) + 2.0**-23 * np.abs(free)
     return np.asarray((np.abs(free - bounds) <= near).any(axis=(0, 2)))
+
+
+def _at_a_corner(model: Model, x: Floats, largest_slopes: Floats) -> Flags:
+    """[rows]: where rounding decides which of a curve's two slopes at a knot is taken."""
+    if not model.network.derived:
+        return np.zeros(len(x), bool)
+    logs, scales = np.array([(column.log, column.scale) for column in model.inputs]).T
+    nudge = (
+        FLOAT_TOLERANCE * scales * np.where(logs, np.abs(np.nan_to_num(x, posinf=0, neginf=0)), 1)
+    )
+    jumps = (model.jacobian(x + nudge) - model.jacobian(x - nudge)).reshape(len(x), -1)
+    return np.asarray((np.abs(jumps) > SLOPE_TOLERANCE * largest_slopes).any(axis=1))
 
 
 def _check_std(trial: Trial, runner: Runner) -> None:

@@ -9,28 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rbfpso.exporters.probes import probes
+from rbfpso.exporters.verify.cycles import MeasuredCost
 from rbfpso.exporters.verify.tools import MissingTool, RunError
 from rbfpso.model import FLOAT_TOLERANCE, OK, Flags, Floats, Model, Statuses
 
 Values = NDArray[Any]  # float32, or int32 for the `_q` calls
 _INT32 = np.iinfo(np.int32)
-
-
-@dataclass(frozen=True)
-class MeasuredCost:
-    """Bytes of flash, static RAM and stack; and for each row, a count of `unit`."""
-
-    flash: int
-    ram: int
-    stack: int
-    counts: NDArray[np.uint32]
-    unit: str  # "instructions", or "cycles" on AVR
-    cycles_each: float | None  # on Arm: for each instruction, over the first rows
-
-    @property
-    def cycles(self) -> float | None:
-        """On Arm, the estimated mean for a call."""
-        return self.cycles_each and self.cycles_each * float(self.counts.mean())
 
 
 @dataclass(frozen=True)
@@ -98,6 +82,8 @@ class Usage:
     worst: int  # over all
     worst_in_range: int
     cycles: float | None  # on Arm, the estimate that goes with `mean`
+    worst_cycles: int  # in range; on RISC-V these are its instructions
+    worst_slow_cycles: int | None  # the same on a Cortex-M0 with the 32-cycle multiplier
 
 
 @dataclass
@@ -260,7 +246,11 @@ class Trial:
             stack, mean = max(each.stack for each in costs), float(cost.counts.mean())
             worst = int(counts.max()), int(counts[in_range].max(initial=0))
             figures = cost.flash, cost.ram, stack, cost.unit, mean, *worst, cost.cycles
-            self.verdict.usage.append(Usage(self.label, call, *figures))
+            cycles = np.concatenate([each.row_cycles for each in costs])[in_range]
+            slow = [own for each in costs if (own := each.row_slow_cycles) is not None]
+            slowest = int(np.concatenate(slow)[in_range].max(initial=0)) if slow else None
+            usage = Usage(self.label, call, *figures, int(cycles.max(initial=0)), slowest)
+            self.verdict.usage.append(usage)
 
     def _errors(self, encoded: Values, y: Floats, scales: Floats | None = None) -> Floats:
         """[rows, outputs]: beyond rounding, as shares of the range; infinite for a lone NaN."""

@@ -18,6 +18,7 @@ from rbfpso.options import CHIPS, flag
 
 if TYPE_CHECKING:
     from rbfpso.exporters.verify import Verdict
+    from rbfpso.exporters.verify.trial import Check
 
 _VERIFIERS = {kind: form.verifier for kind, form in exporters.FORMATS.items() if form.verifier}
 _file_options = common.together(
@@ -111,14 +112,21 @@ def command(
         raise RbfpsoError(f"not every check could be made: {verdict.not_checked[0]['reason']}")
 
 
+def _in_units(check: "Check") -> str:
+    if check.column is None:
+        return ""
+    return f"{check.column}: {check.difference_in_units:.2g} of {check.tolerance_in_units:.2g}"
+
+
 def _print_verdict(verdict: "Verdict") -> None:
     common.echo_table(
-        ["check", "rows", "difference", "tolerance", "result"],
+        ["check", "rows", "difference", "tolerance", "in its units", "result"],
         [
             [
                 f"{check.export}: {check.test}",
                 f"{check.rows:,}" if check.rows else "",
                 *("" if x is None else f"{x:.1e}" for x in (check.difference, check.tolerance)),
+                _in_units(check),
                 "FAILED" if check.fault else "ok",
             ]
             for check in verdict.checks
@@ -126,8 +134,11 @@ def _print_verdict(verdict: "Verdict") -> None:
     )
     echo()
     echo("A difference is the worst from Python, beyond rounding, as a share of the range.")
+    echo("In its units, the same difference and tolerance follow the name of the column.")
     for use in verdict.usage:
-        cycles = f", about {use.cycles:,.0f} cycles" if use.cycles else ""
+        cycles = f", at most {use.worst_cycles:,} cycles in range" if use.cycles else ""
+        if use.worst_slow_cycles:
+            cycles += f" ({use.worst_slow_cycles:,} with the 32-cycle multiplier)"
         echo(
             f"{use.export}, {use.call}: {use.mean:,.0f} {use.unit} a call "
             f"(worst {use.worst_in_range:,} in range, {use.worst:,} in all){cycles}; "
