@@ -75,12 +75,15 @@ def tidied(values: Floats, uncertainty: Floats | float = 0.0) -> Floats:
     Near is within its `uncertainty`, or a small share of its column's span. In a positive column,
     which may span decades, the share is of ten times the value if that is less.
     """
-    sizes = np.ptp(values, axis=0) + np.zeros_like(values)
-    sizes = np.where(values.min(axis=0) > 0, np.minimum(sizes, 10 * values), sizes)
+    # A column that does not vary is still rid of the rounding errors of a float32.
+    sizes = np.maximum(np.ptp(values, axis=0), 1e-3 * np.abs(values))
+    is_positive = values.min(axis=0) > 1e-10 * sizes  # and not just a zero that was rounded
+    sizes = np.where(is_positive, np.minimum(sizes, 10 * values), sizes)
     tolerances = np.maximum(_TIDY_SHARE * sizes, uncertainty)
+    return np.vectorize(shortest_decimal)(values, tolerances)
 
-    def shortest(value: float, tolerance: float) -> float:
-        decimals = (0.0, *(float(f"{value:.{digits}g}") for digits in range(1, 8)))
-        return next((each for each in decimals if abs(each - value) <= tolerance), decimals[-1])
 
-    return np.vectorize(shortest)(values, tolerances)
+def shortest_decimal(value: float, tolerance: float) -> float:
+    """The number with the fewest digits that is within `tolerance` of the value."""
+    decimals = (float(f"{value:.{digits}g}") if digits else 0.0 for digits in range(18))
+    return next((each for each in decimals if abs(each - value) <= tolerance), value)
