@@ -48,7 +48,7 @@ def characterise(sensor, rng, units=CHARACTERISED):
 
 
 def trained(sensor, rng):
-    return rbfpso.train(characterise(sensor, rng), sensor.columns[-1], unit="unit")
+    return rbfpso.train(characterise(sensor, rng), **sensor.options)
 
 
 def rmse(errors):
@@ -62,7 +62,7 @@ def ours(model, sensor, units, test, count, rng):
     found = calibrator.calibrate(rows[:, :-1], rows[:, -1:], unit.repeat(count), len(units))
     rows = np.concatenate(test)
     y = calibrator.predict(rows[:, :-1], found.weights.repeat(test.shape[1], axis=0))
-    return rmse(y - rows[:, -1:]), rmse(found.expected_rmse), found.flagged.mean()
+    return rmse(model.errors(y, rows[:, -1:])), rmse(found.expected_rmse), found.flagged.mean()
 
 
 @cache
@@ -129,7 +129,9 @@ def golden_trim(model, grid, test, count):
     warp, unwarp = (np.log, np.exp) if model.outputs[0].log else (np.positive, np.positive)
 
     def golden(rows):
-        return warp(model.predict(np.concatenate(rows)[:, :-1])).reshape(rows.shape[:2])
+        flat = np.concatenate(rows)
+        y = flat[:, -1:] + model.errors(model.forward(flat[:, :-1])[0], flat[:, -1:])  # unwrapped
+        return warp(y).reshape(rows.shape[:2])
 
     def features(rows):
         return np.concatenate([golden(rows)[..., None], rows[..., 1:-1]], axis=2)
@@ -192,7 +194,9 @@ def variant(sensor, characterised, settings, seed):
     values, (unit, names) = frame.to_numpy()[:, :-1].astype(float), pd.factorize(frame.unit)
     rows = Rows(values[:, :-1], values[:, -1:], np.arange(len(unit)), None, unit, tuple(names))
     data = TrainingSet.of(sensor.columns[:-1], sensor.columns[-1:], rows)
-    model = production(data, Options(), lambda share: None, "unit", settings).model
+    model = production(
+        data, Options(angle=sensor.options["angle"]), lambda share: None, "unit", settings
+    ).model
     units = sensor.units(NEW, rng)
     test = sensor.measure(units, sensor.anywhere(TEST_POINTS, rng), rng)
     errors, _, flagged = np.transpose(

@@ -18,6 +18,13 @@ class Sensor:
     levels: tuple[np.ndarray, ...]  # of each part of a set point, in characterisation
     reading: Callable[..., np.ndarray]  # of a unit's standard normal traits, and a set point
     noise: tuple[float, ...]  # of each input, and of the reference
+    period: float | None = None  # of the reading and the target, if they are angles
+
+    @property
+    def options(self):
+        """Those of `rbfpso.train`."""
+        angles = dict.fromkeys(self.columns, self.period) if self.period else None
+        return {"target": self.columns[-1], "unit": "unit", "angle": angles}
 
     def units(self, count, rng):
         return rng.normal(size=(count, 12))
@@ -110,6 +117,11 @@ SENSORS = (
         (0.4, 0.1, 0),
     ),
     Sensor(
-        "angle encoder", ("raw_deg", "angle_deg"), (np.linspace(0, 350, 36),), _encoder, (0.01, 0)
+        "angle encoder",
+        ("raw_deg", "angle_deg"),
+        (np.linspace(0, 350, 36),),
+        _encoder,
+        (0.01, 0),
+        360,
     ),
 )

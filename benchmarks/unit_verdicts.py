@@ -35,7 +35,9 @@ def calibrated(model, rows):
 def real_errors(model, found, audits):
     """Each unit's RMSE and worst error."""
     errors = [
-        model.calibrator.predict(rows[:, :-1], np.tile(own, (len(rows), 1, 1)))[:, 0] - rows[:, -1]
+        model.errors(
+            model.calibrator.predict(rows[:, :-1], np.tile(own, (len(rows), 1, 1))), rows[:, -1:]
+        )
         for own, rows in zip(found.weights, audits, strict=True)
     ]
     return np.array([(rmse(each), np.abs(each).max()) for each in errors]).T
@@ -65,7 +67,7 @@ def simulated(seeds=3, new_units=200):
     print_header("sensor", "limit", *VERDICTS)
     for sensor in SENSORS:
         frames = [characterise(sensor, np.random.default_rng(seed)) for seed in range(seeds)]
-        options = {"target": sensor.columns[-1], "unit": "unit"}
+        options = sensor.options
         least = rbfpso.train(frames[0], **options).report.errors["points_12"][0]
         for limit in (10 * least, 30 * least):
             models, results = [rbfpso.train(f, max_error=limit, **options) for f in frames], []

@@ -233,7 +233,8 @@ class Calibrator:
     def planned_rows(self, count: int) -> Floats:
         """[count, inputs + outputs]: the typical unit at the planned points, in tidy numbers."""
         rows = tidied(np.hstack([self.population.set_points, self.typical_outputs]))
-        rows = rows[self.plan(count)]
+        x, y = np.vsplit(rows[self.plan(count)].T, [len(self._inputs.columns)])
+        rows = np.vstack([x, self._outputs.wrapped(y)]).T  # 359.999 has become 360
         return rows[np.lexsort(rows.T)]
 
     def plan(self, count: int) -> Ints:

@@ -74,7 +74,10 @@ class BasisSearch:
     def best(self) -> Network:
         """The polynomial, unless nodes do better; then each part has to defend its place."""
         options = self._options
-        nodes = range(options.nodes or 0, options.most_nodes + 1)
+        if self.run.turns.derived and options.nodes:
+            raise RbfpsoError("units whose angle goes round share harmonics, so --nodes must be 0")
+        most_nodes = 0 if self.run.turns.derived else options.most_nodes
+        nodes = range(options.nodes or 0, most_nodes + 1)
         best = self._grown([], nodes)
         if 0 in nodes and self._polynomial.score <= best.score:
             best = self._polynomial
@@ -108,12 +111,16 @@ class BasisSearch:
 
     def _has_room(self, best: SharedBasis, monomials: int, nodes: int) -> bool:
         more = (monomials + nodes) * self._targets + nodes * 2 * self._inputs
-        in_record = 1 + len(best.parts) + monomials + nodes <= self._settings.most_weights
+        weights = 1 + len(self.run.turns.windings) + len(best.parts) + monomials + nodes
+        in_record = weights <= self._settings.most_weights
         return in_record and best.network.parameters + more <= (self._options.max_params or np.inf)
 
     def _network(self, parts: list[Part]) -> Network:
         """Its weights are yet to be fitted."""
         monomials = by_degree(part for part in parts if isinstance(part, tuple))
+        if derived := self.run.turns.derived:
+            ones = np.ones((1 + len(monomials), self._targets))
+            return Network.polynomial(self._inputs, monomials, ones, derived)
         nodes = np.reshape([p for p in parts if not isinstance(p, tuple)], (-1, 2, self._inputs))
         weights, coefficients = (np.ones((len(each), self._targets)) for each in (nodes, monomials))
         bias, widths = np.ones(self._targets), np.exp(nodes[:, 1])
@@ -140,11 +147,14 @@ class BasisSearch:
         def lacking(m: Monomial) -> set[Monomial]:
             return {m}.union(*map(lacking, set(divisors(m)) - have))
 
-        near = set(have)
-        for _ in range(settings.lookahead):
-            near |= {tuple(sorted((*m, i))) for m in near for i in range(self._inputs)}
+        # A harmonic takes two monomials, a cosine's and a sine's.
+        near, turns = set(have), self.run.turns
+        lookahead = settings.lookahead * (2 if turns.derived else 1)
+        for _ in range(lookahead):
+            near |= {tuple(sorted((*m, i))) for m in near for i in turns.factors}
+        near = set(filter(turns.allows, near))
         chains = {m: lacking(m) for m in by_degree(near - have) if len(m) <= settings.most_degree}
-        pool = [m for m, chain in chains.items() if len(chain) <= settings.lookahead]
+        pool = [m for m, chain in chains.items() if len(chain) <= lookahead]
         gains = zip(pool, self._gains(best, [*pool]).tolist(), strict=True)
         return [(gain / len(chains[m]), [*by_degree(chains[m])]) for m, gain in gains]
 

@@ -23,7 +23,7 @@ from rbfpso.methods.production.mixed import Characterised
 from rbfpso.methods.production.run import ProductionRun, places, rows_by_unit
 from rbfpso.methods.report import advice, polynomial_errors
 from rbfpso.model import Flags, Floats, Ints, Model, Network
-from rbfpso.model.population import MAX_SET_POINTS, Population
+from rbfpso.model.population import MAX_SET_POINTS, Population, Spread
 from rbfpso.options import Options, flag
 
 _REFUSED = "lags weight goal increasing decreasing mcu passes width".split()  # noqa: SIM905
@@ -139,12 +139,13 @@ def _with_best_logs(data: TrainingSet, options: Options, settings: BasisSettings
     """Take each wide, positive column by its log if that fits clearly better."""
     possible = wide(np.hstack([data.rows.x, data.rows.y]), _LOG_RATIO)
     logs = np.zeros_like(possible)
-    best = BasisSearch(ProductionRun.of(data, logs, options.seed), options, settings)
+    best = BasisSearch(ProductionRun.of(data, logs, options), options, settings)
+    columns = *best.run.data.inputs, *best.run.data.outputs
+    possible &= [not column.period for column in columns]
+    possible[: len(data.inputs)] &= ~best.run.turns.followed
     for more in (*np.diag(possible), possible):
         if (more & ~logs).any():
-            rival = BasisSearch(
-                ProductionRun.of(data, logs | more, options.seed), options, settings
-            )
+            rival = BasisSearch(ProductionRun.of(data, logs | more, options), options, settings)
             if rival.score < best.score - _LOG_MARGIN:
                 best, logs = rival, logs | more
     return best
@@ -159,7 +160,9 @@ def _taught(run: ProductionRun, model: Model, seed: int) -> tuple[Rows, Floats] 
     rng, first = np.random.default_rng(seed), np.zeros(len(points.shares), np.intp)
     means = Rows(inputs.unscaled(points.z).T, outputs.unscaled(points.t).T, first)
     shared = len(first) <= min(run.real.shape[1], MAX_SET_POINTS - 1)
-    if not (shared and needs_teacher(replace(run.data, rows=means))):
+    if any(c.period for c in (*model.inputs, *model.outputs)) or not (
+        shared and needs_teacher(replace(run.data, rows=means))
+    ):
         return None
     teacher, x = Teacher(means, _TEACHING, rng), inputs.unscaled(points.between(256, rng)).T
     belief, mean_unit = teacher.predict(x), calibrator.calibrate(means.x, means.y, first, 1)
@@ -208,10 +211,11 @@ def _characterised(
 
     def model(by_target: list[Characterised]) -> Model:
         weights = np.transpose([fit.mixed.weights for fit in by_target])
-        typical = run.data.model(network.with_output_weights(weights))
+        typical = run.data.model(run.turns.wound(network.with_output_weights(weights)))
         pairs = zip(typical.outputs, by_target, strict=True)
         outputs = tuple(replace(c, rmse=fit.mixed.noise**0.5 * c.scale) for c, fit in pairs)
         spreads = tuple(map(Characterised.spread, by_target, floors, noise_factors))
+        spreads = tuple(_padded(spread, len(run.turns.windings)) for spread in spreads)
         x = tuple(map(tuple, run.set_points.typical_inputs(typical).tolist()))
         shares, between = tuple(run.set_points.shares.tolist()), (0.0,) * len(outputs)
         population = Population(column, spreads, x, shares, between)
@@ -220,6 +224,13 @@ def _characterised(
     rows = [index[real] for index, real in zip(run.index, run.real, strict=True)]
     unseen = ([rows[k] for k in np.flatnonzero(units)] for units in held)
     return model(fitted(folds >= 0)), list(zip(map(model, fits), unseen, strict=True))
+
+
+def _padded(spread: Spread, weights: int) -> Spread:
+    """With so many further weights, which are the same in every unit."""
+    zeros = (0.0,) * weights
+    modes = tuple(mode + zeros for mode in spread.modes)
+    return replace(spread, modes=modes, noise=spread.noise + zeros)
 
 
 def _bad_rows(rows: Rows, checks: Folds) -> Flags:

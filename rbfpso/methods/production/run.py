@@ -14,14 +14,17 @@ import numpy as np
 from rbfpso.fit.repeats import averaged, farthest_first, set_points
 from rbfpso.fit.training_set import Rows, TrainingSet
 from rbfpso.methods.auto.warp import warped
+from rbfpso.methods.production.turns import Turns, with_angles
 from rbfpso.model import Flags, Floats, Input, Ints, Model, Network
 from rbfpso.model.population import MAX_SET_POINTS, tidied
+from rbfpso.model.scaling import wrapped
+from rbfpso.options import Options
 
 _FIT_ROWS, _UNIT_ROWS = 20_000, 300  # more would only take longer
 _MARGIN = 4.5  # deviations: the range of a reading must hold units that are yet to be made
 _SAME = 0.02  # of a half-range: rows nearer than this are at one set point
 _CLEARLY_SET = 0.5  # in nats: an input whose values have this much less entropy than the target's
-_NEWTON_STEPS = 6
+_NEWTON_STEPS, _LONGEST_STEP = 6, 0.1  # in half-ranges: the mean reading is already near
 _STANDARD_ERRORS = (
     3.0  # a round number this near to the mean of a rig's readings is what it was set to
 )
@@ -40,8 +43,11 @@ class SetPoints:
     settings: Floats  # [set points, inputs + targets]: as the rig was set, in the user's units
 
     @classmethod
-    def of(cls, data: TrainingSet, read: Flags) -> Self:
-        """Where there are too many to keep, neighbours merge, and take the middle one's setting."""
+    def of(cls, data: TrainingSet, read: Flags, stand_in: Flags | None = None) -> Self:
+        """Where there are too many to keep, neighbours merge, and take the middle one's setting.
+
+        With `stand_in`, a set point is one row and not a mean: one of these, if it has any.
+        """
         where, even = places(data.z.T, data.t.T, read), np.ones(len(data))
         where = averaged(where, labels := set_points(where), even)[labels]  # a rig is not exact
 
@@ -50,6 +56,10 @@ class SetPoints:
 
         cell = farthest_first(distances, np.inf * even, MAX_SET_POINTS, _SAME)[1]
         z, t = averaged(data.z, cell, even).T, averaged(data.t, cell, even).T
+        if stand_in is not None:
+            order = np.lexsort([~stand_in, cell])
+            rows = order[np.unique(cell[order], return_index=True)[1]]
+            z, t = data.z[rows].T, data.t[rows].T
         off_centre = ((where - averaged(where, cell, even)[cell]) ** 2).sum(axis=1)
         order = np.lexsort([off_centre, cell])
         middle = labels[order[np.unique(cell[order], return_index=True)[1]]]
@@ -59,6 +69,9 @@ class SetPoints:
         variances = averaged((values - means[labels]) ** 2, labels, even)
         standard_errors = np.sqrt(variances / np.bincount(labels)[:, None])
         settings = tidied(means[middle], _STANDARD_ERRORS * standard_errors[middle])
+        if stand_in is not None:
+            readings = np.flatnonzero(read)
+            settings[:, readings] = data.rows.x[np.ix_(rows, readings)]
         return cls(data, z, t, np.bincount(cell) / len(cell), read, settings)
 
     @property
@@ -116,11 +129,18 @@ class SetPoints:
         """[set points, inputs]: what the typical unit reads at each, in the user's units."""
         inputs, _, outputs = model.stages
         x, y = np.vsplit(self.settings.T, [len(self.z)])
-        z, t = inputs.scaled(x), outputs.scaled(y)
+        z, t = inputs.forward(x), outputs.scaled(y)
+        # An angle's scaled turn spans 2, and it goes on past either end.
+        round_inputs = [column.period is not None for column in model.inputs]
+        round_outputs = [column.period is not None for column in model.outputs]
         for _ in range(_NEWTON_STEPS * self.read.any()):
             slopes = model.network.jacobian(z)[:, self.read].transpose(2, 0, 1)
-            step = np.linalg.pinv(slopes) @ (t - model.network.forward(z)).T[..., None]
-            z[self.read] = np.clip(z[self.read] + np.clip(step[..., 0].T, -0.1, 0.1), -1, 1)
+            misses = t - model.network.forward(z)
+            misses[round_outputs] = wrapped(misses[round_outputs], -1.0, 2.0)
+            step = (np.linalg.pinv(slopes) @ misses.T[..., None])[..., 0].T
+            z[self.read] += np.clip(step, -_LONGEST_STEP, _LONGEST_STEP)
+            z[round_inputs] = wrapped(z[round_inputs], -1.0, 2.0)
+            z = z.clip(-1, 1)
         return np.clip(inputs.unscaled(z).T, *np.transpose([c.range for c in model.inputs]))
 
 
@@ -128,30 +148,45 @@ class SetPoints:
 class ProductionRun:
     """Units in the order of the file, padded to one length."""
 
-    data: TrainingSet  # with the logs and the ranges that the model will have
+    data: TrainingSet  # with the logs, the angles and the ranges that the model will have
     set_points: SetPoints
+    turns: Turns
+    remainders: Floats  # [targets, rows of `data`]: what the shared basis is fitted to
     index: Ints  # [units, rows]: places in `data`
     real: Flags  # [units, rows]: false for the padding
 
     @classmethod
-    def of(cls, data: TrainingSet, logs: Flags, seed: int) -> Self:
+    def of(cls, data: TrainingSet, logs: Flags, options: Options) -> Self:
         """`logs` are the inputs', and then the targets'."""
-        data, rng = warped(data, logs), np.random.default_rng(seed)
+        rng = np.random.default_rng(options.seed)
         units = [rng.permutation(unit) for unit in rows_by_unit(data.rows)]
-        measured = data.rows.origin >= 0  # the rest are a teacher's
-        read, longest = _readings(data.z[measured].T, data.t[measured].T), max(map(len, units))
-        full = [unit for unit in units if 2 * len(unit) >= longest]
-        triples = zip(data.inputs, data.rows.x.T, read, strict=True)
-        inputs = (_with_margin(c, [x[unit] for unit in full]) if r else c for c, x, r in triples)
+        fullest = max(units, key=len)
+        full = [unit for unit in units if 2 * len(unit) >= len(fullest)]
+        data = with_angles(warped(data, logs), options.angle or {}, fullest)
+        measured = data.rows.origin >= 0  # the rest are made up, between the set points
+        read = _readings(data.z[measured].T, data.t[measured].T, Turns.of(data, fullest).followed)
+        inputs = (
+            _with_margin(column, [x[unit] for unit in full]) if r and not column.period else column
+            for column, x, r in zip(data.inputs, data.rows.x.T, read, strict=True)
+        )
         # An offset that does nothing for precision would only cost a chip an addition.
         outputs = (
             c if c.log or abs(c.offset) > c.span else replace(c, offset=0.0) for c in data.outputs
         )
         data = replace(data, inputs=tuple(inputs), outputs=tuple(outputs))
-        longest = min(longest, _UNIT_ROWS)
+
+        turns = Turns.of(data, fullest)  # again, as a phase reads the inputs as they are scaled now
+        remainders = turns.remainders(data, units)
+        # Angles cannot be averaged over units whose zeros differ, so a middling one stands for all.
+        zeros = np.array([remainders[:, unit].mean(axis=1) for unit in full])
+        middling = full[np.abs(zeros - zeros.mean(axis=0)).sum(axis=1).argmin()]
+        stand_in = np.isin(np.flatnonzero(measured), middling) if turns.derived else None
+        points = SetPoints.of(data.take(measured), read, stand_in)
+
+        longest = min(len(fullest), _UNIT_ROWS)
         index = np.array([np.resize(unit, longest) for unit in units])
         real = np.array([np.arange(longest) < len(unit) for unit in units])
-        return cls(data, SetPoints.of(data.take(measured), read), index, real).sample(_FIT_ROWS)
+        return cls(data, points, turns, remainders, index, real).sample(_FIT_ROWS)
 
     def sample(self, rows: int) -> Self:
         """Units with about so many rows in all. The fullest come first, and then chance decides."""
@@ -162,7 +197,7 @@ class ProductionRun:
     @cached_property
     def t(self) -> Floats:
         """[targets, units, rows]."""
-        return self.data.t.T[:, self.index]
+        return self.remainders[:, self.index]
 
     @cached_property
     def _z(self) -> Floats:
@@ -189,12 +224,15 @@ def _with_margin(column: Input, readings: list[Floats]) -> Input:
     return Input.spanning(column.name, min(low, least), max(high, most), column.log)
 
 
-def _readings(z: Floats, t: Floats) -> Flags:
-    """[inputs]: for each target, the input that tells most of it, of those that were not set."""
+def _readings(z: Floats, t: Floats, followed: Flags) -> Flags:
+    """[inputs]: for each target, the input that tells most of it, of those that were not set.
+
+    An angle target is told by the inputs that it goes round with, which are `followed`.
+    """
     slopes = np.linalg.lstsq((z.T - z.mean(axis=1)), t.T, rcond=1e-6)[0].T * z.std(axis=1)
     free = _entropy(z) > _entropy(t)[:, None] - _CLEARLY_SET
-    found = np.zeros(len(z), bool)
-    for strengths in np.abs(slopes) * free:
+    found = followed & free.any(axis=0)
+    for strengths in (np.abs(slopes) * free)[np.count_nonzero(found) :]:
         found[(strengths * ~found).argmax()] |= (strengths * ~found).any()
     return found
 
