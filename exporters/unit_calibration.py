@@ -71,8 +71,8 @@ class CalibrationBuilder(Builder):
             logarithm = Op("log2_over", y, offset)
             self._let("centred", Op("select", Op(">", y, 0.0), logarithm, _NO_LOGARITHM))
         residual = self._let("residual", centred * gain - _row(self.typical))
-        for k in self._only_for([k for k, column in enumerate(outputs) if column.period]):
-            self._near_first(residual, (outputs[k].period or 0.0) / outputs[k].scale)
+        for angle in self._only_for([k for k, column in enumerate(outputs) if column.period]):
+            self._near_first(residual, (outputs[angle].period or 0.0) / outputs[angle].scale)
         self.set("row", "float", residual, self.typical)
 
         is_noisier = Op(">", _row(self.noise), least_noise)

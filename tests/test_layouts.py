@@ -372,7 +372,10 @@ def test_a_constant_last_column_names_the_option():
 def test_a_damaged_map_gives_a_table_or_a_clean_refusal(read, layout):
     rng = np.random.default_rng(0)
     junk = ["", "", "x", "10g", "0", "nan", "1e999", "Mean", "a\\b", "#", "10:00", "-5"]
-    wholes = [*(each for each, _ in [*MAPS.values(), *DOUBTS.values()]), text(["a", 1, 2, 4, 5]) * 3]
+    wholes = [
+        *(each for each, _ in [*MAPS.values(), *DOUBTS.values()]),
+        text(["a", 1, 2, 4, 5]) * 3,
+    ]
     for _ in range(80):
         rows = [line.split(",") for line in wholes[rng.integers(len(wholes))].splitlines()]
         rows = [row[: rng.integers(2, 12)] for row in rows if rng.random() < 0.8][:9]

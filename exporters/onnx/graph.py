@@ -15,7 +15,7 @@ from rbfpso.exporters.onnx.curves import covers_turn, wrap_inputs
 from rbfpso.exporters.onnx.step import state_entries, state_row
 from rbfpso.exporters.program import Program
 from rbfpso.exporters.tolerance import require_conditioned
-from rbfpso.model import Lag, Model, State
+from rbfpso.model import Input, Lag, Model, Output, State
 
 _DESCRIPTION = "An RBF network in the user's own units; names and ranges are in the metadata."
 _STATUSES = (
@@ -49,8 +49,8 @@ def metadata(model: Model, stateful: bool) -> dict[str, str]:
         "outputs": model.output_names,
         "output_ranges": [column.range for column in model.outputs],
     }
-    periods = {c.name: c.period for c in (*model.inputs, *model.outputs) if c.period}
-    if periods:
+    columns: list[Input | Output] = [*model.inputs, *model.outputs]
+    if periods := {column.name: column.period for column in columns if column.period}:
         facts["periods"] = periods
     if model.dynamics:
         facts["lags"] = [[lag.column, lag.delay] for lag in model.dynamics.lags]

@@ -39,7 +39,7 @@ def fingerprint(model: Model) -> int:
         lags,
     ]
     # These are added only where a model has them, so a record keeps its fingerprint for good.
-    periods = [column.period for column in (*model.inputs, *model.outputs)]
+    periods = [column.period for column in model.inputs] + [c.period for c in model.outputs]
     if network.derived or any(periods):
         starts = [output.turn_start for output in model.outputs]
         shape += [[astuple(each) for each in network.derived], periods, starts]

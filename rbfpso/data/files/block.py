@@ -42,7 +42,7 @@ class Axis:
             if value is None and (level := _LEVEL.fullmatch(cell)):
                 value = number(plain(level[2]).replace(",", "."), ".")
                 around = level[1].strip(), level[3].strip()
-            if value is None or (values and around != words):
+            if value is None or np.isinf(value) or (values and around != words):
                 break
             values.append(value)
             words = around

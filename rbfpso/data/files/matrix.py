@@ -120,16 +120,15 @@ class Matrix:
     @cached_property
     def stands_apart(self) -> bool:
         """Whether most headings are too far from the cells below them to be a first row of data."""
-        cells, top = np.ma.masked_invalid(self.values), self.top.values
-        beyond = np.maximum(cells.min(axis=0) - top, top - cells.max(axis=0))
-        return bool(np.ma.filled(beyond > cells.ptp(axis=0), False).mean() > 0.5)
+        low, high = np.fmin.reduce(self.values), np.fmax.reduce(self.values)
+        beyond = np.maximum(low - self.top.values, self.top.values - high)
+        return bool(np.mean(beyond > high - low) > 0.5)
 
     @cached_property
     def _are_repeats(self) -> bool:
         """Whether each column is one reading taken several times, and those follow the axis."""
-        cells = np.ma.masked_invalid(self.values)
-        means, scatter = cells.mean(axis=0).filled(np.nan), np.ma.median(cells.std(axis=0))
-        return is_monotone(means) and scatter < _REPEATS * np.median(np.abs(np.diff(means)))
+        means, scatter = np.nanmean(self.values, axis=0), np.median(np.nanstd(self.values, axis=0))
+        return is_monotone(means) and bool(scatter < _REPEATS * np.median(np.abs(np.diff(means))))
 
     @cached_property
     def _is_smooth_across(self) -> bool:
@@ -210,9 +209,8 @@ class Matrix:
         if len(starts) < 2 or offsets.max() > np.median(np.diff(starts)) * (1 + 1e-9):
             return None
         # Below zero, many tables count away from zero: -20, -21, -22. Those rows run backwards.
-        cells = np.ma.masked_invalid(self.values)
-        along_rows = np.ma.filled(np.ma.diff(cells).sum(axis=1), 0.0)
-        down_column = np.ma.filled(np.ma.diff(cells[np.argsort(side), 0]).sum(), 0.0)
+        along_rows = np.nansum(np.diff(self.values), axis=1)
+        down_column = np.nansum(np.diff(self.values[np.argsort(side), 0]))
         runs_back = (side <= 0) & (starts[0] < 0) & (along_rows * down_column < 0)
         x = (side[:, None] + np.where(runs_back, -1, 1)[:, None] * offsets).round(9)
         known = ~np.isnan(x + self.values)

@@ -38,15 +38,19 @@ class Sheet:
         return cls(cells, starts, np.array([row.comment for row in rows], bool), separator, decimal)
 
     @cached_property
+    def _all_cells(self) -> list[str]:
+        return self.cells.ravel().tolist()
+
+    @cached_property
     def mark(self) -> str:
         """The decimal mark."""
-        return self.decimal or shown_mark(set(self.cells.flat)) or "."
+        return self.decimal or shown_mark(set(self._all_cells)) or "."
 
     @cached_property
     def numbers(self) -> Floats:
         """NaN where there is none, and all along a comment."""
-        read = {cell: number(plain(cell), self.mark) for cell in set(self.cells.flat)}
-        numbers = np.array([read[cell] for cell in self.cells.flat], float)
+        read = {cell: number(plain(cell), self.mark) for cell in set(self._all_cells)}
+        numbers = np.array([read[cell] for cell in self._all_cells], float)
         numbers = numbers.reshape(self.cells.shape)
         return np.where(np.isfinite(numbers) & ~self.comments[:, None], numbers, np.nan)
 
@@ -56,7 +60,7 @@ class Sheet:
 
     @cached_property
     def has_words(self) -> Flags:
-        kinds = kinds_of(self.cells.flat) if self.cells.size else []
+        kinds = kinds_of(self._all_cells) if self.cells.size else []
         return np.array([kind is Kind.TEXT for kind in kinds], bool).reshape(self.cells.shape)
 
     def filled(self, row: int) -> list[str]:
