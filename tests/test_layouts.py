@@ -14,6 +14,8 @@ import rbfpso
 from rbfpso import RbfpsoError
 from rbfpso.data.files.reader import read_table
 from rbfpso.data.reading import Reading
+from rbfpso.data.selection import select
+from rbfpso.options import Options
 
 LOAD, SPEED = np.array([20, 40, 60, 80, 100]), np.array([800, 1500, 2000, 3000, 4500, 6000])
 TORQUE = (50 + 0.3 * LOAD[:, None] + 9e-3 * SPEED - 1e-6 * SPEED**2).round(2)
@@ -55,41 +57,41 @@ PLAIN = text(["", *SPEED], *body())
 MAPS = {
     "two names": (text(["kpa\\rpm", *SPEED], *body()), "kpa rpm"),
     "a slash": (text(["load/speed", *SPEED], *body()), "load speed"),
-    "a unit in the corner": (text(["km/h", *SPEED], *body()), "km/h column"),
-    "one name": (text(["load", *SPEED], *body()), "load column"),
-    "a blank corner": (PLAIN, "row column"),
-    "no corner": (text(SPEED, *body()), "row column"),
-    "spaces": (text(SPEED, *body(), separator="  "), "row column"),
+    "a unit in the corner": (text(["km/h", *SPEED], *body()), "km/h top"),
+    "one name": (text(["load", *SPEED], *body()), "load top"),
+    "a blank corner": (PLAIN, "side top"),
+    "no corner": (text(SPEED, *body()), "side top"),
+    "spaces": (text(SPEED, *body(), separator="  "), "side top"),
     "spaces in the corner": (text(["kpa \\ rpm", *SPEED], *body(), separator=" "), "kpa rpm"),
-    "decimal commas": (PLAIN.replace(",", ";").replace(".", ","), "row column"),
-    "a title and a size": ("Torque map, engine 2\n5,6\n\n" + PLAIN, "row column"),
+    "decimal commas": (PLAIN.replace(",", ";").replace(".", ","), "side top"),
+    "a title and a size": ("Torque map, engine 2\n5,6\n\n" + PLAIN, "side top"),
     "a name over the axis": (",rpm\n" + text(["load", *SPEED], *body()), "load rpm"),
-    "a footer": (PLAIN + "\nMeasured,2024\nMax,1,2,3,4,5,7\n", "row column"),
-    "an average below": (PLAIN + text(["Mean", *TORQUE.mean(axis=0)]), "row column"),
-    "falling axes": (text(["", *SPEED[::-1]], *body(TORQUE[::-1, ::-1], LOAD[::-1])), "row column"),
-    "the axis below": (text(*body(), ["", *SPEED]), "row column"),
+    "a footer": (PLAIN + "\nMeasured,2024\nMax,1,2,3,4,5,7\n", "side top"),
+    "an average below": (PLAIN + text(["Mean", *TORQUE.mean(axis=0)]), "side top"),
+    "falling axes": (text(["", *SPEED[::-1]], *body(TORQUE[::-1, ::-1], LOAD[::-1])), "side top"),
+    "the axis below": (text(*body(), ["", *SPEED]), "side top"),
     "units on the axis": (text(["kpa", *(f"{s} rpm" for s in SPEED)], *body()), "kpa rpm"),
     "settings on the axis": (text(["kpa", *(f"n={s}" for s in SPEED)], *body()), "kpa n"),
     "units down the side": (
         text(["", *SPEED], *body(side=[f"{v}kPa" for v in LOAD])),
-        "kPa column",
+        "kPa top",
     ),
-    "a commented axis": ("# " + text(["load", *SPEED], *body(), separator=" "), "load column"),
-    "a size just above": ("Torque\n5,6\n" + PLAIN, "row column"),
-    "a column of remarks": (PLAIN.replace("\n", ",remarks\n", 2), "row column"),
+    "a commented axis": ("# " + text(["load", *SPEED], *body(), separator=" "), "load top"),
+    "a size just above": ("Torque\n5,6\n" + PLAIN, "side top"),
+    "a column of remarks": (PLAIN.replace("\n", ",remarks\n", 2), "side top"),
     "a column of averages": (
         text(["kpa", *SPEED, "Mean"], *([*row, np.mean(row[1:])] for row in body())),
-        "kpa column",
+        "kpa top",
     ),
     "the side axis again": (
         text(["kpa", *SPEED, "kpa"], *([*r, r[0]] for r in body())),
-        "kpa column",
+        "kpa top",
     ),
-    "a margin": ("".join(f",,{line}\n" for line in PLAIN.splitlines()), "row column"),
-    "a note beside it": (PLAIN.replace("\n", ",,fuel,98\n", 2), "row column"),
+    "a margin": ("".join(f",,{line}\n" for line in PLAIN.splitlines()), "side top"),
+    "a note beside it": (PLAIN.replace("\n", ",,fuel,98\n", 2), "side top"),
     "a label beside the side": (
         text(["", "", *SPEED], *(["kpa" * (k == 2), *row] for k, row in enumerate(body()))),
-        "row column",
+        "side top",
     ),
 }
 
@@ -99,6 +101,12 @@ def test_a_map_is_two_inputs_and_a_target(read, content, names):
     table = read(content)
     assert table.names == [*names.split(), "value"]
     assert_rows(table, POINTS)
+
+
+@pytest.mark.parametrize("corner", ["", "Id\\Iq", "step\\time", "row\\index"])
+def test_both_axes_are_inputs_whatever_their_names(read, corner):
+    table = read(text([corner, *SPEED], *body()))
+    assert len(select([table], [], Options()).dataset.inputs) == 2
 
 
 def test_a_map_may_have_gaps_or_be_rough(read):
@@ -112,7 +120,7 @@ def test_a_map_may_have_gaps_or_be_rough(read):
 def test_a_map_longer_than_the_sample_is_read_whole(read):
     side, top = np.arange(400) * 2.5, np.arange(60) * 10 + 100
     table = read(text(["", *top], *body(np.sqrt(np.add.outer(side, top)), side)))
-    assert (len(table), table.numbers("row")[-1]) == (24_000, side[-1])
+    assert (len(table), table.numbers("side")[-1]) == (24_000, side[-1])
 
 
 def platinum(degrees):
@@ -134,7 +142,7 @@ def test_a_table_by_decades_is_one_curve(read, width, away_from_zero):
 def test_a_map_whose_axes_only_look_like_decades_is_not_one_curve(read):
     top, side = np.arange(0, 10, 2), np.arange(0, 60, 10)
     table = read(text(["", *top], *body(np.add.outer(side, 3 * top), side)))
-    assert table.names == ["row", "column", "value"]
+    assert table.names == ["side", "top", "value"]
 
 
 @pytest.mark.parametrize("names", ["T,R,T,R,T,R\n", "T1,R1,T2,R2,T3,R3\n", ""])
@@ -351,7 +359,7 @@ def test_every_command_reads_a_map(run, tmp_path, monkeypatch):
     (tmp_path / "map.csv").write_text(text(["load", *range(1, 7)], *body()))
     assert "--layout map" in run("train", "map.csv").err
     assert run("train", "map.csv", "--layout", "map", "--nodes", 0, "--jobs", 1).code == 0
-    assert rbfpso.load("model.json").input_names == ("load", "column")
+    assert rbfpso.load("model.json").input_names == ("load", "top")
     assert run("predict", "model.json", "map.csv", "--layout", "map").out.count("\n") == 31
     assert run("evaluate", "model.json", "map.csv", "--layout", "map").code == 0
 

@@ -3,6 +3,7 @@
 import json
 import subprocess
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import onnx
@@ -19,7 +20,7 @@ from networks import (
     random_plant,
     random_rows,
 )
-from toolchains import outside_tool, require_package
+from toolchains import outside_tool, require_package, require_tools
 
 from rbfpso.errors import RbfpsoError
 from rbfpso.exporters import to_onnx
@@ -265,7 +266,7 @@ def test_casadi_runs_a_bare_step(tmp_path):
 def test_a_plain_network_takes_few_operators():
     """A single row's time goes on their number."""
     model = random_model(0)
-    assert len(to_onnx(model).graph.node) <= 18
+    assert len(to_onnx(model).graph.node) <= 16
     assert len(to_onnx(model, bare=True).graph.node) <= 10
 
 
@@ -283,36 +284,68 @@ OPENVINO = """
 import sys
 sys.modules["openvino_telemetry"] = None  # or else the import reports itself over the network
 import openvino
-compiled = openvino.Core().compile_model("graph.onnx", "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
-answers = compiled(dict(feed)).to_tuple()
+answers = openvino.Core().compile_model("graph.onnx", "CPU", %s)(dict(feed)).to_tuple()
+"""
+WEB = """
+import { readFile } from "node:fs/promises";
+import * as ort from "onnxruntime-web";
+
+const session = await ort.InferenceSession.create(await readFile("graph.onnx"));
+const x = new Float32Array(Uint8Array.from(await readFile("x.bin")).buffer);
+const { Y, STATUS } = await session.run({ X: new ort.Tensor("float32", x, [x.length / 2, 2]) });
+console.log(JSON.stringify([Array.from(Y.data), Array.from(STATUS.data)]));
 """
 
 
+def run_elsewhere(script, folder, graph, **feed):
+    onnx.save(graph, folder / "graph.onnx")
+    np.savez(folder / "feed.npz", **feed)
+    code = f"import numpy\nfeed = numpy.load('feed.npz')\n{script}\nnumpy.savez('out', *answers)"
+    subprocess.run([outside_tool("bin/python"), "-c", code], cwd=folder, check=True)
+    return list(np.load(folder / "out.npz").values())
+
+
+def normal_probes(model):
+    """tract takes a subnormal number for zero."""
+    x = all_probes(model)
+    return np.where(np.abs(x) < np.finfo(np.float32).tiny, np.float32(0), x)
+
+
 @pytest.mark.parametrize(
-    "script", [OLD_ONNXRUNTIME, TRACT, OPENVINO], ids=["onnxruntime-1.15", "tract", "OpenVINO"]
+    "script",
+    [OLD_ONNXRUNTIME, TRACT, OPENVINO % '{"INFERENCE_PRECISION_HINT": "f32"}'],
+    ids=["onnxruntime-1.15", "tract", "OpenVINO"],
 )
 def test_other_runtimes(script, tmp_path):
-    python = outside_tool("bin/python")
-
-    def run(graph, **feed):
-        onnx.save(graph, tmp_path / "graph.onnx")
-        np.savez(tmp_path / "feed.npz", **feed)
-        code = (
-            f"import numpy\nfeed = numpy.load('feed.npz')\n{script}\nnumpy.savez('out', *answers)"
-        )
-        subprocess.run([python, "-c", code], cwd=tmp_path, check=True)
-        return list(np.load(tmp_path / "out.npz").values())
-
+    run = partial(run_elsewhere, script, tmp_path)
     for model in (random_model(2, 1), *EVERY_KIND[:4], *EVERY_KIND[-6:]):
-        x = all_probes(model)
-        x[np.abs(x) < np.finfo(np.float32).tiny] = 0  # tract takes a subnormal number for zero
+        x = normal_probes(model)
         assert_as_python(model, x, *run(to_onnx(model), X=x))
 
     plant = random_plant(0, {"u": [0, 1], "y": [1]})
     steady = np.float32([[plant.inputs[0].offset, plant.outputs[0].offset]])
-    u = np.float32([[steady[0, 0]], [np.nan]])
-    y, status, state = run(to_onnx(plant, stateful=True), U=u, STATE=steady.repeat(2, axis=0))
+    u = np.float32([[steady[0, 0]], [np.nan], [np.inf]])
+    y, status, state = run(to_onnx(plant, stateful=True), U=u, STATE=steady.repeat(3, axis=0))
     expected = plant.start(steady[:, :1], steady[:, 1:]).advance(steady[:, :1])[0][0, 0]
-    np.testing.assert_allclose(y[:, 0], [expected, np.nan], rtol=1e-5)
-    np.testing.assert_allclose(state, [[steady[0, 0], expected]] * 2, rtol=1e-5)
-    assert status.tolist() == [OK, INVALID]
+    np.testing.assert_allclose(y[:, 0], [expected, np.nan, np.nan], rtol=1e-5)
+    np.testing.assert_allclose(state, [[steady[0, 0], expected]] * 3, rtol=1e-5)
+    assert status.tolist() == [OK, INVALID, INVALID]
+
+
+@pytest.mark.parametrize("model", [random_model(0, 12), mixed_model(3), curved_model("encoder")])
+def test_the_status_is_right_at_the_precision_that_openvino_chooses(model, tmp_path):
+    x = all_probes(model)
+    _, status = run_elsewhere(OPENVINO % "{}", tmp_path, to_onnx(model), X=x)
+    np.testing.assert_array_equal(status, model.forward(x)[1])
+
+
+@pytest.mark.parametrize("kind", ["bent_inputs", "sine_and_cosine"])
+def test_onnxruntime_web(kind, tmp_path):
+    require_tools("node")
+    (tmp_path / "node_modules").symlink_to(outside_tool("node_modules"))
+    (tmp_path / "run.mjs").write_text(WEB)
+    model = curved_model(kind)
+    onnx.save(to_onnx(model), tmp_path / "graph.onnx")
+    (x := all_probes(model)).tofile(tmp_path / "x.bin")
+    y, status = json.loads(subprocess.check_output(["node", "run.mjs"], cwd=tmp_path))
+    assert_as_python(model, x, np.array(y, np.float32)[:, None], status)

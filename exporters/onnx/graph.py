@@ -1,7 +1,6 @@
 """A Model as an ONNX graph: what goes in and out, the status, the state of a step, the metadata."""
 
 import json
-import math
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from rbfpso.exporters.onnx.curves import covers_turn, wrap_inputs
 from rbfpso.exporters.onnx.step import state_entries, state_row
 from rbfpso.exporters.program import Program
 from rbfpso.exporters.tolerance import require_conditioned
-from rbfpso.model import Input, Lag, Model, Output, State
+from rbfpso.model import INVALID, OK, OUT_OF_RANGE, Input, Lag, Model, Output, State
 
 _DESCRIPTION = "An RBF network in the user's own units; names and ranges are in the metadata."
 _STATUSES = (
@@ -107,8 +106,8 @@ def _add_status(graph: Graph, program: Program, x: str) -> None:
     """From x, [readings, N], by comparisons: they alone treat NaN alike on every runtime.
 
     The tests are −x ≤ −low and x ≤ high for each input, and 0 · x ≤ 0, which fails only where some
-    input is not finite. The status is the whole part of a weighted count of the failures. With none
-    it is just under 1, the tests of range together add at most ½, and the last test adds 1.
+    input is not finite. The status is the highest code of a test that fails. No matrix product
+    follows the comparisons, since OpenVINO would then make them in bfloat16.
     """
     columns = [reading.column for reading in program.readings]
     ranges = [_ANY if covers_turn(column) else column.range for column in columns] or [_ANY]
@@ -116,12 +115,9 @@ def _add_status(graph: Graph, program: Program, x: str) -> None:
     signs = np.vstack([-np.eye(len(low)), np.eye(len(low)), np.zeros(len(low))])
     limits = np.concatenate([-low, high, [0.0]])
     passed = graph("LessOrEqual", graph.gemm(signs, x, np.zeros(1)), limits[:, None])
-
-    step = 2.0 ** -math.ceil(math.log2(4 * len(low)))  # a power of two, so that no sum is rounded
-    weights = np.append(np.full(2 * len(low), step), 1.0)
-    earned = graph("MatMul", weights, graph("Cast", passed, to=TensorProto.FLOAT))
-    count = graph("Sub", np.array(1 - step / 2 + weights.sum()), earned)
-    graph("Cast", count, to=TensorProto.INT32, name="STATUS")
+    codes = np.array([*[OUT_OF_RANGE] * 2 * len(low), INVALID], np.int32)
+    found = graph("Where", passed, np.array([OK], np.int32), codes[:, None])
+    graph("ReduceMax", found, axes=[0], keepdims=0, name="STATUS")
     graph.outputs.append(helper.make_tensor_value_info("STATUS", TensorProto.INT32, ["N"]))
 
 

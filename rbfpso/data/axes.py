@@ -44,6 +44,8 @@ _MOST_GROUPS, _ROWS_TO_CONDEMN = 100, 30  # more labels are free text; fewer row
 
 def axis_reason(column: Column) -> str | None:
     """Why a column seems to number or to time the rows, if it does."""
+    if column.is_of_a_map:
+        return None
     if _UNNAMED_INDEX.fullmatch(column.name):
         return INDEX
     # An Id of 0.35 or -120 is a current, and an index of 1.33 is a refractive one.

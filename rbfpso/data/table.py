@@ -30,6 +30,7 @@ class Column:
     doubt: str = ""  # why the numbers may be misread
     unit: str = ""  # from a row of units
     is_setting: bool = False  # whether it comes from lines like gain=2, around the rows
+    is_of_a_map: bool = False  # whether it is an axis of a map, or its cells
 
     @property
     def count(self) -> int:

@@ -22,6 +22,7 @@ _LEVEL = re.compile(r"(\D*?)((?:(?<![^\W_])[-+−])?\d+(?:[.,]\d+)?)(\D*(?:[-^]?
 class Unfolded(NamedTuple):
     rows: list[Sequence[str]]  # the names, and then the cells as they were written
     layout: str  # what the user is told that the file was read as
+    has_axes: bool = False  # whether its inputs are a map's axes, whatever their names
 
 
 @dataclass(frozen=True, eq=False)

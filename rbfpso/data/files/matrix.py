@@ -230,18 +230,18 @@ class Matrix:
             table = zip(cells, top, strict=True)
             return Unfolded([names, *table], f"repeated readings at {len(self.top)} levels")
         sides = [list(map(written, side.values[rows])) for side in self.sides]
-        names = [*self._side_names(), top_name or "column", "value"]
+        names = [*self._side_names(), top_name or "top", "value"]
         names = [name + " 2" * (name in names[:k]) for k, name in enumerate(names)]
         shape = f"a map of {len(self.cells)} by {len(self.top)}"
-        return Unfolded([names, *zip(*sides, top, cells, strict=True)], shape)
+        return Unfolded([names, *zip(*sides, top, cells, strict=True)], shape, has_axes=True)
 
     def _side_names(self) -> list[str]:
         if len(self.sides) == 1:
             own = self.two_names[0] if self.two_names else self.one_name
-            return [own or self.sides[0].name or "row"]
+            return [own or self.sides[0].name or "side"]
         if len(self.corner) == len(self.sides):
             return self.corner
-        return [f"row {k + 1}" for k in range(len(self.sides))]
+        return [f"side {k + 1}" for k in range(len(self.sides))]
 
     def _title_over_top(self) -> str:
         """A lone cell just above the axis, and not in the corner, is its name."""

@@ -88,13 +88,14 @@ def _blocks(
         with open_bytes(path) as raw, ExitStack() as stack:
             digest = None if small else sha256(raw)
             content = stack.enter_context(open_content(raw, reading, notes))
+            blocks: Iterable[Table]
             if isinstance(content, pd.DataFrame):
                 as_map = unfolded_frame(content, reading, [*labels, *wanted])
-                blocks: Iterable[Table] = [as_map or frame_table(content, reading, labels)]
+                blocks = [as_map or frame_table(content, reading, labels)]
+            elif (table := _rewritten(content, reading, labels, wanted)) is not None:
+                blocks = [table]
             else:
                 whole = None if small else Path(path)
-                if text := _rewritten(content, reading, [*labels, *wanted], notes):
-                    content, reading, whole = io.StringIO(text), replace(reading, skip=0), None
                 blocks = _text_blocks(content, reading, labels, notes, whole)
             for block in filter(len, blocks):
                 if (rows := rows + len(block)) > MAX_ROWS:
@@ -114,44 +115,51 @@ def unfolded_frame(frame: pd.DataFrame, reading: Reading, wanted: Sequence[str])
     has_axis = not is_counted and all(kind_of(name) is Kind.NUMBER for name in names[-2:])
     if not (has_axis and len(names) > 1 and frame.size <= _LARGEST_MAP):
         return None
-    notes: list[str] = []
-    cells = with_index(frame).rename(columns={"index": ""})
-    if frame.columns.name and frame.index.name:
-        cells = cells.rename(
-            columns={frame.index.name: f"{frame.index.name}\\{frame.columns.name}"}
-        )
+    cells = with_index(frame)
+    if cells is not frame:
+        corner = "\\".join(str(name) for name in (frame.index.name, frame.columns.name) if name)
+        cells = cells.set_axis([corner if frame.index.name else "", *cells.columns[1:]], axis=1)
     lines = ["sep=|", *cells.to_csv(sep="|", index=False).splitlines()]
-    reading = Reading(missing=reading.missing, layout=reading.layout)
-    if not (text := _rearranged(lines, reading, wanted, notes)):
-        return None
-    table = join(_text_blocks(io.StringIO(text), reading, (), notes, None))
-    return replace(table, source="the data", notes=notes)
+    return _rearranged(lines, Reading(reading.missing, layout=reading.layout), (), wanted)
 
 
-def _rewritten(stream: IO[str], reading: Reading, wanted: Sequence[str], notes: list[str]) -> str:
-    """The file as a plain table of columns, or nothing if it is one already."""
+def _rewritten(
+    stream: IO[str], reading: Reading, labels: Sequence[str], wanted: Sequence[str]
+) -> Table | None:
+    """The whole of a file that must first be made a plain table of columns; None for any other."""
     lines = _sample(stream, reading.skip)
     if is_labelled(lines):
-        return as_table(map(_without_terminal_codes, _from_line(stream, reading.skip)))
+        every_line = map(_without_terminal_codes, _from_line(stream, reading.skip))
+        return _parsed(as_table(every_line), reading, labels, [])
     text = _from_line(stream, reading.skip).read(_SAMPLE_CHARACTERS)
     if len(text) == _SAMPLE_CHARACTERS:  # a long file is read whole only if its start gives cause
         with suppress(RbfpsoError):
-            if not _rearranged(lines, reading, wanted, []):
-                return ""
+            if not _rearranged(lines, reading, labels, wanted):
+                return None
         text += stream.read()
-    return _rearranged(_clean(text).split("\n"), reading, wanted, notes)
+    return _rearranged(_clean(text).split("\n"), reading, labels, wanted)
 
 
-def _rearranged(lines: list[str], reading: Reading, wanted: Sequence[str], notes: list[str]) -> str:
-    """Without any notes around the table, and with a map unfolded; or nothing if it has neither."""
+def _rearranged(
+    lines: list[str], reading: Reading, labels: Sequence[str], wanted: Sequence[str]
+) -> Table | None:
+    """Without any notes around the table, and with a map unfolded; or None if it has neither."""
     sheet, note = without_notes(Sheet.of(lines, reading.decimal))
-    if note:
-        notes.append(f"left out the notes around the table, from {note[:30]!r}")
-    if reading.layout != "columns" and (table := unfolded(sheet, reading.layout == "map", wanted)):
-        otherwise = "" if reading.layout else "; --layout columns keeps the columns as they are"
-        notes.append(f"read as {table.layout}{otherwise}")
-        return sheet.text(table.rows)
-    return sheet.own_text() if note else ""
+    notes = [f"left out the notes around the table, from {note[:30]!r}"] if note else []
+    forced, named = reading.layout == "map", [*labels, *wanted]
+    if reading.layout != "columns" and (found := unfolded(sheet, forced, named)):
+        otherwise = "" if forced else "; --layout columns keeps the columns as they are"
+        notes.append(f"read as {found.layout}{otherwise}")
+        table = _parsed(sheet.text(found.rows), reading, labels, notes)
+        columns = [replace(column, is_of_a_map=found.has_axes) for column in table.columns]
+        return replace(table, columns=columns)
+    return _parsed(sheet.own_text(), reading, labels, notes) if note else None
+
+
+def _parsed(text: str, reading: Reading, labels: Sequence[str], notes: list[str]) -> Table:
+    blocks = list(_text_blocks(io.StringIO(text), replace(reading, skip=0), labels, notes, None))
+    notes += dict.fromkeys(note for block in blocks for note in block.notes)
+    return replace(join(blocks), source="the data", notes=notes)
 
 
 def _text_blocks(

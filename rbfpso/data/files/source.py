@@ -31,10 +31,11 @@ Sheets = tuple[dict[str, bool], Callable[[str], pd.DataFrame]]  # which are visi
 
 _GZIP, _ZIP, _OLD_EXCEL = b"\x1f\x8b", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _PARQUET = re.compile(rb"PAR1[^ -~]")
+# Version 5 ends its header with its number and byte order, whatever text comes before.
 # Version 4 has no mark, only five numbers in either byte order: a type, two sizes, whether it is
 # complex, and the length of the name that follows.
 _MATLAB = re.compile(
-    rb"MATLAB \d\.\d MAT-file"
+    rb"MATLAB \d\.\d MAT-file|.{124}(?:\x00\x01IM|\x01\x00MI)"
     rb"|[\0-4]\0{3}.{8}[\0\1]\0{3}[\2-@]\0{3}[A-Za-z]|\0\0[\3\4].{9}\0{3}[\0\1]\0{3}[\2-@][A-Za-z]",
     re.DOTALL,
 )
