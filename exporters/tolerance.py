@@ -31,16 +31,16 @@ class Tolerance:
         return cls(*np.full((2, len(model.outputs)), FLOAT_TOLERANCE))
 
     @classmethod
-    def of_integers(cls, model: Model) -> Self:
+    def of_integers(cls, model: Model, floor: Floats | float = FLOAT_TOLERANCE) -> Self:
         """Rounding errors are independent of the model's own, so the two add in squares."""
         own = np.nan_to_num([c.rmse / c.warped_span for c in model.outputs], posinf=0)
         rms = math.sqrt((1 + RMSE_GROWTH) ** 2 - 1) * own
-        return cls(np.maximum(2 * own, WORST_TOLERANCE), np.maximum(rms, FLOAT_TOLERANCE))
+        return cls(np.maximum(2 * own, WORST_TOLERANCE), np.maximum(rms, floor))
 
     @classmethod
-    def of_tables(cls, model: Model) -> Self:
+    def of_tables(cls, model: Model, floor: Floats | float = FLOAT_TOLERANCE) -> Self:
         """As for integers; but where `--max-error` says what matters, all that it leaves."""
-        usual, largest = cls.of_integers(model), _sizes(model).max(axis=0)
+        usual, largest = cls.of_integers(model, floor), _sizes(model).max(axis=0)
         spare = spare_at(model, largest) / model.spans_at(largest)
         given = np.isfinite(spare) & [c.relative or not c.log for c in model.outputs]
         worst = np.where(given, np.maximum(usual.worst, spare), usual.worst)

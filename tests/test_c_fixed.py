@@ -29,8 +29,9 @@ from rbfpso.exporters import to_c
 from rbfpso.exporters.c.decimals import units_of
 from rbfpso.exporters.cores import integer_code
 from rbfpso.exporters.integer import reference
+from rbfpso.exporters.integer.exam import answers
 from rbfpso.exporters.integer.quantise import TAIL
-from rbfpso.exporters.integer.widths import answers, narrowest_core
+from rbfpso.exporters.integer.widths import narrowest_core
 from rbfpso.exporters.program import Program
 from rbfpso.exporters.tolerance import Tolerance
 from rbfpso.exporters.verify import CHIPS, Runner

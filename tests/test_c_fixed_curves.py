@@ -13,8 +13,8 @@ from rbfpso.errors import RbfpsoError
 from rbfpso.exporters import to_c
 from rbfpso.exporters.c.decimals import units_of
 from rbfpso.exporters.cores import integer_code
+from rbfpso.exporters.integer.exam import answers
 from rbfpso.exporters.integer.formats import nearest_int32
-from rbfpso.exporters.integer.widths import answers
 from rbfpso.exporters.program import Program
 from rbfpso.exporters.verify import CHIPS, Runner, Verdict
 from rbfpso.exporters.verify.c import verify_c
@@ -179,6 +179,20 @@ def test_a_pinned_zero_is_exactly_zero(kind, table):
     assert predict_q(model, decimals, point, table).tolist() == [0]
     unaware = replace(model, outputs=(replace(model.outputs[0], pins=()),))
     assert faults(model, to_c(unaware, fixed=True, table=table)) == {"pinned"}
+
+
+def test_one_pinned_point_needs_no_wider_arithmetic():
+    program = Program.of(pinned(curved_model("bent_inputs"), 1234, 25))
+    units = units_of(program, {"x1": 0, "x2": 0, "y1": 3})
+    cores = integer_code(program, fixed=True, table=False, units=units).cores
+    assert [core.wide for core in cores] == [set(), set()]
+
+
+def test_a_table_does_not_blur_a_very_precise_model():
+    """The tolerance's floor, 1e-5 of the range, would be five times this model's own error."""
+    model, q = with_own_error(curved_model("uneven"), 2e-6), np.arange(4096)
+    errors = predict_q(model, {"x1": 0, "y1": 5}, q) / 1e5 - model.predict(q[:, None])
+    assert np.sqrt(np.mean(errors**2)) < 0.3 * model.outputs[0].rmse
 
 
 @pytest.mark.parametrize("table", [False, True])

@@ -61,6 +61,15 @@ def test_thermistor_links_no_floating_point(make_run, tmp_path):
     assert not re.findall(r"__aeabi_(?:[fd]\w+|\w+2[fd])\b", symbols)
 
 
+def test_an_encoder_is_corrected_in_60_cycles_and_under_512_bytes(make_run):
+    output = make_run("encoder", "cortex-m0")
+    cost = re.search(
+        r"_q calls on cortex-m0, predict: .* most (\d+) cycles.* flash (\d+) B", output
+    )
+    assert int(cost[1]) <= 60
+    assert int(cost[2]) < 512
+
+
 def test_uno_sketch(make_run):
     require_tools("arduino-builder")
     assert make_run("uno_distance", "avr").count(" mm") == 8

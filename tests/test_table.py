@@ -11,8 +11,8 @@ from networks import random_model, random_plant
 from rbfpso.errors import RbfpsoError
 from rbfpso.exporters import to_c
 from rbfpso.exporters.c.decimals import units_of
+from rbfpso.exporters.integer.exam import answers
 from rbfpso.exporters.integer.formats import nearest_int32
-from rbfpso.exporters.integer.widths import answers
 from rbfpso.exporters.program import Program
 from rbfpso.exporters.table.fitting import fit_table
 from rbfpso.exporters.verify import CHIPS, Runner, Verdict

@@ -1,102 +1,39 @@
-"""How far the integer core strays from Python, and so which of its parts must be wide."""
+"""Which parts of the integer core must have 32-bit factors.
+
+The parts are the polynomial and each node. All start with 16 bits. They are ranked by the rounding
+noise that each is likely to add, and ever more of them are widened until the measured error is
+within the tolerance.
+"""
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rbfpso.errors import RbfpsoError
-from rbfpso.exporters.integer import reference
-from rbfpso.exporters.integer.formats import INT32_MAX, Units, nearest_int32
+from rbfpso.exporters.integer.exam import Exam, IntegerCore, answers  # noqa: F401
+from rbfpso.exporters.integer.formats import Units
 from rbfpso.exporters.integer.quantise import TAIL, all_parts, integer_routine
-from rbfpso.exporters.probes import Probes, probes
+from rbfpso.exporters.probes import probes
 from rbfpso.exporters.program import Program
 from rbfpso.exporters.routine import Routine
-from rbfpso.exporters.tolerance import Tolerance, pins_at, small_readings_at, spare_at, spare_error
-from rbfpso.model import OK, Floats, Model
+from rbfpso.exporters.tolerance import Tolerance, spare_error
+from rbfpso.model import Floats
 
 _PROBES = 1000
 # Shares of the tolerance that 16 bits may use. A sample can miss the worst input. And a budget is
 # met before the decimals are known, so the first choice leaves room for any that come.
 _FIRST_MARGIN, _MARGIN = 0.6, 0.85
 
-
-@dataclass(frozen=True)
-class IntegerCore:
-    """A Routine with its measured errors, [outputs], as shares of the range."""
-
-    routine: Routine
-    worst: Floats
-    rms: Floats
-    excess: Floats  # the most that it takes of any tolerance
-    overspent: Floats  # the same, of what a maximum error leaves
-    wide: frozenset[int] = frozenset()  # the parts of a network that have 32-bit factors
-
-    def within(self, margin: float) -> bool:
-        return bool((np.maximum(self.excess, self.overspent) <= margin).all())
-
-
-class Exam:
-    """Python's answers for some rows, to measure Routines by: with `units`, those of a `_q` call.
-
-    The RMS error is the greatest on any of the `samples`. The `others` count only for the worst.
-    """
-
-    def __init__(
-        self, model: Model, units: Units | None, samples: list[Probes], others: list[Probes]
-    ) -> None:
-        self.model, self.units = model, units
-        self.cuts = np.cumsum([len(rows) for rows in samples])
-        self.x: NDArray[Any] = np.vstack(samples + others)
-        tens = np.array(units.inputs if units else 1, float)
-        self.x = nearest_int32(self.x * tens) if units else self.x
-        self.y, status = model.forward(self.x / tens)
-        self.spans, in_range = model.spans_at(self.y), status[:, None] == OK
-        self.spare = np.where(in_range, spare_at(model, self.y), np.inf)
-        self.small = np.where(in_range, small_readings_at(model, self.y), np.inf)
-        self.pinned = np.where(in_range, pins_at(model, self.x / tens, self.y), np.inf)
-
-    def measured(
-        self, routine: Routine, allowed: Tolerance, unseen: Floats | float = 0
-    ) -> IntegerCore:
-        """Between these rows the errors may be larger by `unseen`, as a share of the range."""
-        ours, reachable = answers(self.model, routine, self.x), self.y
-        if self.units:
-            steps = 1 / np.array(self.units.outputs, float)
-            ours, reachable = ours * steps, np.clip(self.y, -(2**31) * steps, INT32_MAX * steps)
-        rounding = steps / 2 if self.units else np.spacing(np.abs(ours))  # no Routine can save it
-        errors = np.abs(self.model.errors(ours, reachable))
-        beyond = np.maximum(errors - rounding, 0)
-        shares = beyond / self.spans
-        samples = np.split(shares, self.cuts)[:-1]
-        rms = np.max([np.sqrt(np.mean(sample**2, axis=0)) for sample in samples], axis=0)
-        likely = beyond + unseen * self.spans
-        most = np.minimum(allowed.worst * self.spans, self.small)
-        taken = np.maximum(likely / most, beyond / self.pinned).max(axis=0)
-        overspent = (likely / np.maximum(self.spare - rounding, 1e-300)).max(axis=0)
-        excess = np.maximum(taken, rms / allowed.rms)
-        return IntegerCore(routine, shares.max(axis=0), rms, excess, overspent)
-
-
-def answers(model: Model, routine: Routine, x: NDArray[Any]) -> NDArray[Any]:
-    """The very bits that the call gives: for finite floats, or for the integers of a `_q` call."""
-    if x.dtype.kind == "i":
-        return reference.run(routine, x)
-    held = np.clip(x, *np.array([column.limits for column in model.inputs], np.float32).T)
-    for i, column in enumerate(model.inputs):
-        if column.period:
-            held[:, i] = reference.wrapped_bits(x[:, i], column.turn_start, column.period)
-    return reference.run(routine, held)
+Affordable = Callable[[Routine], bool]  # whether a call fits the model's budget on its chip
 
 
 def narrowest_core(
     program: Program,
     units: Units | None = None,
     least: frozenset[int] = frozenset(),
-    affordable: Callable[[Routine], bool] = lambda _: True,
+    affordable: Affordable | None = None,
 ) -> IntegerCore:
     """The first that holds the tolerance, as the noisiest parts are widened in turn.
 
@@ -111,9 +48,12 @@ def narrowest_core(
     del kinds["non-finite"]
     exam, allowed = Exam(model, units, samples, [*kinds.values()]), Tolerance.of_integers(model)
     barely: IntegerCore | None = None
-    for wide in _ladder(program, least):
-        core = exam.measured(integer_routine(program, wide, units), allowed)
-        if barely and not affordable(core.routine):
+    for wide in _widenings(program, least):
+        routine = integer_routine(program, wide, units)
+        if (misses := exam.pin_misses(routine)).any():
+            routine = integer_routine(_less_bias(program, misses), wide, units)
+        core = exam.measured(routine, allowed)
+        if barely and affordable and not affordable(core.routine):
             return barely
         if core.within(1.0):
             barely = replace(core, wide=wide)
@@ -156,7 +96,16 @@ def require_fine_units(program: Program, units: Units) -> None:
             )
 
 
-def _ladder(program: Program, least: frozenset[int]) -> Iterator[frozenset[int]]:
+def _less_bias(program: Program, shifts: Floats) -> Program:
+    """Taking off the error at a pinned point makes it exact there, with no wider arithmetic."""
+    sums = []
+    for total, shift in zip(program.sums, shifts.tolist(), strict=True):
+        bias = replace(total.monomials[()], value=total.monomials[()].value - shift)
+        sums.append(replace(total, monomials=total.monomials | {(): bias}))
+    return replace(program, sums=sums)
+
+
+def _widenings(program: Program, least: frozenset[int]) -> Iterator[frozenset[int]]:
     """Ever more of the parts, in the order of the noise that each is likely to add."""
     noise = {TAIL: 0.0} | dict.fromkeys(range(len(program.nodes)), 0.0)
     tolerance = Tolerance.of_integers(program.model).rms

@@ -8,15 +8,16 @@ the model. So the first to pass is the cheapest of them all.
 import heapq
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 
 from rbfpso.errors import RbfpsoError
+from rbfpso.exporters.integer.exam import Exam, IntegerCore
 from rbfpso.exporters.integer.formats import Units
-from rbfpso.exporters.integer.widths import Exam, IntegerCore
+from rbfpso.exporters.integer.widths import Affordable
 from rbfpso.exporters.probes import probes
 from rbfpso.exporters.program import Program
 from rbfpso.exporters.routine import Routine
@@ -44,7 +45,7 @@ def fit_table(
     fixed: bool,
     units: Units | None,
     tolerance: Tolerance | None = None,
-    affordable: Callable[[Routine], bool] = lambda _: True,
+    affordable: Affordable | None = None,
 ) -> tuple[Lookup, list[IntegerCore]]:
     """The table, and the Routines that read it: for floats and, with `units`, for the `_q` call.
 
@@ -65,9 +66,14 @@ def fit_table(
             f"rounding alone would take {model.output_names[lost.argmax()]!r} past its "
             f"--max-error{'; give it more --decimals' if units else ''}"
         )
-    for table in heapq.merge(*map(search.offers, search.kinds()), key=search.price):
-        routines = search.routines(table := search.filled(table))
-        if affordable(routines[-1]) and (cores := search.cores_if_allowed(table, routines)):
+    offers = [search.offers(kind) for kind in search.kinds()]
+    tagged = (zip(own, itertools.repeat(own)) for own in offers)
+    for empty, finer_ones in heapq.merge(*tagged, key=lambda offer: search.price(offer[0])):
+        table = search.filled(empty)
+        routines = search.routines(table)
+        if affordable and not affordable(routines[-1]):
+            finer_ones.close()
+        elif cores := search.cores_if_allowed(table, routines):
             return table, cores
     raise NoTableError(
         f"no table of up to {search.most_bytes:,} bytes follows this model closely enough; "
@@ -110,7 +116,7 @@ class _Search:
         """Instructions times bytes."""
         return math.prod(table.cost(len(self.model.outputs)))
 
-    def offers(self, kind: _Kind) -> Iterator[Lookup]:
+    def offers(self, kind: _Kind) -> Generator[Lookup, None, None]:
         """Ever finer tables, with no values yet."""
         last, either_size = None, replace(kind, storage=replace(kind.storage, bits=32))
         for share in _SHARES:
