@@ -11,7 +11,7 @@ Unlike the sensor's law, it expects no particular shape, so it suits bumps and r
 from itertools import product
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
+from scipy.linalg import cho_factor, cho_solve, solve_triangular
 from scipy.linalg.lapack import dpotri
 from scipy.optimize import minimize
 
@@ -59,12 +59,20 @@ def matern_process(x: Floats, y: Floats, weights: Floats) -> Smoother:
     ).x
     _, factor, dual, _ = solved(logs)
 
-    def at(rows: Floats) -> Floats:
-        v = (rows - middle) / spans
-        r = np.sqrt(_squared_offsets(v, u) @ np.exp(-2 * logs[:-1]))
-        return mean + y.std() * ((_matern(r) + 1 + v @ u.T) @ dual)
+    inverse, scale = _inverse(factor), y.std() * np.sqrt(t @ dual / len(t))
 
-    return Smoother(at, y.std() * dual / _inverse(factor).diagonal())
+    def kernel(v: Floats) -> Floats:
+        return _matern(np.sqrt(_squared_offsets(v, u) @ np.exp(-2 * logs[:-1]))) + 1 + v @ u.T
+
+    def at(rows: Floats) -> Floats:
+        return mean + y.std() * (kernel((rows - middle) / spans) @ dual)
+
+    def std(rows: Floats) -> Floats:
+        v = (rows - middle) / spans
+        explained = np.square(solve_triangular(factor, kernel(v).T, lower=True)).sum(axis=0)
+        return scale * np.sqrt(np.maximum(2 + np.vecdot(v, v) - explained, 0))
+
+    return Smoother(at, y.std() * dual / inverse.diagonal(), std)
 
 
 def _squared_offsets(a: Floats, b: Floats) -> Floats:

@@ -11,6 +11,7 @@ class Smoother(NamedTuple):
 
     at: Callable[[Floats], Floats]  # [rows, inputs] -> [rows]
     left_out: Floats  # [points]: each one's value, less the prediction of a fit without it
+    std: Callable[[Floats], Floats] | None = None  # the uncertainty of `at`, if it knows that
 
 
 Smoothing = Callable[[Floats, Floats, Floats], Smoother]  # of x, [points, inputs]; y; and weights

@@ -1,0 +1,80 @@
+"""The simple members of the ensemble: each kind of smoother, on each choice of axes."""
+
+from collections.abc import Collection, Iterator
+from functools import partial
+from itertools import product
+
+import numpy as np
+
+from rbfpso.fit.repeats import FEW_LEVELS
+from rbfpso.methods.posterior import interpolants
+from rbfpso.methods.posterior.adaptive_spline import adaptive_spline
+from rbfpso.methods.posterior.matern import matern_process
+from rbfpso.methods.posterior.set_points import SetPoints
+from rbfpso.methods.posterior.smoother import Smoother, Smoothing
+from rbfpso.model import Flags, Floats
+
+KINDS = ("matern", "spline", "segments", "cubic", "rational")
+SMOOTHED_POINTS = 5  # with fewer, noise cannot be told from a bend
+_LOG_RATIO = 4.0  # of a column's ends: over a narrower range, a logarithm changes too little
+
+
+def fitted_members(points: SetPoints, y: Floats, wanted: Collection[str]) -> Iterator[Smoother]:
+    """Those of the wanted kinds that the points allow, fitted to one target."""
+    if len(y) < 3 or not np.ptp(y):
+        return
+    x, weights = points.x, points.weights
+    wide_x, wide_y = wide(x), bool(wide(y[:, None])[0])
+    for name, smoothing in _kinds(points, y).items():
+        if name in wanted:
+            yield smoothing(x, y, weights)
+            for log_x, log_y in product((False, True)[: 1 + wide_x.any()], (False, True)[: 1 + wide_y]):
+                # The adaptive spline can bend as sharply as a logarithm without one.
+                if (log_x or log_y) and name != "spline":
+                    yield _on_log_axes(smoothing, x, y, weights, wide_x & log_x, log_y)
+
+
+def _kinds(points: SetPoints, y: Floats) -> dict[str, Smoothing]:
+    kinds: dict[str, Smoothing] = {}
+    if len(y) >= SMOOTHED_POINTS and min(map(len, points.levels)) > FEW_LEVELS:
+        kinds["matern"] = matern_process
+    if points.is_curve:
+        through = partial(partial, interpolants.interpolated)
+        kinds["segments"] = through(interpolants.straight_segments)
+        kinds["cubic"] = through(interpolants.monotone_cubic)
+        if abs(np.sign(np.diff(y)).sum()) == len(y) - 1:
+            kinds["rational"] = through(interpolants.rational_quadratic)
+        if len(y) >= SMOOTHED_POINTS:
+            kinds["spline"] = adaptive_spline
+    return kinds
+
+
+def wide(columns: Floats, ratio: float = _LOG_RATIO) -> Flags:
+    """[columns]: those that are positive, and grow by more than this ratio."""
+    low, high = columns.min(axis=0), columns.max(axis=0)
+    return (low > 0) & (high > ratio * low)
+
+
+def _on_log_axes(
+    smoothing: Smoothing, x: Floats, y: Floats, weights: Floats, log_x: Flags, log_y: bool
+) -> Smoother:
+    """Fitted to the logarithms of these columns, and answering in plain units."""
+    least, most = x.min(axis=0) / _LOG_RATIO, np.log(y.max() * _LOG_RATIO) if log_y else np.inf
+
+    def warped(rows: Floats) -> Floats:
+        return np.log(np.maximum(rows, least), out=rows.astype(float), where=log_x)
+
+    def plain(values: Floats) -> Floats:
+        return np.exp(np.minimum(values, most)) if log_y else values
+
+    t = np.log(y) if log_y else y
+    fitted = smoothing(warped(x), t, weights)
+
+    def at(rows: Floats) -> Floats:
+        return plain(fitted.at(warped(rows)))
+
+    def std(rows: Floats) -> Floats:
+        assert fitted.std
+        return fitted.std(warped(rows)) * (at(rows) if log_y else 1)
+
+    return Smoother(at, y - plain(t - fitted.left_out), std if fitted.std else None)
