@@ -12,9 +12,8 @@ from rbfpso.model.tail import Monomial, monomial_values
 
 _MOST_DEGREE, _MOST_TERMS = 9, 170  # a cubic in 8 inputs
 _RIDGE = 1e-13  # of the rows: only enough to survive inputs that move together
-_ROBUST_ROWS, _ROWS_PER_TERM, _ROBUST_STEPS = 2000, 5, 8  # so few terms cannot chase a row
+_LEVEL_ROWS = 2000  # enough to see an input that takes only a few values
 _BLOCK_ROWS = 4096  # bounds the memory
-_NORMAL_MEDIAN = 0.6745  # of the size of a standard normal variable
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +27,7 @@ class Basis:
     @classmethod
     def of(cls, x: Floats, terms: int, levels: list[Floats] | None = None) -> "Basis":
         """The highest degree within `terms`, or 1. An input's power stays below its levels."""
-        counts = [len(each) for each in levels or map(np.unique, sampled(x, _ROBUST_ROWS).T)]
+        counts = [len(each) for each in levels or map(np.unique, sampled(x, _LEVEL_ROWS).T)]
         monomials: list[Monomial] = [()]
         for degree in range(1, _MOST_DEGREE + 1):
             every = combinations_with_replacement(
@@ -62,17 +61,3 @@ class Basis:
         """[monomials, ...] and [rows, inputs] -> [rows, ...], in bounded memory."""
         blocks = np.array_split(x, 1 + len(x) // _BLOCK_ROWS)
         return np.concatenate([self(block).T @ weights for block in blocks])
-
-
-def robust_residuals(x: Floats, y: Floats) -> tuple[Floats, float]:
-    """[rows]: the misses of a polynomial that a few gross errors cannot bend; and their spread."""
-    basis = Basis.of(x, len(x) // _ROWS_PER_TERM)
-    sample = sampled(np.arange(len(x)), _ROBUST_ROWS)
-    y = y - np.median(y[sample])
-    values, misses = basis(x[sample]), y[sample]
-    for _ in range(_ROBUST_STEPS):  # reweighted least squares, for Cauchy errors
-        spread = np.median(np.abs(misses)) / _NORMAL_MEDIAN + 1e-9 * np.ptp(y[sample]) + 1e-300
-        weighted = values / (1 + (misses / (3 * spread)) ** 2)
-        weights = basis.solved(weighted @ values.T, weighted @ y[sample, None])[-1, :, 0]
-        misses = y[sample] - weights @ values
-    return y - basis.evaluated(weights, x), float(spread)

@@ -213,4 +213,4 @@ def _best_cuts(samples: Samples, curve: Curve) -> tuple[Floats, Floats]:
     roomy = np.minimum(places - knots[:-1], knots[1:] - places) > _NARROWEST
     gains *= roomy & (np.diff(bounds) > 2)
     best = gains.argmax(axis=0), np.arange(len(places.T))
-    return gains[best], places[best]
+    return gains[best].astype(float), places[best]

@@ -42,7 +42,7 @@ def without_rails(data: TrainingSet) -> tuple[TrainingSet, tuple[str, ...]]:
     if not notes:
         return data, ()
     inputs = list(data.inputs)
-    inputs[source] = Input.spanning(name, *ends)
+    inputs[source] = Input.spanning(name, ends[0], ends[1])
     given = data.given_validation
     if given is not None and (kept := ~np.isin(given.x[:, source], x[on_rails])).any():
         given = given.take(kept)
@@ -66,5 +66,5 @@ def _saturated(x: Floats, y: Floats, inner: Flags, at_end: Flags) -> bool:
     step = np.median(np.diff(values[-_LEAST_INNER:] if rising else values[:_LEAST_INNER]))
     beyond = y[at_end].min() > values[-1] if rising else y[at_end].max() < values[0]
     travel = np.ptp(y[at_end]) > max(_FULL_STEP * step, _BEYOND_NOISE * (highs - lows).max())
-    order = np.corrcoef(ranks(np.array([x[inner], y[inner]])))[0, 1]
+    order = np.min(np.corrcoef(ranks(np.array([x[inner], y[inner]]))))
     return bool(beyond and travel and abs(order) > _ORDERLY)

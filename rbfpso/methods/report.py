@@ -4,21 +4,19 @@ from collections.abc import Mapping
 from dataclasses import replace
 from itertools import compress
 from numbers import Real
-from typing import Protocol
 
 import numpy as np
 
-from rbfpso.fit.polynomial import Basis
-from rbfpso.fit.repeats import FEW_LEVELS, sampled, twins
-from rbfpso.fit.splits import LEAST_INSIDE, fold_labels, within_the_others
+from rbfpso.fit.repeats import FEW_LEVELS, twins
+from rbfpso.fit.splits import held_out_folds
 from rbfpso.fit.training_set import Rows, TrainingSet
+from rbfpso.methods.auto.plain_polynomial import PlainPolynomial
 from rbfpso.methods.between_levels import errors_between_levels
 from rbfpso.methods.contract import Design, by_target, rms, shares_of
 from rbfpso.model import Floats, Model, Report, Setting
 from rbfpso.options import Options
 
-_FITTED_ROWS, _SHUFFLED_ROWS = 20_000, 4096  # more would only take longer
-_FOLDS, _FEW_POINTS = 8, 64  # with so few set points, each is a fold
+_SHUFFLED_ROWS = 4096  # more would only take longer
 _HELD_OUT = ("validation", "polynomial", "straight_line")  # the errors to expect of new rows
 _OUTDONE = 3.0  # times the error of a plain polynomial, which has no float32 to keep to
 
@@ -105,51 +103,10 @@ def _row_errors(rows: Rows, design: Design) -> dict[str, Floats]:
     return errors
 
 
-class Checks(Protocol):
-    """Inputs at which a run scores its candidates, in place of held-out rows."""
-
-    x: Floats
-
-    def errors(self, answers: Floats) -> Floats: ...
-
-
-def polynomial_errors(
-    data: TrainingSet, seed: int, checks: Checks | None = None
-) -> tuple[dict[str, Floats], list[int]]:
+def polynomial_errors(data: TrainingSet, seed: int) -> tuple[dict[str, Floats], list[int]]:
     """The errors of a plane and of the best plain polynomial, and its degree for each target."""
-    picks = np.sort(sampled(np.arange(len(data)), _FITTED_ROWS))
-    sample = data.take(picks) if len(picks) < len(data) else data
-    points = int(sample.rows.set_points.max()) + 1
-    basis, mean = Basis.of(sample.rows.x, points - 2, data.rows.levels), sample.rows.y.mean(axis=0)
-    weight = sample.rows.weights
-    values, y = basis(sample.rows.x), sample.rows.y - mean
-    gram, moments = values * weight @ values.T, values * weight @ y
-    fits = basis.solved(gram, moments)
-    if (given := data.given_validation) is not None:
-        misses = np.array([basis.evaluated(fit, given.x) for fit in fits]) + mean - given.y
-        weight = given.weights
-    elif checks is not None:
-        misses = np.array([checks.errors(basis.evaluated(fit, checks.x) + mean) for fit in fits])
-        weight = np.ones(misses.shape[1])
-    else:
-        folds = fold_labels(sample, seed, points if points <= _FEW_POINTS else _FOLDS)
-        misses, inside = np.empty((len(fits), *y.shape)), np.zeros(len(y), bool)
-        for held in (folds == fold for fold in np.unique(folds)):
-            part = values[:, held] * weight[held]
-            fit = basis.solved(gram - part @ values[:, held].T, moments - part @ y[held])
-            misses[:, held] = values[:, held].T @ fit - y[held]
-            inside |= within_the_others(sample.rows.x.T, held)
-        weight = weight * inside if inside.mean() > LEAST_INSIDE else weight
-    held_out = np.sqrt(np.average(misses**2, axis=1, weights=weight))
-    best, targets = held_out.argmin(axis=0), np.arange(len(mean))
-    misses = basis.evaluated(fits[best, :, targets].T, data.rows.x) + mean - data.rows.y
-    errors = {
-        "straight_line": held_out[0],
-        "polynomial": held_out[best, targets],
-        "polynomial_training": rms(misses),
-        "polynomial_worst": np.abs(misses).max(axis=0),
-    }
-    return errors, (best + 1).tolist()
+    polynomial = PlainPolynomial(data, held_out_folds(data, seed))
+    return polynomial.errors(), polynomial.degrees
 
 
 def advice(data: TrainingSet, model: Model) -> tuple[str, ...]:

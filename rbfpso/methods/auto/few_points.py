@@ -7,24 +7,26 @@ a line, polynomials, curves and networks are then fitted to those labels and sco
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
 from rbfpso.fit.plan import Plan, Settings
+from rbfpso.fit.polynomial import Basis
 from rbfpso.fit.repeats import FEW_LEVELS, twins
 from rbfpso.fit.space import Space
+from rbfpso.fit.splits import held_out_folds
 from rbfpso.fit.training_set import TrainingSet
 from rbfpso.fit.tuner import Fit
 from rbfpso.methods.auto import curves
 from rbfpso.methods.auto.labels import Labels
 from rbfpso.methods.auto.order_search import OrderSearch
-from rbfpso.methods.auto.warp import warped, with_logs_for_labels
+from rbfpso.methods.auto.plain_polynomial import PlainPolynomial
+from rbfpso.methods.auto.warp import warped, with_logs
 from rbfpso.methods.contest import Entry, winner
 from rbfpso.methods.contract import Design, by_target, rms, shares_of, size_point
 from rbfpso.methods.posterior.ensemble import Ensemble, EnsembleSettings
 from rbfpso.methods.posterior.sensor_law import MOST_POINTS
-from rbfpso.methods.report import polynomial_errors
 from rbfpso.model import Floats, Ints, Model
 from rbfpso.options import Options
 
@@ -45,7 +47,7 @@ def without_copies(data: TrainingSet, seed: int) -> TrainingSet:
         return data
 
     def error(table: TrainingSet) -> Floats:
-        return polynomial_errors(table, seed)[0]["polynomial"]
+        return PlainPolynomial(table, held_out_folds(table, seed)).rmse
 
     lean, columns = data, np.arange(len(data.inputs))
     for pair in pairs:
@@ -89,7 +91,7 @@ def few_point_design(
     points = [size_point(each, contest.rmse(each)) for each in sizes.values()]
     # The report has its own note on an input of few levels.
     advised = data.given_validation is None and _level_counts(data).min() > FEW_LEVELS
-    errors, degrees = polynomial_errors(data, options.seed, contest.labels)
+    errors, degrees = contest.plain_polynomials()
     if contest.relative.any():
         errors["relative"] = contest.relative_rmse(model)
     return Design(
@@ -131,6 +133,32 @@ class _Contest:
             return rms((model.forward(rows.x)[0] - rows.y) / (np.abs(rows.y) + 1e-300))
         return rms(self.labels.relative_errors(model.forward(self.labels.x)[0]))
 
+    def plain_polynomials(self) -> tuple[dict[str, Floats], list[int]]:
+        """The errors of a plane and of the best polynomial fitted to the rows, and its degrees."""
+        rows, given = self.data.rows, self.data.given_validation
+        basis, mean = (
+            Basis.of(rows.x, int(rows.set_points.max()) - 1, rows.levels),
+            rows.y.mean(axis=0),
+        )
+        weighted = (monomials := basis(rows.x)) * rows.weights
+        fits = basis.solved(weighted @ monomials.T, weighted @ (rows.y - mean))
+        answers = basis(self.labels.x if given is None else given.x).T @ fits + mean
+        rmse = np.array(
+            [
+                rms(self.labels.errors(each)) if given is None else given.rms(each - given.y)
+                for each in answers
+            ]
+        )
+        best = rmse.argmin(axis=0)
+        misses = monomials.T @ fits[best, :, np.arange(len(mean))].T + mean - rows.y
+        errors = {
+            "straight_line": rmse[0],
+            "polynomial": np.maximum(rmse.min(axis=0), rows.rms(misses) * (given is None)),
+            "polynomial_training": rms(misses),
+            "polynomial_worst": np.abs(misses).max(axis=0),
+        }
+        return errors, (best + 1).tolist()
+
     def _gap(self, model: Model) -> float:
         """1 or less if it meets the goal, or follows the labels. Infinite if it may not ship."""
         if not curves.admitted(model, self.plan, self.directions):
@@ -144,7 +172,7 @@ class _Contest:
     def candidates(self, rng: np.random.Generator) -> Iterator[Model]:
         """Polynomials and curves, each up to the first that will do. If none does, networks."""
         labels, plan = self.labels, self.plan
-        logged = with_logs_for_labels(self.data, labels.scaled, labels.decades | self.relative)
+        logged = with_logs(self.data, self.relative, labels.scaled)
         search = self._search(logged, rng)
         tried = self._grown(search, search.tails())
         if curves.takes_curves(self.data, plan):
@@ -162,13 +190,15 @@ class _Contest:
 
     def chosen(self, models: list[Model]) -> Model:
         """The cheapest that will do. Failing any, the winner by the error to expect."""
-
-        def cost(model: Model) -> float:
-            return curves.cost(model, self.plan)
+        cost = partial(curves.cost, plan=self.plan)
 
         def entry(model: Model) -> Entry[Model]:
             plain = self.rmse(model) / [column.scale for column in self.data.outputs]
-            errors = np.where(self.labels.decades | self.relative, self.relative_rmse(model), plain)
+            errors = np.where(self.relative, self.relative_rmse(model), plain)
+            # Over decades, the large values and the small ones both count.
+            errors = np.where(
+                self.labels.decades, np.sqrt(errors * self.relative_rmse(model)), errors
+            )
             return Entry(model, np.mean(errors**2, keepdims=True), cost(model))
 
         sufficient = [model for model in models if self.gap(model) <= 1]

@@ -53,7 +53,8 @@ def _many_point_design(
 ) -> Design:
     """The best of the polynomials and networks or, for one input, a curve if that wins."""
     plan = Plan.of(options, int(data.rows.set_points.max()) + 1, len(data.outputs), settings)
-    data = with_logs(data, plan, rng, shares_of(options.goal, [c.name for c in data.outputs]))
+    relative = shares_of(options.goal, [column.name for column in data.outputs])
+    data = with_logs(data, relative, on_a_chip=plan.on_a_chip)
 
     def fitted(rows: Rows) -> Design:
         return cross_validated(replace(data, rows=rows), plan, options, rng, progress)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import takewhile
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -41,6 +41,7 @@ from rbfpso.methods.specs import (
     with_own_errors,
 )
 from rbfpso.model import MAX_CONDITION, Floats, Ints, Model
+from rbfpso.model.curves import Curve
 from rbfpso.options import Options
 
 _AIM = 0.8  # of --max-error: the rest is for the exports to spend
@@ -321,7 +322,7 @@ class Refit:
         @cache
         def minimax(model: Model) -> Model:
             """Least squares is left as it is if it is out of reach."""
-            pairs = list(zip(targets, model.network.derived, strict=True))
+            pairs = list(zip(targets, cast(tuple[Curve, ...], model.network.derived), strict=True))
             if max(rms(each.misses(curve) / each.tolerance) for each, curve in pairs) > 1:
                 return model
             return curves.curve_model(rows, [minimax_curve(s, np.array(c.knots)) for s, c in pairs])

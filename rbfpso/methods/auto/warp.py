@@ -1,34 +1,45 @@
-"""Choosing the columns to take by their logarithm."""
+"""Choosing the columns to take by their logarithm.
+
+A choice is scored by how well plain polynomials then fit, since whatever is simple for them is
+simple for a network too. With rₖ the misses of the polynomial of degree k, in tolerances,
+
+    score = Σ targets, mean over k of ½ ln(mean rₖ² + 1)  +  the prices of the logarithms
+
+This is the profile likelihood of Box and Cox (An Analysis of Transformations, 1964), extended to
+the inputs. The choice starts from none, the skewed columns or all, and changes one at a time.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import islice
 
 import numpy as np
 
-from rbfpso.fit.plan import Plan
 from rbfpso.fit.polynomial import Basis
 from rbfpso.fit.repeats import sampled
-from rbfpso.fit.search import Search
-from rbfpso.fit.space import Space
 from rbfpso.fit.training_set import TrainingSet
-from rbfpso.model import Flags, Floats, Input, Model, Output
+from rbfpso.methods.contract import FINEST
+from rbfpso.model import Flags, Floats, Input, Output
 
-_LEAST_RATIO = 8.0  # over a narrower range a logarithm is nearly a straight line
-_DECADES_RATIO = 100.0  # two decades: over fewer, errors are judged in plain units
+# Rows in some scaling, and each one's unit of error in it, [rows, targets].
+Scaled = Callable[[TrainingSet], tuple[TrainingSet, Floats]]
+
+_LEAST_RATIO = 2.0  # of a column's ends: over a narrower range a logarithm is nearly straight
+_WIDE_RATIO, _DECADES_RATIO = 8.0, 100.0  # over fewer decades, errors are judged in plain units
 _SKEW_MARGIN, _SKEW_ROWS = 0.3, 20_000  # what a log must take off the skewness, on a sample
-_PILOT_ROWS, _PILOT_NODES = 500, 3  # a pilot only has to rank the choices
-_CLEAR_WIN = 0.8  # of the error
-_ROUGH = 0.02  # of the value, in the median
+_SCORED_ROWS, _ROWS_PER_TERM = 1500, 8  # enough to rank the choices
+_PRICE = 0.12  # of a logarithm, which is slow on a chip: it must take this share off the error
+_ON_A_CHIP = 5.0  # times the price: within a budget, a logarithm takes the place of several nodes
+_ROUGH = 0.02  # of the value: a log that fits so well is kept, however uneven its errors
 _UNEVEN = 1.5  # the smallest quarter's relative error over the rest's; relative noise gives 1
+_DECADES_BONUS = 3.0  # prices: a target over decades should stay positive, and err by a share
 
 
-def wide(values: Floats, ratio: float = _LEAST_RATIO) -> Flags:
+def wide(values: Floats, ratio: float = _WIDE_RATIO) -> Flags:
     """[columns]: those that are positive, and grow by more than this ratio."""
     return (values.min(axis=0) > 1e-30) & (values.max(axis=0) > ratio * values.min(axis=0))
 
 
-def skewed(values: Floats, ratio: float = _LEAST_RATIO) -> Flags:
+def skewed(values: Floats, ratio: float = _WIDE_RATIO) -> Flags:
     """[columns]: the wide ones that their logs spread more evenly."""
     found = wide(values, ratio)
     sample = sampled(values, _SKEW_ROWS)[:, found]
@@ -42,73 +53,37 @@ def spans_decades(y: Floats) -> Flags:
 
 
 def with_logs(
-    data: TrainingSet, plan: Plan, rng: np.random.Generator, relative: Flags
+    data: TrainingSet, relative: Flags, labels: Scaled | None = None, on_a_chip: bool = False
 ) -> TrainingSet:
-    """Logs on the skewed inputs, unless logs on none or all of the wide ones fit clearly better.
+    """With the best choice of logarithms, for the rows or else for `labels` made from them.
 
-    A target that spans decades has one, unless that fits it only roughly, above all where it is
-    small, and clearly worse.
+    `relative`, [targets], are those whose error was asked for as a share of the reading.
     """
-    x, targets = data.rows.x, spans_decades(data.rows.y) & (data.dynamics is None)
-    asked = relative & wide(data.rows.y, 2.0)
-    choices = list(dict.fromkeys(map(tuple, (skewed(x), np.zeros(len(x.T), bool), wide(x)))))
-    if len(choices) == 1 and not targets.any():
-        return warped(data, np.append(choices[0], asked))
-    order, seed = rng.permutation(len(data)), int(rng.integers(2**32))
-    fitted = order[: min(_PILOT_ROWS, len(data) - len(data) // 4 * targets.any())]
+    x, y = data.rows.x, data.rows.y
+    if labels is None:
+        # Measured rows are fitted with even weights, so a log also says what an error is worth.
+        targets = _errs_by_a_share(data) | relative & wide(y, _LEAST_RATIO)
+        possible = np.append(wide(x), targets)
+    else:
+        targets, possible = spans_decades(y) | relative, wide(np.hstack([x, y]), _LEAST_RATIO)
+    # Nodes resolve a skewed input's crowded end badly, which no polynomial's error shows.
+    favoured = skewed(x) & (labels is None and not on_a_chip)
+    prices = _PRICE * np.append(np.where(favoured, -1, 1), np.where(targets, -_DECADES_BONUS, 1))
+    prices[: len(x.T)] *= _ON_A_CHIP if on_a_chip else 1
+    asked = possible & np.append([False] * len(x.T), relative)
 
-    def pilot(inputs: tuple[bool, ...], targets: Flags) -> tuple[float, Model]:
-        rival = warped(data, np.append(inputs, targets)).take(fitted)
-        space = Space.standardising(rival)
-        search = Search(plan, space, space.rows(rival), np.random.default_rng(seed))
-        *_, plane = search.polynomials(1)
-        fit = search.best(
-            plane, *islice(search.networks(plane), _PILOT_NODES * (1 + plan.on_a_chip))
-        )
-        favoured = inputs == choices[0] and not plan.on_a_chip  # there, a log must pay its way
-        return fit.expected_error * (_CLEAR_WIN if favoured else 1), search.model(fit)
+    def score(logs: Flags) -> float:
+        squares = np.mean(_misses(*(labels or _measured)(warped(data, logs))) ** 2, axis=2)
+        return float(np.log(squares + 1).mean(axis=1).sum() / 2 + prices @ logs)
 
-    pilots = {inputs: pilot(inputs, targets) for inputs in choices}
-    inputs = min(pilots, key=lambda choice: pilots[choice][0])
-    if targets.any():
-        rows, logged = data.rows.take(order[:_SKEW_ROWS]), pilots[inputs][1]
-        relative = np.abs(logged.forward(rows.x)[0] - rows.y) / np.abs(rows.y).clip(1e-30)
-        small = rows.y <= np.quantile(rows.y, 0.25, axis=0)
-        low, others = (np.sqrt(np.average(relative**2, 0, part)) for part in (small, ~small))
-        rough = (np.median(relative, axis=0) > _ROUGH) & (low > _UNEVEN * others)
-        plain = pilot(inputs, np.zeros_like(targets))[1]
-        targets &= ~(rough & (rows.rmse(plain) < _CLEAR_WIN * rows.rmse(logged)))
-    return warped(data, np.append(inputs, targets | asked))
-
-
-def with_logs_for_labels(
-    data: TrainingSet,
-    scaled: Callable[[TrainingSet], tuple[TrainingSet, Floats]],
-    relative: Flags,
-) -> TrainingSet:
-    """With logs on the columns where that makes the labels easier to follow."""
-    prices = np.ones(len(data.inputs) + len(data.outputs))
-    prices[len(data.inputs) :] -= 4 * relative  # such a target should stay positive
-    possible = wide(np.hstack([data.rows.x, data.rows.y]), 2.0)
-
-    def cost(logs: Flags) -> float:
-        return _difficulty(*scaled(warped(data, logs))) + float(prices @ logs)
-
-    logs = min([np.zeros_like(possible), possible], key=cost)
-    for flip in np.diag(possible)[possible]:
-        logs = min([logs, logs ^ flip], key=cost)
-    return warped(data, logs)
-
-
-def _difficulty(data: TrainingSet, tolerance: Floats) -> float:
-    """The log of the gap that a polynomial leaves, summed over its degrees and the targets."""
-    basis = Basis.of(data.z, len(data) // 8)
-    total, values = 0.0, basis(data.z)
-    for t, spread in zip(data.t.T, tolerance.T, strict=True):
-        weighted, wanted = values / spread, (t / spread)[:, None]
-        fitted = weighted.T @ basis.solved(weighted @ weighted.T, weighted @ wanted)
-        total += np.log(np.mean((fitted - wanted) ** 2, axis=(1, 2)) + 1).sum() / 2
-    return float(total)
+    starts = {tuple(logs & possible | asked) for logs in (asked, prices < 0, possible)}
+    if len(starts) == 1:
+        return warped(data, asked)
+    scores = {start: score(np.array(start)) for start in sorted(starts)}
+    for flip in np.diag(possible)[possible & ~asked]:
+        trial = tuple(flip ^ min(scores, key=scores.__getitem__))
+        scores[trial] = scores.get(trial) or score(np.array(trial))
+    return warped(data, np.array(min(scores, key=scores.__getitem__)))
 
 
 def warped(data: TrainingSet, logs: Flags) -> TrainingSet:
@@ -118,6 +93,41 @@ def warped(data: TrainingSet, logs: Flags) -> TrainingSet:
     pairs = zip(data.outputs, data.rows.y.T, strict=True)
     outputs = tuple(Output.standardising(c.name, y, next(flags)) for c, y in pairs)
     return replace(data, inputs=inputs, outputs=outputs)
+
+
+def _errs_by_a_share(data: TrainingSet) -> Flags:
+    """[targets]: those that span decades, unless their small values are lost in the noise."""
+    found = spans_decades(data.rows.y) & (data.dynamics is None)
+    if found.any():
+        logged, units = _measured(warped(data, np.append(skewed(data.rows.x), found)))
+        scales = [column.scale for column in logged.outputs]
+        shares = np.abs(_misses(logged, units)[:, -1].T) * units * scales
+        small = logged.t <= np.quantile(logged.t, 0.25, axis=0)
+        low, others = (np.sqrt(np.average(shares**2, 0, part)) for part in (small, ~small))
+        found &= (np.median(shares, axis=0) < _ROUGH) | (low < _UNEVEN * others)
+    return found
+
+
+def _measured(data: TrainingSet) -> tuple[TrainingSet, Floats]:
+    """A sample of the rows. Each one's unit is a fixed small error in the user's units.
+
+    For a log, that is the error at the geometric mean, as the change of variable requires.
+    """
+    data = data.take(np.sort(sampled(np.arange(len(data)), _SCORED_ROWS)))
+    slopes = [column.scale * (column.offset if column.log else 1) for column in data.outputs]
+    units = FINEST * data.rows.y.std(axis=0) / slopes + 1e-30
+    return data, units / np.sqrt(data.rows.weights / data.rows.weights.mean())[:, None]
+
+
+def _misses(data: TrainingSet, units: Floats) -> Floats:
+    """[targets, degrees, rows]: those of the polynomial of each degree, in these units."""
+    basis = Basis.of(data.z, len(data) // _ROWS_PER_TERM)
+    misses, values = [], basis(data.z)
+    for t, unit in zip(data.t.T, units.T, strict=True):
+        weighted, wanted = values / unit, (t / unit)[:, None]
+        fitted = weighted.T @ basis.solved(weighted @ weighted.T, weighted @ wanted)
+        misses.append((fitted - wanted)[..., 0])
+    return np.array(misses)
 
 
 def _skew(x: Floats) -> Floats:

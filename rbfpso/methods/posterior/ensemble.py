@@ -132,7 +132,7 @@ class _Mixture:
         law_mean, law_std, law_noise = (part[:, self.target] for part in law)
         answers = self._between_neighbours(x, self._answers(x, law_mean))
         scores = self._log_weights(steps[:, self.scored])
-        variances, noises = self._variances(steps, np.vecdot(softmax(scores, 0), answers, axis=0))
+        variances, noises = self._variances(steps, (softmax(scores, 0) * answers).sum(axis=0))
         # The law knows its own variances. Its errors may show more than those explain.
         unexplained = np.maximum(variances[0] + noises[0] - law_std**2 - law_noise**2, 0)
         noises += law_noise**2 * self.points.averaged_out
@@ -140,10 +140,10 @@ class _Mixture:
 
         mean, shares = _consensus(answers, scores, variances + noises)
         variances += (answers - mean) ** 2
-        claimed = np.vecdot(shares, [variances, noises], axis=-2)
+        claimed = (shares * [variances, noises]).sum(axis=1)
         variances[0] += unexplained * (len(self.y) >= SMOOTHED_POINTS)
         flatter = softmax(scores / self.settings.caution, axis=0)
-        published = np.vecdot(flatter, [variances, noises], axis=-2)
+        published = (flatter * [variances, noises]).sum(axis=1)
         return np.array([[mean, *np.sqrt(claimed)], [mean, *np.sqrt(published)]])
 
     def _answers(self, x: Floats, law_mean: Floats) -> Floats:
@@ -174,7 +174,9 @@ class _Mixture:
             faults += (settings.off_the_grid * stds) ** 2
         steps = points.steps[:, self.scored]
         squares = (self.left_out**2 * points.weights)[:, self.scored]
-        np.add.at(squares.T, steps.argmin(axis=1), faults.T)  # each goes to the nearest scored point
+        np.add.at(
+            squares.T, steps.argmin(axis=1), faults.T
+        )  # each goes to the nearest scored point
         squares += (_EXACT * np.ptp(self.y)) ** 2 + 1e-300
         usual = np.exp(np.log(squares) @ nearness(steps[self.scored]).T).min(axis=0)
         return np.log(squares + settings.floor * usual)
@@ -216,8 +218,8 @@ def _consensus(answers: Floats, scores: Floats, variances: Floats) -> tuple[Floa
     So a member that has done well at the points, but runs wild between them, loses its say there.
     """
     shares = softmax(scores, axis=0)
-    usual = np.exp(np.vecdot(shares, np.log(variances + 1e-300), axis=0))
+    usual = np.exp((shares * np.log(variances + 1e-300)).sum(axis=0))
     for _ in range(_ROUNDS):
-        squares = (answers - np.vecdot(shares, answers, axis=0)) ** 2
+        squares = (answers - (shares * answers).sum(axis=0)) ** 2
         shares = softmax(scores - np.log(_STRAY**2 * usual + squares), axis=0)
-    return np.vecdot(shares, answers, axis=0), shares
+    return (shares * answers).sum(axis=0), shares

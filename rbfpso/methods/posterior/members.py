@@ -28,7 +28,9 @@ def fitted_members(points: SetPoints, y: Floats, wanted: Collection[str]) -> Ite
     for name, smoothing in _kinds(points, y).items():
         if name in wanted:
             yield smoothing(x, y, weights)
-            for log_x, log_y in product((False, True)[: 1 + wide_x.any()], (False, True)[: 1 + wide_y]):
+            for log_x, log_y in product(
+                (False, True)[: 1 + wide_x.any()], (False, True)[: 1 + wide_y]
+            ):
                 # The adaptive spline can bend as sharply as a logarithm without one.
                 if (log_x or log_y) and name != "spline":
                     yield _on_log_axes(smoothing, x, y, weights, wide_x & log_x, log_y)
