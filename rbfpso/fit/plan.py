@@ -43,7 +43,6 @@ class Settings:
     swarm: Swarm = field(default=Swarm(24, 6))  # it only has to place a node, which is then tuned
     passes: int = 1  # scales the number of node replacements
     parameters_per_value: float = 0.75  # more could not be told apart from noise
-    outputs_first: bool = True  # whether half a plant's starts try nodes that read only outputs
 
 
 @dataclass(frozen=True)
