@@ -40,7 +40,10 @@ def set_points(x: Floats) -> Ints:
         labels = _clusters(trial, tolerance)
         if (count := labels.max() + 1) > _MOST_POINTS * distinct:
             break
-        if _AGREEMENT * count <= coarser and _tight(trial, labels, tolerance).mean() > 0.5:
+        # A few clusters among single rows are a sweep that is finer where the curve bends.
+        repeated = np.mean(np.bincount(labels) > 1) >= 0.5
+        on_plateau = _AGREEMENT * count <= coarser
+        if on_plateau and repeated and _tight(trial, labels, tolerance).mean() > 0.5:
             labels = labels if trial is x else _clusters(x, tolerance)
             labels = np.where(_tight(x, labels, tolerance), labels, -1 - exact)
             return np.unique(labels, return_inverse=True)[1]
