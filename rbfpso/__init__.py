@@ -8,15 +8,17 @@ if TYPE_CHECKING:
     from rbfpso.api import train
     from rbfpso.errors import RbfpsoError
     from rbfpso.evaluate.assessment import assess
+    from rbfpso.methods.next_points import suggest
     from rbfpso.model import Model, load
 
-__all__ = ["Model", "RbfpsoError", "assess", "exporters", "load", "train"]
+__all__ = ["Model", "RbfpsoError", "assess", "exporters", "load", "suggest", "train"]
 
 _HOMES = {
     "assess": "evaluate.assessment",
     "Model": "model",
     "RbfpsoError": "errors",
     "load": "model",
+    "suggest": "methods.next_points",
     "train": "api",
 }
 

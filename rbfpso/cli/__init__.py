@@ -15,7 +15,7 @@ import click
 from rbfpso.cli.common import example, printable
 from rbfpso.errors import RbfpsoError
 
-_COMMANDS = ("train", "predict", "evaluate", "calibrate", "info", "export", "verify")
+_COMMANDS = ("train", "predict", "evaluate", "calibrate", "suggest", "info", "export", "verify")
 _BAD_INPUT, _INTERRUPTED, _CLOSED_PIPE = 2, 130, 141  # the last two as a shell reports signals
 
 

@@ -24,7 +24,7 @@ def command(model_path: Path, as_json: bool) -> None:
     calls = {chip: call if chip == FLOAT_CHIP else f"{call}_q" for chip in costs}
     if as_json:
         listed = {chip: {"call": calls[chip]} | asdict(cost) for chip, cost in costs.items()}
-        if costs:
+        if SLOW_CHIP in costs:
             listed[SLOW_CHIP]["slow_multiplier_cycles"] = slow_multiplier_cycles(model)
         budget = model.budget and asdict(model.budget)
         common.echo_json(summary_json(model) | {"costs": listed, "budget": budget})
@@ -38,5 +38,6 @@ def command(model_path: Path, as_json: bool) -> None:
             for chip, cost in costs.items()
         ]  # fmt: skip
         common.echo_table(["Estimated cost", "call", "instructions", "cycles", "flash, B"], rows)
+    if SLOW_CHIP in costs:
         slow = slow_multiplier_cycles(model)
         common.echo(f"A {SLOW_CHIP} made with the 32-cycle multiplier takes {slow:,} cycles.")
