@@ -1,6 +1,7 @@
 """The derived variables of a network, in integers: a curve of one feature, or the phase of two.
 
-A curve finds its piece i by bisection, and then evaluates a cubic in Horner form:
+A curve finds its piece i, by a product if its knots are even and else by bisection. Then it
+evaluates a cubic in Horner form:
 
     w = (feature − middleᵢ) · gainᵢ / 2^bits,    value = c₀ + w (c₁ + w (c₂ + w c₃))
 
@@ -16,7 +17,8 @@ import math
 import numpy as np
 from numpy.polynomial import polynomial
 
-from rbfpso.exporters.integer.formats import NARROW, Fixed, Word
+from rbfpso.exporters.integer.formats import INT32_MAX, NARROW, Fixed, Word, point_within, shifted
+from rbfpso.exporters.integer.outputs import Result
 from rbfpso.exporters.routine import (
     Builder,
     Cell,
@@ -26,10 +28,12 @@ from rbfpso.exporters.routine import (
     Operand,
     Variable,
 )
-from rbfpso.model import Curve
+from rbfpso.model import Curve, Floats, Ints
 
 _NODES = np.cos(np.linspace(0, np.pi, 4))  # where a piece's cubic meets the curve, from 1 to −1
 _FILL = 0.998  # leaves room for the rounding of each step
+_MOST_BISECTED = 4  # even knots: up to here a search is as quick as a product
+_NARROWEST = 64  # steps of the source: an even piece's edge may be two steps from its knot
 _WIDE_RATIO_BITS = 24  # a float32's precision; each further bit costs a round of the division
 
 
@@ -53,22 +57,24 @@ def bisect(builder: Builder, name: str, position: Expression, starts: Constants)
 def curve_of(builder: Builder, k: int, curve: Curve, source: Fixed, word: Word) -> Fixed:
     """Feature k, from its source."""
     assert isinstance(source.value, Expression)
-    bound = math.ceil(source.bound)
-    knots = np.ceil((np.array(curve.knots) + source.excess) * source.scale)
-    edges = np.unique(np.clip([-bound, *knots, bound + 1], -bound, bound + 1)).astype(np.int64)
+    builder.body.append(f"Feature {k} is a curve: find the piece, and evaluate its polynomial.")
+    knots = (np.array(curve.knots) + source.excess) * source.scale
+    reached = np.count_nonzero(np.abs(knots) < source.bound)
+    is_indexed = curve.is_even and reached > _MOST_BISECTED and np.diff(knots).min() > _NARROWEST
+    piece, edges = (_even_piece if is_indexed else _any_piece)(builder, k, knots, source, word)
+
     firsts, lasts = edges[:-1], edges[1:] - 1
     middles = (firsts + lasts + 1) // 2
     gains = word.top // np.maximum(middles - firsts, 1)
-
-    cubics = np.zeros((len(firsts), 4))
+    degree = 3 if curve.slopes else 1
+    cubics = np.zeros((len(firsts), degree + 1))
     for cubic, first, last, middle, gain in zip(cubics, firsts, lasts, middles, gains, strict=True):
         at = (first + last + (last - first) * _NODES) / 2
         values = curve.at(at / source.scale - source.excess)
-        degree = 0 if first == last else 3 if curve.slopes else 1
-        cubic[: degree + 1] = polynomial.polyfit(
-            (at - middle) * gain / 2**word.bits, values, degree
+        own = polynomial.polyfit(
+            (at - middle) * gain / 2**word.bits, values, degree * (last > first)
         )
-    cubics = cubics[:, : 4 if curve.slopes else 2]
+        cubic[: len(own)] = own
 
     # Each bracket of the Horner form is a factor of the next product, and so must fit a word.
     reach, largest = builder.program.reaches[k], np.zeros(len(cubics))
@@ -80,24 +86,52 @@ def curve_of(builder: Builder, k: int, curve: Curve, source: Fixed, word: Word) 
     cubics *= scale
     cubics[:, :-1] += 0.5  # each product is rounded down, by a half on average
 
-    stored = f"int{word.bits}"
     rows = np.column_stack([middles, gains, np.rint(cubics)]).astype(np.int64).tolist()
     meaning = (
-        f"Feature {k} times {scale:.7g}. Each piece has its middle, its gain, and the coefficients "
-        f"of 1, w, w^2... for w = (feature {curve.source} - middle) * gain / 2^{word.bits}."
+        f"Feature {k}. Each piece has its middle, its gain, and the coefficients of 1, w, w^2... "
+        f"for w = (feature {curve.source} - middle) * gain / 2^{word.bits}."
     )
-    table = Constants(f"curve{k}", stored, rows, comment=meaning)
-    builder.body.append(f"Feature {k} is a curve: find the piece, and evaluate its polynomial.")
-    meaning = f"Where each piece starts, in feature {curve.source} times {source.scale:.7g}."
-    starts = Constants(f"starts{k}", stored, firsts.tolist(), comment=meaning)
-    piece = bisect(builder, f"piece{k}", source.value, starts)
-    from_middle = source.value - Cell(table, piece, 0)
-    way = builder.set(f"way{k}", word.kind, from_middle * Cell(table, piece, 1))
-    value: Expression = Cell(table, piece, len(rows[0]) - 1)
-    for column in reversed(range(2, len(rows[0]) - 1)):
-        step = word.high(way, value) + Cell(table, piece, column)
-        value = builder.set(f"horner{k}", word.kind, step)
+    table = Constants(f"curve{k}", f"int{word.bits}", rows, comment=meaning)
+    middle, gain, *coefficients = (Cell(table, piece, column) for column in range(degree + 3))
+    way = builder.set(f"way{k}", word.kind, (source.value - middle) * gain)
+    value: Expression = coefficients.pop()
+    for coefficient in reversed(coefficients):
+        value = builder.set(f"horner{k}", word.kind, word.high(way, value) + coefficient)
     return Fixed(value, scale, word.holding(reach * scale + 4))
+
+
+def _any_piece(
+    builder: Builder, k: int, knots: Floats, source: Fixed, word: Word
+) -> tuple[Variable, Ints]:
+    """The piece's number, and the edges of all pieces. The last is past the source's bound."""
+    assert isinstance(source.value, Expression)
+    bound = math.ceil(source.bound)
+    edges = np.unique(np.clip([-bound, *np.ceil(knots), bound + 1], -bound, bound + 1).astype(int))
+    meaning = f"The value of feature {k}'s source at which each piece starts."
+    starts = Constants(f"starts{k}", f"int{word.bits}", edges[:-1].tolist(), comment=meaning)
+    return bisect(builder, f"piece{k}", source.value, starts), edges
+
+
+def _even_piece(
+    builder: Builder, k: int, knots: Floats, source: Fixed, word: Word
+) -> tuple[Variable, Ints]:
+    """The same for even knots, where the number is (source · gain / drop + offset) >> shift.
+
+    The edges are where that changes, which is within a step or two of the knots.
+    """
+    bound, width = math.ceil(source.bound), float(np.mean(np.diff(knots)))
+    knots = knots[np.abs(knots) < bound]
+    count = len(knots) + 1
+    # The gain fills a word, unless the sum would then pass 32 bits.
+    shift = point_within(word.drop / width, word.top)
+    shift = min(shift, point_within(2 * bound / width + 2, INT32_MAX))
+    gain = round(word.drop / width * 2**shift)
+    offset = round(count / 2 * 2**shift - knots.mean() * gain / word.drop)
+    inner = [-((offset - (i << shift)) * word.drop // gain) for i in range(1, count)]
+    edges = np.array([-bound, *np.clip(inner, 1 - bound, bound), bound + 1])
+    least, most = (((end * gain // word.drop) + offset) >> shift for end in (-bound, bound))
+    number = Result(shifted(word.product(offset, source.value, gain), shift), least, most)
+    return builder.set(f"piece{k}", "short", number.held(0, count - 1).value.cast("short")), edges
 
 
 def phase_of(builder: Builder, k: int, sine: Operand, cosine: Operand, word: Word) -> Fixed:

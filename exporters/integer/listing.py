@@ -6,18 +6,41 @@ which an optimising compiler folds back into the code.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
+import numpy as np
+
+from rbfpso.exporters.program import Program
 from rbfpso.exporters.routine import Cell, Constants, If, Op, Routine, Set
 
 _MEANINGS = {
-    "mix": "The coefficients of the mixes of features, each times its scale.",
-    "polynomial": "The coefficients of the polynomial in the features, each times its scale.",
-    "radius": "For each compact node, minus the square of the scale of its distances.",
-    "term": "{ gain, centre }: a distance times its scale is (f + 1) * gain / 2^16 - centre.",
-    "wide_term": "{ gain, centre }: a distance times its scale is f * gain / 2^32 - centre.",
-    "weight": "The weights of the nodes, each times its scale.",
+    "mix": "The coefficients of the mixes, each times a scale.",
+    "polynomial": "The coefficients of the polynomial, each times a scale.",
+    "radius": "Minus the square of each node's scale, which is the distance where its bell ends.",
+    "term": "{ gain, centre }: a distance times its scale is (feature + 1) * gain / 2^16 - centre.",
+    "wide_term": "{ gain, centre }: a distance times its scale is feature * gain / 2^32 - centre.",
+    "weight": "The weights of the nodes, each times a scale.",
 }
+
+
+class Named(NamedTuple):
+    """A variable of the header's equations, which is `unit` times a feature of the Program."""
+
+    name: str
+    unit: float
+
+
+def variables_of(program: Program) -> list[Named]:
+    """One for each feature."""
+    network = program.model.network
+    named = [Named(f"z{reading.slot}", reading.unit) for reading in program.readings]
+    used = np.flatnonzero(network.used_variables)[len(named) :]
+    named += [Named(f"v{k}", 1.0) for k in used]
+    rows = network.feature_map[network.terms.any(axis=0)]
+    largest = [row[np.abs(row).argmax()] for row in rows if np.count_nonzero(row) > 1]
+    for j, (mix, lead) in enumerate(zip(program.mixes, largest, strict=True)):
+        named.append(Named(f"m{j}", float(lead) * named[mix[0].feature].unit))
+    return named
 
 
 @dataclass(frozen=True, eq=False)

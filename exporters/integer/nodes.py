@@ -79,7 +79,7 @@ class NodeAdder:
     def _arranged(self, nodes: dict[int, NodeSteps], arrangement: Arrangement) -> None:
         builder = self.builder
         for node in (nodes[item] for item in arrangement if isinstance(item, int)):
-            builder.body += [f"Node {node.number}.", *node.steps]
+            builder.body += [self._heading(node), *node.steps]
             self._compact(node, node.steps[-1].target)
         for choice in (item for item in arrangement if isinstance(item, Choice)):
             feature, top = self.feature(choice.feature), self.word.top
@@ -89,6 +89,13 @@ class NodeAdder:
                 self._arranged(nodes, choice.below)
             with builder.otherwise():
                 self._arranged(nodes, choice.above)
+
+    def _heading(self, node: NodeSteps) -> str:
+        if not isinstance(node, WeightedSteps):
+            return f"Node {node.number}."
+        own = self.program.sums[0]
+        weight = own.weights[node.number].value * own.column.scale
+        return f"Node {node.number}. Its scale and shifts give it the weight {weight:.7g}."
 
     def _gaussian(self, node: NodeSteps, r2: Variable) -> None:
         word = self.word
@@ -112,7 +119,9 @@ class NodeAdder:
             self.bounds[o] += size * (node.height + 8) / word.drop + 1
             value = self.builder.weight(weight, o, word.kind, factor)
             if isinstance(value, int):
-                [value] = Listed.row("weight", f"output {o}, node {j}: scale {factor:.7g}", value)
+                gain = self.program.sums[o].column.scale
+                label = f"sum{o}: {weight.value * gain:.7g} node{j}, times {factor / gain:.7g}"
+                [value] = Listed.row("weight", label, value)
             self.builder.set(total.name, "int", word.product(total, bell, value))
 
 

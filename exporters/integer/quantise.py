@@ -27,7 +27,7 @@ from rbfpso.exporters.integer.formats import (
     shifted,
 )
 from rbfpso.exporters.integer.inputs import read_floats, read_integers
-from rbfpso.exporters.integer.listing import Listed
+from rbfpso.exporters.integer.listing import Listed, variables_of
 from rbfpso.exporters.integer.nodes import NodeAdder, narrow_compacts, narrow_gaussians, wide_nodes
 from rbfpso.exporters.integer.outputs import OCTAVE_POINT, Result, Writer
 from rbfpso.exporters.integer.turns import TURN_ROOM
@@ -87,6 +87,7 @@ class Place:
 
     table: str
     sum: str  # the variable of the outermost bracket
+    gain: float  # from a coefficient of the Program's features to the equations' own
     factors: tuple[int, ...] = ()
 
     def times(self, feature: int) -> "Place":
@@ -95,12 +96,6 @@ class Place:
     @property
     def variable(self) -> str:
         return f"p{len(self.factors)}" if self.factors else self.sum
-
-    @property
-    def label(self) -> str:
-        powers = sorted(Counter(self.factors).items())
-        monomial = " ".join(f"f{k}^{n}" if n > 1 else f"f{k}" for k, n in powers)
-        return f"{self.sum}, {monomial or 'constant'}"
 
 
 class IntegerBuilder(Builder):
@@ -114,13 +109,13 @@ class IntegerBuilder(Builder):
         self.first_mix = len(program.readings) + len(program.derived)
         # Of a `_q` call: whether its features are too many for registers, and so form an array.
         self.in_memory = bool(units) and self.first_mix + len(program.mixes) > _IN_REGISTERS
+        self.variables = variables_of(self.program)
         self.writers = [Writer(self, o, units) for o in range(len(program.sums))]
         self.totals = [self._total(o, total) for o, total in enumerate(self.program.sums)]
         sources = {k: reading.carried for k, reading in enumerate(self.program.readings)}
         self.carried = {k: self.totals[o].unit for k, o in sources.items() if o is not None}
 
     def build(self) -> Routine:
-        self.body.append("Features: each input's distance from the middle of its range.")
         if self.units:
             inputs = read_integers(self, self.word, self.units.inputs)
         else:
@@ -149,7 +144,20 @@ class IntegerBuilder(Builder):
                 writer.integer(result)
             else:
                 writer.fixed(self._fed_back(o, result.value), round(math.log2(total.unit)))
-        return self.body
+        return [self._formats(), *self.body]
+
+    def _formats(self) -> str:
+        """What each integer stands for, in the names of the header's equations."""
+        own = sorted((k, f) for (k, word), f in self.features.items() if word is self.word)
+        parts = [
+            f"feature {k} is {self.variables[k].name} * {fixed.scale / self.variables[k].unit:.7g}"
+            for k, fixed in own
+        ]
+        for o, (total, writer) in enumerate(zip(self.totals, self.writers, strict=True)):
+            quantity = f"ln(y[{o}])" if writer.column.log else f"y[{o}]"
+            scale = total.scale / writer.column.scale
+            parts.append(f"sum{o} is {quantity} * {scale:.7g}, less a constant")
+        return f"Formats: {'; '.join(parts)}."
 
     def _total(self, output: int, total: Sum) -> Total:
         column = total.column
@@ -221,7 +229,7 @@ class IntegerBuilder(Builder):
         ]
         scale = min(self._finest(signal, word) for signal in signals)
         sine, cosine = (
-            self._bracket(signal, word, Place("mix", f"{name}{k}"), scale).value
+            self._bracket(signal, word, Place("mix", f"{name}{k}", 1.0), scale).value
             for name, signal in zip(("sine", "cosine"), signals, strict=True)
         )
         return phase_of(self, k, sine, cosine, word)
@@ -233,7 +241,7 @@ class IntegerBuilder(Builder):
         scale = self._finest(bracket, word)
         shift = -point_within(scale * self.program.reaches[k], self.fill * word.top)
         shift = max(shift, 0) if word is NARROW else shift
-        total = self._bracket(bracket, word, Place("mix", f"mix{k}"), scale)
+        total = self._bracket(bracket, word, Place("mix", f"mix{k}", self.variables[k].unit), scale)
         lost = rounding(shift) + 0.5 * len(mix) * (word is WIDE)
         bound = total.bound / 2.0**shift + 1
         return Fixed(word.factor(total.value, shift), scale / 2.0**shift, bound, -lost / scale)
@@ -271,7 +279,11 @@ class IntegerBuilder(Builder):
 
         def constant(weight: Weight, at: Place, factor: float, plus: float = 0.0) -> Fixed:
             value = round(weight.value * factor + plus)
-            [listed] = Listed.row(at.table, f"{at.label}: scale {factor:.7g}", value)
+            gain = at.gain / math.prod(self.variables[k].unit for k in at.factors)
+            monomial = Counter(self.variables[k].name for k in sorted(at.factors))
+            term = " ".join(f"{name}^{n}" if n > 1 else name for name, n in monomial.items())
+            label = f"{at.sum}: {weight.value * gain:.7g} {term}, times {factor / gain:.7g}"
+            [listed] = Listed.row(at.table, label.replace(" ,", ","), value)
             return Fixed(listed, factor, abs(weight.value * factor) + abs(plus) + 1)
 
         # The high half of a product is rounded down, by a half on average.
@@ -312,7 +324,11 @@ class IntegerBuilder(Builder):
         total.whole = 0 if folds else math.floor(offset)
         addend = (offset - total.whole) * steps + rounding(total.shift)
         tail = self._bracket(
-            own.horner, word, Place("polynomial", f"sum{output}"), total.scale, addend
+            own.horner,
+            word,
+            Place("polynomial", f"sum{output}", own.column.scale),
+            total.scale,
+            addend,
         )
         self.set(f"sum{output}", "int", tail.value)
         total.bound = tail.bound

@@ -24,7 +24,15 @@ from rbfpso.exporters.routine import Routine
 from rbfpso.exporters.table import pieces
 from rbfpso.exporters.table.grids import knotted_grids, zoned_grids
 from rbfpso.exporters.table.lookup import TableBuilder
-from rbfpso.exporters.table.pieces import STORAGES, Axis, Grid, Heights, Lookup, Storage
+from rbfpso.exporters.table.pieces import (
+    STORAGES,
+    Axis,
+    Grid,
+    Heights,
+    Lookup,
+    NoTableError,
+    Storage,
+)
 from rbfpso.exporters.table.surface import Surface
 from rbfpso.exporters.tolerance import Tolerance
 from rbfpso.model import Flags, Ints, Phase
@@ -34,10 +42,6 @@ MAX_BYTES = 24_000  # with its code, it still fits an ATmega328P
 _MARGIN = 0.95  # samples can miss the worst input
 _SHARES = 0.9 ** np.arange(30)  # of the tolerance, that each axis aims for in turn
 _PROBES = 4000
-
-
-class NoTableError(RbfpsoError):
-    """No table of a size that is allowed is close enough."""
 
 
 def fit_table(

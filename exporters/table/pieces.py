@@ -14,6 +14,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from rbfpso.errors import RbfpsoError
 from rbfpso.exporters.integer.outputs import OCTAVE_POINT
 from rbfpso.model import Floats, Input, Ints, Output
 
@@ -23,6 +24,10 @@ MAX_LEVEL = POSITION_BITS - FRACTION_BITS  # a piece of level L is 2^−L of all
 SLIP = 2**12  # of a position: more than rounding an input on the chip can move it
 MAX_STEP = 2**15 - 8  # between neighbouring values: times a fraction, it must fit 31 bits
 _ROOM = 2**29  # for a value, so that steps, rounding and a turn of an angle fit an int32 too
+
+
+class NoTableError(RbfpsoError):
+    """No table of a size that is allowed can follow the model."""
 
 
 @dataclass(frozen=True)
