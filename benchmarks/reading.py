@@ -27,14 +27,14 @@ read = lambda path: read_table(path, Reading())
 """
 TIMED = """
 import sys, time
-start = time.perf_counter()
+start = time.process_time()
 read(sys.argv[1])
-open(sys.argv[2], "w").write(str(time.perf_counter() - start))
+open(sys.argv[2], "w").write(str(time.process_time() - start))
 """
 
 
 def read_cost(reader: str, table: Path) -> tuple[float, float]:
-    """The seconds of the reading alone, and the peak memory of the process."""
+    """The CPU seconds of the reading alone, and the peak memory of the process."""
     result = table.with_suffix(".txt")
     megabytes = measure(sys.executable, "-c", reader + TIMED, table, result).megabytes
     return float(result.read_text()), megabytes
@@ -66,12 +66,12 @@ def main(folder: Path) -> None:
     write_table(table, ROWS, INPUTS)
     theirs, ours = least_costs(table)
     print_header(f"{ROWS:,} rows x {INPUTS + 1}", "`pandas.read_csv`", "rbfpso", "ratio")
-    print(f"| time | {theirs[0]:.2f} s | {ours[0]:.2f} s | {ours[0] / theirs[0]:.2f} |")
+    print(f"| CPU time | {theirs[0]:.2f} s | {ours[0]:.2f} s | {ours[0] / theirs[0]:.2f} |")
     print(f"| peak memory | {theirs[1]:.0f} MB | {ours[1]:.0f} MB | {ours[1] / theirs[1]:.2f} |")
     for name, cell in FIRST_COLUMNS.items():
         with_first_column(table, large, cell)
         (theirs, _), (ours, _) = least_costs(large)
-        print(f"| time, with {name} | {theirs:.2f} s | {ours:.2f} s | {ours / theirs:.2f} |")
+        print(f"| CPU time, with {name} | {theirs:.2f} s | {ours:.2f} s | {ours / theirs:.2f} |")
 
     write_table(small, 1000, INPUTS)
     repeat_rows(table, large, 10)

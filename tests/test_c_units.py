@@ -1,10 +1,12 @@
 """The C calls for units agree with Python on every chip, and verify notices when they do not."""
 
+import hashlib
 import re
 import subprocess
 import sys
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -159,3 +161,9 @@ def test_a_big_endian_chip_reads_and_writes_the_same_bytes(fixed, tmp_path):
     assert float(done.stderr) == pytest.approx(y[0, 0], abs=1e-3 * model.spans[0])
     expected = model.calibrator.calibrate(x, y, np.zeros(1, int), 1).weights[0]
     np.testing.assert_allclose(form.decode(done.stdout), expected, atol=1e-3)
+
+
+def test_a_record_of_the_last_release_still_loads():
+    model = rbfpso.load(Path(__file__).parent / "fixtures/version2_units.json")
+    record = RecordFormat(model).encode(model.calibrator.typical)
+    assert hashlib.md5(record).hexdigest() == "04abb4cee562f19d1974c5bee62f6df9"

@@ -337,6 +337,8 @@ def test_a_map_in_a_matlab_file(read):
     assert_rows(read(matlab({"speed": SPEED, "load": LOAD, "torque": TORQUE})), POINTS)
     speed, load = np.meshgrid(SPEED, LOAD)
     assert_rows(read(matlab({"torque": TORQUE, "speed": speed, "load": load})), POINTS)
+    bordered = np.vstack([[np.nan, *SPEED], body()])
+    assert_rows(read(matlab({"table": bordered})), POINTS[:, [1, 0, 2]])
     square = matlab({"load": LOAD, "speed": SPEED[:5], "torque": TORQUE[:, :5]})
     with pytest.raises(RbfpsoError, match="does not tell its axes"):
         read(square)

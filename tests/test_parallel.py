@@ -65,7 +65,8 @@ def test_it_runs_where_there_are_no_semaphores():
 def test_it_forks_only_while_no_thread_runs_even_one_unknown_to_python():
     done = script(
         "import _thread\n"
-        "os.register_at_fork(before=lambda: print(len(os.listdir('/proc/self/task')), flush=True))\n"
+        "count = lambda: print(len(os.listdir('/proc/self/task')), flush=True)\n"
+        "os.register_at_fork(before=count)\n"
         "run(int, float)\n"
         "_thread.start_new_thread(long, ())\n"
         "run(int, float)"

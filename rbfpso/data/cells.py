@@ -93,7 +93,7 @@ def number(cell: str, mark: str) -> float | None:
     return float(cell.translate(_TO_PYTHON[mark])) if _NUMBER[mark].fullmatch(cell) else None
 
 
-def ambiguity(cells: Iterable[str]) -> str:
+def ambiguous_number(cells: Iterable[str]) -> str:
     """A message on the first plain cell, like 1,234, that each mark reads differently."""
     for cell in cells:
         point, comma = number(cell, "."), number(cell, ",")

@@ -60,7 +60,7 @@ def unix_step(column: Column) -> float | None:
 
 
 def _is_unix_time(column: Column) -> bool:
-    """A sweep near 2 GHz has the same values, but not the steps of a log."""
+    """A sweep near 2 GHz has the same values, but not the steps of a time series."""
     step = unix_step(column)
     return step is not None and (step < _FINEST_SWEEP or round(step) in _SLOW_PERIODS)
 
@@ -116,7 +116,7 @@ def read_time(table: Table, wanted: str | None) -> Floats | None:
 
 
 def is_chronological(table: Table, wanted: str | None) -> bool:
-    """Whether the rows are a log: a time column runs on, though it may be too coarse to tick."""
+    """Whether a time column runs on down the rows, though it may be too coarse to tick."""
     # A Unix time is known by its steps, which a sample of the rows does not keep.
     name = wanted or next((c.name for c in table.columns if _is_unix_time(c)), None)
     try:

@@ -35,7 +35,7 @@ _OR_NO_TIME = "or say --time none if the rows are evenly sampled"
 
 @dataclass(frozen=True)
 class _Pace:
-    """How often a log's fastest column is sampled."""
+    """How often a recording's fastest column is sampled."""
 
     period: float
     ticks: bool  # whether nearly every step is a whole number of periods
@@ -57,23 +57,27 @@ def bind(
 
     The `period` is by default that of the longest table. With `holds`, slow inputs are held.
     """
-    logs = [_recording(table, columns, roles, lagged) for table in tables]
-    if roles.weight is not None and not any(np.any(log.weight) for log in logs):
+    uncut = [_recording(table, columns, roles, lagged) for table in tables]
+    if roles.weight is not None and not any(np.any(recording.weight) for recording in uncut):
         raise RbfpsoError(f"every weight in {roles.weight!r} is zero")
-    paces = list(map(_pace, logs))
-    found = [(len(log.values), pace.period) for log, pace in zip(logs, paces, strict=True) if pace]
+    paces = list(map(_pace, uncut))
+    found = [
+        (len(recording.values), pace.period)
+        for recording, pace in zip(uncut, paces, strict=True)
+        if pace
+    ]
     period = period or max(found, default=(0, None))[1]
     chronological = not lagged and all(is_chronological(table, roles.time) for table in tables)
     is_target = np.isin(columns, targets)
     recordings, notes, aligned = [], [], False
-    for table, log, pace in zip(tables, logs, paces, strict=True):
-        slow = _slow_columns(log.values) & ~is_target & (holds and (lagged or chronological))
+    for table, recording, pace in zip(tables, uncut, paces, strict=True):
+        slow = _slow_columns(recording.values) & ~is_target & (holds and (lagged or chronological))
         if pace and period and pace.period > _MOST_UPSAMPLING * period:
             raise RbfpsoError(
-                f"{log.source} has a sample period of {pace.period:g}, but the model's is "
+                f"{recording.source} has a sample period of {pace.period:g}, but the model's is "
                 f"{period:g}; give both in one unit, {_OR_NO_TIME}"
             )
-        parts = _split(table, log, roles.run, columns, period) if lagged else [log]
+        parts = _split(table, recording, roles.run, columns, period) if lagged else [recording]
         said = [f"read as {len(parts):,} recordings"] * (len(parts) > 1)
         if pace and period:
             parts = [_on_grid(part, pace, period, is_target, slow) for part in parts]
@@ -85,7 +89,7 @@ def bind(
             said.append(f"the last value of {listing(held)} is held until the next is logged")
             aligned = True
         recordings += parts
-        notes += [f"{log.source}: {note}" for note in said]
+        notes += [f"{recording.source}: {note}" for note in said]
     for part in recordings:
         if part.weight is not None:
             part.values[np.ix_(part.weight == 0, is_target | (not lagged))] = np.nan
@@ -120,14 +124,14 @@ def _weights(table: Table, name: str, values: Floats) -> Floats:
     return weight
 
 
-def _pace(log: Recording) -> _Pace | None:
-    """None if the log has no time, or too few samples to tell."""
-    if log.time is None:
+def _pace(recording: Recording) -> _Pace | None:
+    """None if the recording has no time, or too few samples to tell."""
+    if recording.time is None:
         return None
-    steps = np.diff(log.time[_fastest(log.values)])
+    steps = np.diff(recording.time[_fastest(recording.values)])
     if 2 * np.count_nonzero(steps == 0) > len(steps) >= _SHORTEST_RECORDING:
         raise RbfpsoError(
-            f"{log.source}: the time does not tell the rows apart; name a finer one with --time, "
+            f"{recording.source}: the time does not tell the rows apart; name a finer one with --time, "
             f"{_OR_NO_TIME}"
         )
     if not len(steps := np.abs(steps[steps != 0])):
@@ -177,16 +181,16 @@ def _runs(column: Column) -> Ints:
 
 
 def _split(
-    table: Table, log: Recording, run: str | None, taken: Sequence[str], period: float | None
+    table: Table, recording: Recording, run: str | None, taken: Sequence[str], period: float | None
 ) -> list[Recording]:
     """At each new run, and wherever the time restarts or pauses for long."""
     rows = {0, len(table)}
     if column := run_column(table, run, taken):
         rows.update((np.flatnonzero(np.diff(_runs(column))) + 1).tolist())
-    if log.time is None:  # a header or a message among the rows may then hide lost samples
+    if recording.time is None:  # a header or a message among the rows may then hide lost samples
         rows.update(row for row, _ in table.messages)
     elif period is not None:
-        steps = np.diff(log.time)
+        steps = np.diff(recording.time)
         jumps = np.flatnonzero((steps < 0) | (steps > _LONGEST_GAP * period)) + 1
         if len(jumps) > max(1, len(table) / _SHORTEST_RECORDING):
             raise table.refusal(
@@ -194,7 +198,7 @@ def _split(
                 f"the oldest row first, {_OR_NO_TIME}"
             )
         rows.update(jumps.tolist())
-    return [log.rows(*ends) for ends in pairwise(sorted(rows))]
+    return [recording.rows(*ends) for ends in pairwise(sorted(rows))]
 
 
 def _on_grid(part: Recording, pace: _Pace, period: float, targets: Flags, slow: Flags) -> Recording:

@@ -65,7 +65,9 @@ def pivoted(table: Table) -> Table:
     wide = np.full((len(names), rows.max() + 1), np.nan)
     wide[index, rows] = value.values
     columns = [clock.rows(np.unique(rows, return_index=True)[1]) for clock in clocks]
-    columns += [Column(n, v, doubt=value.doubt) for n, v in zip(names, wide, strict=True) if n]
+    columns += [
+        Column(n, v, ambiguity=value.ambiguity) for n, v in zip(names, wide, strict=True) if n
+    ]
     note = f"made a column of each {tag.name!r}: {listing(list(names))}"
     return replace(table, columns=columns, messages=(), notes=[*table.notes, note])
 

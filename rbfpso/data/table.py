@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from rbfpso.data.cells import Kind, ambiguity, kind_of, kinds_of, number, plain, shown_mark
+from rbfpso.data.cells import Kind, ambiguous_number, kind_of, kinds_of, number, plain, shown_mark
 from rbfpso.data.dataset import Floats, Ints
 from rbfpso.data.reading import Reading
 from rbfpso.errors import RbfpsoError
@@ -27,7 +27,7 @@ class Column:
     is_stamps: bool = False  # whether they are dates or times
     texts: int = 0  # the cells that hold text
     example: str = ""  # one of them
-    doubt: str = ""  # why the numbers may be misread
+    ambiguity: str = ""  # why the numbers may be misread
     unit: str = ""  # from a row of units
     is_setting: bool = False  # whether it comes from lines like gain=2, around the rows
     is_of_a_map: bool = False  # whether it is an axis of a map, or its cells
@@ -82,8 +82,8 @@ class Table:
     def numbers(self, name: str) -> Floats:
         """The values of a column that is needed, or the reason why there are none to trust."""
         column = self.column(name)
-        if column.doubt:
-            raise self.refusal(f"in {column.name!r}, {column.doubt}")
+        if column.ambiguity:
+            raise self.refusal(f"in {column.name!r}, {column.ambiguity}")
         if column.is_stamps:
             raise self.refusal(f"{column.name!r} holds time stamps, not numbers")
         if column.is_text:
@@ -128,7 +128,7 @@ def _joined(parts: list[Column]) -> Column:
         written=pd.concat([p.cells for p in parts], ignore_index=True) if is_written else None,
         texts=sum(part.texts for part in parts),
         example=next((part.example for part in parts if part.example), ""),
-        doubt=next((part.doubt for part in parts if part.doubt), ""),
+        ambiguity=next((part.ambiguity for part in parts if part.ambiguity), ""),
     )
 
 
@@ -196,7 +196,7 @@ def to_column(name: str, cells: pd.Series, reading: Reading, mark: str | None = 
         pd.Series(np.array(spellings, object)[index], dtype=object) if len(texts) else None,
         texts=int(is_text[index].sum()),
         example=spellings[texts[(len(texts) - 1) // 2]][:60] if len(texts) else "",
-        doubt="" if mark else ambiguity(n for n in numbers.values() if "," in n),
+        ambiguity="" if mark else ambiguous_number(n for n in numbers.values() if "," in n),
     )
 
 

@@ -137,8 +137,8 @@ class BlockParser:
         if index in layout.shape.columns(Kind.STAMP):
             return stamp_column(name, cells)
         column = to_column(name, cells, self.reading, layout.decimal)
-        doubt = layout.doubts.get(index) or column.doubt
-        return replace(column, unit=layout.units.get(index, ""), doubt=doubt)
+        ambiguity = layout.ambiguities.get(index) or column.ambiguity
+        return replace(column, unit=layout.units.get(index, ""), ambiguity=ambiguity)
 
     def _rows_to_drop(self, frame: pd.DataFrame, columns: list[Column]) -> tuple[Flags, Messages]:
         """The rows that are no data rows at all, and the text of those that are not empty."""

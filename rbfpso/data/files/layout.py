@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from rbfpso.data.cells import Kind, ambiguity, plain, shown_mark
+from rbfpso.data.cells import Kind, ambiguous_number, plain, shown_mark
 from rbfpso.data.files.rows import (
     PROSE,
     SPACES,
@@ -45,7 +45,7 @@ class FileLayout:
     above: frozenset[tuple[str, ...]]  # the rows before the data, which a restart may repeat
     has_comments: bool  # False where it is the data rows that start like comments
     decimal: str | None  # None where nothing proves it
-    doubts: dict[int, str]  # by column, why its 1.234 may well be 1234
+    ambiguities: dict[int, str]  # by column, why its 1.234 may well be 1234
 
 
 def find_layout(lines: list[str], decimal: str | None) -> FileLayout:
@@ -71,7 +71,7 @@ def find_layout(lines: list[str], decimal: str | None) -> FileLayout:
     columns = [[plain(row.cells[i]) for row in data if i < len(row.cells)] for i in range(width)]
     marks = {shown_mark(cells) for cells in columns} - {None}
     # Where a comma would be free to be the mark, 1.200 beside 980 may have a thousands point.
-    doubtful = columns if separator in ";\t" and not decimal and not marks else []
+    undecided = columns if separator in ";\t" and not decimal and not marks else []
     return FileLayout(
         separator=separator,
         is_padded=any(f"{separator} " in line or ' "' in line for line in lines),
@@ -83,7 +83,9 @@ def find_layout(lines: list[str], decimal: str | None) -> FileLayout:
         above=frozenset(row.filled for row in rows if row.line < first_line),
         has_comments=has_comments,
         decimal=decimal or (marks.pop() if len(marks) == 1 else None),
-        doubts={i: ambiguity(c) for i, c in enumerate(doubtful) if any(map(str.isdigit, c))},
+        ambiguities={
+            i: ambiguous_number(c) for i, c in enumerate(undecided) if any(map(str.isdigit, c))
+        },
     )
 
 

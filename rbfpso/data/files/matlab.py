@@ -8,9 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rbfpso.data.files.folded import unfolded
+from rbfpso.data.files.sheet import Sheet
 from rbfpso.data.files.smoothness import SMOOTH, is_monotone, roughness
 from rbfpso.errors import RbfpsoError
 from rbfpso.names import listing
+
+_FEWEST_IN_A_MAP = 4  # rows and columns, with its axes; a narrower matrix is a few signals
+_LARGEST_MAP = 10**5  # cells
 
 Arrays = dict[str, Any]  # vectors and matrices of numbers, by name
 
@@ -27,6 +32,9 @@ def matlab_frame(variables: dict[str, Any], layout: str | None, notes: list[str]
     if layout != "columns" and (points := _map_points(arrays, forced=layout == "map")):
         notes.append("read as a map, with a row for each cell")
         arrays = points
+    elif layout != "columns" and (points := _map_with_its_axes(arrays, forced=layout == "map")):
+        notes.append("read its one matrix as a map, with a row for each cell")
+        arrays, leaves = points, {name: None for name in leaves if name not in arrays}
     elif layout == "map":
         raise RbfpsoError("--layout map needs a matrix, and a rising vector for each of its axes")
     arrays = _of_main_length(arrays)
@@ -118,3 +126,18 @@ def _map_points(arrays: Arrays, forced: bool) -> Arrays:
         )
     grid = dict(zip((side, top), np.meshgrid(axes[side], axes[top], indexing="ij"), strict=True))
     return {name: cells.ravel() for name, cells in (grid | maps).items()}
+
+
+def _map_with_its_axes(arrays: Arrays, forced: bool) -> Arrays:
+    """A matrix that is alone in its file is judged as the same numbers in a text file would be."""
+    [matrix, *others] = arrays.values()
+    is_wide = matrix.ndim == 2 and min(matrix.shape) >= _FEWEST_IN_A_MAP
+    if others or not is_wide or matrix.size > _LARGEST_MAP or matrix.dtype.kind == "c":
+        return {}
+    lines = pd.DataFrame(max(matrix, matrix.T, key=len)).to_csv(index=False, header=False)
+    found = unfolded(Sheet.of(["sep=,", *lines.splitlines()], "."), forced, ())
+    if not found:
+        return {}
+    names, *rows = found.rows
+    cells = pd.DataFrame(rows, columns=names)
+    return {name: pd.to_numeric(column).to_numpy() for name, column in cells.items()}

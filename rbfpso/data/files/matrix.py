@@ -187,9 +187,9 @@ class Matrix:
     def _verdict_without_side(self) -> Verdict:
         """The rows may be repeated readings, or the observations of an ordinary table."""
         top, first_row = self.top, self.body.sheet.cells[self.body.rows[0]]
-        is_log = self._side_is_skipped == TIME or Kind.STAMP in kinds_of(first_row)
+        is_timed = self._side_is_skipped == TIME or Kind.STAMP in kinds_of(first_row)
         is_axis = top.is_setting or (top.is_bare and (self.one_name or self.stands_apart))
-        if is_log or top.is_count or not is_axis:
+        if is_timed or top.is_count or not is_axis:
             return Verdict.COLUMNS
         has_inputs = len(self.sides) > 1 or (self.side is not None and not self.side.is_count)
         if top.is_setting:

@@ -1,4 +1,14 @@
-"""The one reader of data files."""
+"""The one reader of data files. It takes these steps:
+
+    source.py     bytes -> text or a data frame, whatever the container and the encoding
+    labelled.py   lines like `raw:512, load:2.5` are rewritten as a table
+    sheet.py      notes beside and below a table are left out
+    folded.py     a map, or a table that is folded to fit a page, is rewritten as columns
+    layout.py     from the first lines: the separator, where the table starts, and its names
+    body.py       pandas parses the rows, a block at a time
+
+An ordinary file needs only the first step and the last two, and is never held in memory as text.
+"""
 
 import csv
 import io
