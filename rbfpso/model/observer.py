@@ -137,7 +137,7 @@ class Observer:
 def believable(target: Output) -> tuple[float, float]:
     """A measurement is held within these before it corrects anything, so no glitch is unbounded.
 
-    They are twice as far apart as the ends of the training range, as an input's limits are.
+    They lie as far out as a prediction can follow: an input's limits, and then the largest offset.
     """
     low, high = target.range
-    return low - target.span / 2, high + target.span / 2
+    return low - 1.5 * target.span, high + 1.5 * target.span

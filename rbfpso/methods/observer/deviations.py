@@ -33,8 +33,8 @@ def measured(
 def _by_age(trials: Trials, tables: ObserverTables, validation: Floats | None) -> list[Floats]:
     """For each target, the RMS residual at ages from 1, 2, 4 and so on. It never falls with age.
 
-    `validation`, [targets], is the RMSE of a free run on data that the fit never saw. The record's
-    own residuals are smaller than that, so the table is stretched to end on it.
+    `validation`, [targets], is the RMSE of a free run on data that the fit never saw. The table
+    ends on no less.
     """
     runs, warmup = trials.released_runs(_RUNS, _MOST_SAMPLES)
     errors = [trials.errors(tables, run)[warmup:] for run in runs]
@@ -49,8 +49,7 @@ def _by_age(trials: Trials, tables: ObserverTables, validation: Floats | None) -
         table = np.maximum(table, observed[k])
         table[0] = observed[k]
         if validation is not None and validation[k] > table[-1]:
-            # The nearer a prediction is to a free run, the more of that optimism it shares.
-            table *= (validation[k] / table[-1]) ** (table / table[-1])
+            table = np.append(table, validation[k])
         settled = int(np.argmax(table >= _SETTLED * table[-1]))
         found.append(np.append(table[:settled], table[-1]))
     return found

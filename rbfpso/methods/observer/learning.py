@@ -67,10 +67,10 @@ def with_observer(
     runs = _network_inputs(plain, recordings, starts)
     if starts is None and model.states:
         # A first, untuned observer finds the states that the record passes through.
-        rough = _Learner(plain, recordings, runs)
+        rough = _Learner(plain, recordings, runs, None)
         runs = _network_inputs(_with(model, rough.observer(rough.untuned())), recordings, None)
     with np.errstate(over="ignore", invalid="ignore"):  # a filter that overflows just loses
-        return _with(model, _Learner(plain, recordings, runs).learn(validation))
+        return _with(model, _Learner(plain, recordings, runs, validation).learn())
 
 
 def _with(model: Model, observer: Observer) -> Model:
@@ -92,12 +92,16 @@ def _network_inputs(
 
 
 class _Learner:
-    def __init__(self, model: Model, recordings: Sequence[Floats], runs: list[Floats]) -> None:
-        self.model, self.state = model, State(model)
+    def __init__(
+        self,
+        model: Model,
+        recordings: Sequence[Floats],
+        runs: list[Floats],
+        validation: Floats | None,
+    ) -> None:
+        self.model, self.state, self.validation = model, State(model), validation
         drivers = len(self.state.drivers)
         self.plant: Linear = linearised(model, runs, [each[:, :drivers] for each in recordings])
-        biases = SENSOR_BIAS * self.plant.driver_deviations * self.plant.integrates
-        self.trials = Trials(model, recordings, biases)
         self.filters = len(self.plant.entries) <= _MOST_FILTERED
         self.corrected = tuple(e for e in self.plant.entries if self.filters or e[1] == 1)
         self.slots = len(self.corrected) + len(self.state.columns)
@@ -108,6 +112,14 @@ class _Learner:
         errors = np.sqrt(np.nanmean((predicted - self.measured) ** 2, axis=0))
         self.errors = np.clip(errors, _LEAST_SHARE * self.spreads, self.spreads)
 
+        biases = SENSOR_BIAS * self.plant.driver_deviations * self.plant.integrates
+        self.trials = Trials(model, recordings, biases, 0 * errors)
+        if validation is not None:
+            free_runs = self.trials.whole(self.trials.warmup)
+            seen = self.trials.mean_squares(self._tables(self.untuned()), free_runs)
+            unseen = np.sqrt(np.clip(validation**2 - seen, 0, self.spreads**2))
+            self.trials = Trials(model, recordings, biases, unseen)
+
     def untuned(self) -> Schedules:
         """A filter with the default noise, for every set of targets that gets a table."""
         count = len(self.model.outputs)
@@ -117,11 +129,11 @@ class _Learner:
             schedules[targets] = self._filtered(self._sensors(targets, schedules, _MEMORY), Noise())
         return schedules
 
-    def learn(self, validation: Floats | None) -> Observer:
+    def learn(self) -> Observer:
         schedules = self.untuned()
         for targets in schedules:
             schedules[targets] = self._best(targets, schedules)
-        found = deviations.measured(self.trials, self._tables(schedules), validation)
+        found = deviations.measured(self.trials, self._tables(schedules), self.validation)
         return replace(self.observer(schedules), deviations=found)
 
     def _sensors(self, targets: Targets, schedules: Schedules, memory: float) -> Sensors:
@@ -181,8 +193,9 @@ class _Learner:
             return self._filtered(sensors(settings[0]), Noise(*settings[1:])._replace(**absent))
 
         # The rivals come in order of what they cost on a chip.
-        settings = _compass(lambda v: cost(fixed(v)), np.array([_MEMORY, 0.0, 0.0]))
-        rivals = [self._idle(usual), self._fixed(usual, np.inf, -np.inf), fixed(settings)]
+        rivals = [self._idle(usual), self._fixed(usual, np.inf, -np.inf)]
+        if not (self.filters and self.model.states):  # fixed gains cannot reach a hidden state
+            rivals.append(fixed(_compass(lambda v: cost(fixed(v)), np.array([_MEMORY, 0.0, 0.0]))))
         if self.filters:
             settings = _compass(lambda v: cost(filtered(v)), np.array([_MEMORY, *Noise()]))
             rivals.append(filtered(settings, bias=-np.inf, offset=-np.inf))

@@ -4,6 +4,11 @@ An observer has three jobs: to predict the next sample, to estimate the targets 
 measured, and to leave a state from which a free run goes well. Each has a mean square error for
 each target, and the cost is the sum over the jobs of the mean logarithm of those. So a gain of a
 tenth counts alike in each, whatever the units.
+
+A model errs less on its own record than on new data, so an observer that suited the record would
+trust the model too much. Where validation shows that, the runs get the missing error added. It is
+the model's own response to drivers that are slightly distorted, since real errors are like that:
+they follow the drivers, at the pace of the plant.
 """
 
 from collections.abc import Sequence
@@ -20,6 +25,7 @@ SENSOR_BIAS = 0.03  # of a driver's deviation: an ordinary sensor's offset, whic
 
 _LONG_RUNS, _LONG_SAMPLES = 8, 24_000  # the most of them, and in all of them together
 _FREE_RUNS, _FREE_SAMPLES = 24, 300  # the number of them, and the most in each
+_NUDGE = 1e-4  # a distortion so small that the response to it is linear
 _EXACT = 1e-7  # of a target's range: float32 shows no smaller error
 
 
@@ -34,9 +40,11 @@ class Run:
 class Trials:
     """`recordings` are [samples, drivers + targets], with NaN where nothing was measured."""
 
-    def __init__(self, model: Model, recordings: Sequence[Floats], biases: Floats) -> None:
-        """`biases`, [drivers], are added to the drivers of long runs, with either sign."""
-        self.recordings, self._biases = recordings, biases
+    def __init__(
+        self, model: Model, recordings: Sequence[Floats], biases: Floats, unseen: Floats
+    ) -> None:
+        """Long runs get `biases`, [drivers], with either sign, and errors of RMS `unseen`."""
+        self.recordings, self._biases, self._unseen = recordings, biases, unseen
         self._state = state = State(model)
         self._network = network_tables(model.inputs, model.network, model.flat.outputs)
         self._drivers, self.targets = len(state.drivers), len(state.outputs)
@@ -68,16 +76,22 @@ class Trials:
         return float(sum(job.mean() for job in jobs if len(job)))
 
     def whole(self, warmup: int | None = None) -> list[Run]:
-        """Each recording as it is, observed throughout or for a warm-up."""
-        every = np.ones(self.targets, bool)
-        return [self._run(values, every, warmup, self.warmup) for values in self.recordings]
+        """Each recording with the unseen errors added, observed throughout or for a warm-up."""
+        every, rng = np.ones(self.targets, bool), np.random.default_rng(0)
+        recordings = [self._mismatched(values, rng) for values in self.recordings]
+        return [self._run(values, every, warmup, self.warmup) for values in recordings]
 
     def long_runs(self, given: Flags) -> list[Run]:
         """Observed throughout, with biased drivers and a wrong first value of the other targets."""
         rng, runs, left = np.random.default_rng(0), [], _LONG_SAMPLES
+        samples = _LONG_SAMPLES // 4
+        if given.all():  # one step ahead, errors are short-lived, so fewer samples tell as much
+            left, samples = left // 3, samples // 3
         guesses = np.vstack(self.recordings)[:, self._drivers :]
-        for k, values in enumerate(self._stretches(given, _LONG_RUNS, _LONG_SAMPLES // 4, 0.5)):
+        for k, values in enumerate(self._stretches(given, _LONG_RUNS, samples, 0.5)):
             if left > 0:
+                if given.all() and k % 2:
+                    values = self._mismatched(values, rng)
                 run = self._run(values, given, None, max(self.warmup, self._warmups()[-2]))
                 run.u[:] += self._biases * rng.choice([-1, 1], self._drivers) * (k % 4 != 3)
                 guess = np.where(given, run.measured[0], guesses[rng.integers(len(guesses))])
@@ -97,7 +111,22 @@ class Trials:
         """Free runs of up to so many samples, after a long warm-up; and its length."""
         every, warmup = np.ones(self.targets, bool), self._warmups()[-1]
         stretches = self._stretches(every, count, warmup + samples, 0.9)
-        return [self._run(values, every, warmup, warmup) for values in stretches], warmup
+        rng = np.random.default_rng(0)
+        runs = [self._run(self._mismatched(v, rng), every, warmup, warmup) for v in stretches]
+        return runs, warmup
+
+    def _mismatched(self, values: Floats, rng: np.random.Generator) -> Floats:
+        """As logged on a plant that differs from the model by the unseen errors."""
+        if not self._unseen.any():
+            return values
+        u, y = np.hsplit(values, [self._drivers])
+        z = (u - np.nanmean(u, axis=0)) / (np.nanstd(u, axis=0) + np.finfo(float).tiny)
+        zero, gain, bend = rng.normal(size=(3, self._drivers)) * np.nanstd(u, axis=0)
+        distorted = u + _NUDGE * (zero + gain * z + bend * z**2 / 2)
+        plain, moved = (self._state.model.start(u, y).advance(each)[0] for each in (u, distorted))
+        change = np.nan_to_num(moved - plain)
+        sizes = np.sqrt(np.mean(change**2, axis=0))
+        return np.hstack([u, y + change * self._unseen / np.where(sizes > 0, sizes, np.inf)])
 
     def _warmups(self) -> list[int]:
         return [self.warmup, *(max(min(n, self.longest // 4), self.warmup) for n in WARMUPS)]
