@@ -7,10 +7,13 @@ import numpy as np
 import pytest
 from headers import SANITIZE, error, fine_decimals, positioner, two_output_plant, with_network
 from networks import random_plant
+from plants_with_states import cell, discharge, held_steps, logged, observed
 from toolchains import require_target
 
 from rbfpso.exporters import to_c
-from rbfpso.exporters.verify import Runner
+from rbfpso.exporters.verify import Runner, Verdict
+from rbfpso.exporters.verify.c import verify_c
+from rbfpso.exporters.verify.onnx import verify as verify_onnx
 from rbfpso.model import INVALID, Input, State
 
 
@@ -114,3 +117,94 @@ def test_the_state_holds_only_the_lags_in_use():
     model = with_network(model, widths=model.network.widths * [1, 1, np.inf, np.inf, 1])
     rings = re.findall(r"float value\[(\d+)\];.*?} (\w+);", to_c(model), re.DOTALL)
     assert rings == [("2", "u_u"), ("3", "out_y")]
+
+
+OBSERVED = ["cell", "resonant", "lagged"]
+
+
+def field_log(model):
+    """A run of the plant itself, with lost readings and one absurd one."""
+    rng = np.random.default_rng(0)
+    log = discharge(model, 0, 200) if model.states and model.outputs[1:] else None
+    log = logged(model, held_steps(rng, 200), noise=0.02) if log is None else log
+    log[1:][rng.random(log[1:].shape) < 0.1] = np.nan
+    log[150, 1] = 1e30
+    return np.hsplit(log.astype(np.float32), [1])
+
+
+@pytest.mark.parametrize("fixed", [False, True])
+@pytest.mark.parametrize("name", OBSERVED)
+def test_an_observer_follows_python(name, fixed):
+    model = observed(name)
+    u, y = field_log(model)
+    y[0, 1:] = np.nan
+    runner = Runner(to_c(model, fixed=fixed), flags=SANITIZE)
+    run, (expected, _) = runner.simulate(u, y, np.ones(len(u), bool)), free_run(model, u, y)
+    assert error(model, run.y, expected).max() < 3e-5
+    assert runner.self_test() == 0
+
+
+@pytest.mark.parametrize("name", [*OBSERVED, "unobserved"])
+def test_verify_passes_hidden_states_and_catches_a_wrong_gain(name):
+    model = cell() if name == "unobserved" else observed(name)
+    verdict, text = Verdict(), to_c(model)
+    verify_c(verdict, model, text)
+    decimals = dict.fromkeys(State(model).columns, 5)
+    verify_c(verdict, model, to_c(model, fixed=True, decimals=decimals))
+    verify_onnx(verdict, model, None, None)
+    assert verdict.passed, verdict.faults
+    if name != "unobserved":
+        verify_c(verdict, model, text.replace("]) * out_", "]) * 1.02f * out_"))
+        assert any("steps" in check.test for check in verdict.faults)
+
+
+@pytest.mark.parametrize("fixed", [False, True])
+def test_residuals_are_pythons(fixed):
+    model = observed("cell")
+    u, y = field_log(model)
+    y[60:120], y[120:140, 1], y[150] = np.nan, np.nan, np.nan
+    body = """
+        static model_state s; static int started; float p[2];
+        if (!started++) model_init(&s, x, x + 1);
+        (void)model_step(&s, x, p); model_residuals(&s, x + 1, y); model_observe(&s, x + 1);
+        return 0;
+    """
+    found = Runner(to_c(model, fixed=fixed)).call(body, np.hstack([u, y]), 2).y
+    state, expected = model.start(u, y), []
+    for now, seen in zip(u, y, strict=True):
+        state.advance(now[None])
+        expected.append(state.residuals(seen))
+        state.observe(seen)
+    np.testing.assert_allclose(found, expected, atol=0.03, rtol=1e-3)
+
+
+def test_an_integer_call_can_leave_a_target_unmeasured():
+    model = observed("cell")
+    log = discharge(model, 0, 300)
+    q = np.rint(log * 1e4).astype(np.int32)
+    q[:, 2] = -(2**31)
+    header = to_c(model, fixed=True, decimals=dict.fromkeys(State(model).columns, 4))
+    run = Runner(header).simulate(q[:, :1], q[:, 1:], np.ones(len(q), bool))
+    assert np.abs(run.y[:, 1] / 1e4 - log[:, 2])[50:].max() < 0.02
+
+
+def test_the_states_jacobian_is_pythons():
+    model, x = observed("cell"), np.array([[-1.0, 0.4, 0.01]], np.float32)
+    body = "return model_transition_jacobian(x, y, y + MODEL_N_RESULTS);"
+    found = Runner(to_c(model)).call(body, x, 4 + 4 * 3).y[0]
+    results, slopes = model.transition(x)
+    assert found == pytest.approx(np.append(results, slopes), rel=1e-5, abs=1e-7)
+
+
+def test_arithmetic_on_bits_is_a_floats():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(4000, 3)) * 10.0 ** rng.uniform(-6, 6, (4000, 3))
+    x[:500, 2] = -x[:500, 0] * x[:500, 1] * (1 + 10.0 ** rng.uniform(-7, 0, 500))
+    x[500:800][rng.random((300, 3)) < 0.4] = 0
+    x = np.vstack([x, [1e30, -1e30, 1], [1e-30, 1e-30, 0]]).astype(np.float32)
+    body = "y[0] = model_multiply_add(x[0], x[1], x[2]); return 0;"
+    found = Runner(to_c(observed("lagged"), fixed=True), flags=SANITIZE).call(body, x, 1).y[:, 0]
+    product, addend = x[:, 0].astype(float) * x[:, 1], x[:, 2].astype(float)
+    allowed = 2.0**-24 * np.abs(product + addend) + 2.0**-26 * (np.abs(product) + np.abs(addend))
+    assert (np.abs(found - (product + addend)) <= allowed)[:-2].all()
+    assert found[-2:].tolist() == [np.finfo(np.float32).min, 0]

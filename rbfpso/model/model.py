@@ -228,10 +228,6 @@ class Model:
             error_bars=bars,
         )
 
-    def refuse_lags(self, what: str) -> None:
-        if self.dynamics:
-            raise RbfpsoError(f"{what} takes a model without lags; train this one again instead")
-
     def forward(self, x: Reals) -> tuple[Floats, Statuses]:
         """[rows, inputs] -> ([rows, outputs], [rows]): the answers that exports must reproduce."""
         y, status = np.empty((len(x), len(self.outputs))), np.zeros(len(x), np.int32)
@@ -274,7 +270,8 @@ class Model:
         """Run a model with lags on its own outputs, for each row of u, or for `steps` samples.
 
         u is [rows, drivers]. Only the first `warmup` rows of y are read, and they are returned as
-        they are. The default is all of a y shorter than the run, else the longest lag in use.
+        they are. The default is all of a y shorter than the run, else the longest lag in use, or up
+        to 20 rows for hidden states.
         """
         run, status = simulate(self, u, y, warmup, steps)
         run = run[:, 0] if len(self.outputs) == 1 else run

@@ -91,6 +91,7 @@ class Observer:
     tables: Annotated[tuple[Gains, ...], Meta(min_length=1, max_length=32)]
     deviations: tuple[Deviations, ...]  # one for each target
     rest: tuple[Row, ...] = ()
+    warmup: Annotated[int, Meta(ge=0, le=MOST_COUNTED)] = 0  # samples that find the hidden states
 
     @property
     def slots(self) -> int:

@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from rbfpso.model.recurrence import NetworkTables
 
 _BLOCK_ROWS = 8192  # bounds the memory that lagged rows take
-_LONGEST_WARMUP = 20  # for hidden states, which by default get two measurements each
 
 
 class Predictor(Protocol):
@@ -59,9 +58,8 @@ class State:
         self.hidden = tuple(column.name for column in self.dynamics.states)
         lags = self.dynamics.lags
         self.lags_in_use: list[Lag] = [lags[i] for i in np.flatnonzero(model.network.used_inputs)]
-        self.warmup = max(
-            [min(2 * len(self.hidden), _LONGEST_WARMUP), *(lag.delay for lag in self.lags_in_use)]
-        )
+        self.warmup = max((lag.delay for lag in self.lags_in_use), default=0)
+        self.warmup = max(self.warmup, self.observer.warmup if self.observer else 0)
         self.read = np.isin(self.columns, [lag.column for lag in self.lags_in_use])  # [columns]
         offsets = {
             lag.column: c.offset for lag, c in zip(lags[::-1], model.inputs[::-1], strict=True)

@@ -20,10 +20,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rbfpso.model import Floats, Ints
+from rbfpso.model import Flags, Floats, Ints
 from rbfpso.model.linearised import Linear
 from rbfpso.model.recurrence import compiled
 
+_OWN_SHARE = 0.25  # of a target's variance: if the others leave less open, it only repeats them
 _STAGE_GROWTH = 1.5  # a late gain falls as 1 / count, so within a stage it errs by a fifth at most
 
 
@@ -97,6 +98,7 @@ def gains(plant: Linear, sensors: Sensors, noise: Noise, starts: Ints) -> Floats
     first = of_start.copy()
     first[e, e], first[offsets, offsets] = np.diag(biases**2), offset_variances
     transition, added = _over(sensors.gap, f, sources @ sources.T)
+    heeded = _heeded_first(plant, sensors)
     table = _riccati(
         f @ first @ f.T + sources @ sources.T,
         transition,
@@ -105,15 +107,34 @@ def gains(plant: Linear, sensors: Sensors, noise: Noise, starts: Ints) -> Floats
         float(np.exp(-1 / level.restart)),
         measured,
         level.measurement * sensors.errors**2,
+        heeded,
         np.append(starts[1:], np.ceil(starts[-1] * _STAGE_GROWTH)).astype(np.intp),
     )
 
     # The start moves s alone, by its regression on the targets, and by half in each round.
-    c = plant.c[sensors.targets]
+    c = plant.c[sensors.targets[heeded]]
     along = c @ plant.start_covariance
-    start = np.zeros((1, len(c), size))
-    start[0, :, s] = 0.5 * np.linalg.solve(along @ c.T + np.diag(sensors.errors**2), along)
+    spread = along @ c.T + np.diag(sensors.errors[heeded] ** 2)
+    start = np.zeros((1, len(measured), size))
+    start[0, heeded, s] = 0.5 * np.linalg.solve(spread, along)
     return np.vstack([start, table])[:, :, : p.start]
+
+
+def _heeded_first(plant: Linear, sensors: Sensors) -> Flags:
+    """[measured targets]: those that a first row is met in, from the best modelled to the worst.
+
+    A first value may be a mere guess, at odds with another target that tells of the same state, as
+    a cell's charge and its voltage do. To meet both would hide the conflict in some slow state, for
+    as long as that takes to decay. Left as a residual, it is soon corrected.
+    """
+    c = plant.c[sensors.targets]
+    covariance = c @ plant.start_covariance @ c.T + np.diag(sensors.errors**2)
+    prior, heeded = np.diag(covariance).copy(), np.zeros(len(c), bool)
+    for k in np.argsort(sensors.errors / sensors.spreads):
+        heeded[k] = covariance[k, k] >= _OWN_SHARE * prior[k]
+        if heeded[k]:
+            covariance -= np.outer(covariance[k], covariance[k]) / covariance[k, k]
+    return heeded
 
 
 def _over(steps: int, f: Floats, q: Floats) -> tuple[Floats, Floats]:
@@ -135,12 +156,14 @@ def _riccati(
     fading: float,
     measured: Ints,
     r: Floats,
+    heeded: Flags,
     ends: Ints,
 ) -> Floats:
     """[stages, measured, v]: the mean gain up to each of `ends`. P is that of the first sample.
 
     `restart` times fadingⁿ is added to P after the n-th sample. That lets the filter forget its
     first corrections, which are poor where the start was far off and the plant is curved.
+    The first stage, which is the first sample, takes only the measurements that are `heeded`.
     """
     size, count, weight = len(p), 0, 1.0
     table, gain = np.zeros((len(ends), len(r), size)), np.zeros((len(r), size))
@@ -152,6 +175,7 @@ def _riccati(
             # residual is what the earlier corrections left of it, which changes their gains too.
             for m in range(len(r)):
                 variance = max(p[measured[m], measured[m]], 0.0) + r[m]
+                variance = variance if stage or heeded[m] else np.inf
                 for i in range(size):
                     column[i] = p[measured[m], i]
                 for i in range(size):

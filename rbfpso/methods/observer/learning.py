@@ -234,6 +234,7 @@ class _Learner:
             tuple(tables),
             (Deviations((1.0,), 1.0),) * len(state.outputs),  # until they are measured
             tuple(map(_row, self.plant.rest)),
+            self.trials.hidden_warmup,
         )
 
 
@@ -261,10 +262,13 @@ def _compass(cost: Callable[[Floats], float], first: Floats) -> Floats:
 
 
 def _merged(schedule: Schedule, cost: Callable[[Schedule], float]) -> Schedule:
-    """Without the stages that the next one can stand in for. Each is a row of flash."""
+    """Without the stages that the next one can stand in for. Each is a row of flash.
+
+    The first stage of several targets stays: it is there for guesses, which these runs lack.
+    """
     least = cost(schedule)
     most = least + _MERGING_LOSS
-    for k in reversed(range(len(schedule.after) - 1)):
+    for k in reversed(range(schedule.gains.shape[1] > 1, len(schedule.after) - 1)):
         after, gains = np.delete(schedule.after, k + 1), np.delete(schedule.gains, k + 1, axis=0)
         fewer = replace(schedule, after=after, gains=gains)
         if (tried := cost(fewer)) <= min(least + _WORTH, most):

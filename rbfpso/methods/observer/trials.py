@@ -23,6 +23,7 @@ from rbfpso.model.recurrence import advance, network_tables, start
 WARMUPS = (20, 50)  # what users give a free run, beside the model's own default
 SENSOR_BIAS = 0.03  # of a driver's deviation: an ordinary sensor's offset, which integrators add up
 
+_SPARED = 20  # a default warm-up takes one in so many samples of a short recording
 _LONG_RUNS, _LONG_SAMPLES = 8, 24_000  # the most of them, and in all of them together
 _FREE_RUNS, _FREE_SAMPLES = 24, 300  # the number of them, and the most in each
 _NUDGE = 1e-4  # a distortion so small that the response to it is linear
@@ -50,7 +51,10 @@ class Trials:
         self._drivers, self.targets = len(state.drivers), len(state.outputs)
         self._floor = (_EXACT * model.spans) ** 2
         self.longest = max(map(len, recordings))
-        self.warmup = min(max(state.warmup, 1), self.longest // 2)
+        # Each hidden state needs two measurements, and more if they can be spared from the record.
+        finding = min(max(2 * len(state.hidden), self.longest // _SPARED), WARMUPS[0])
+        self.hidden_warmup = finding if state.hidden else 0
+        self.warmup = min(max(state.warmup, self.hidden_warmup, 1), self.longest // 2)
 
     def errors(self, tables: ObserverTables, run: Run) -> Floats:
         """[samples, targets]: the prediction less the truth."""
@@ -84,11 +88,10 @@ class Trials:
     def long_runs(self, given: Flags) -> list[Run]:
         """Observed throughout, with biased drivers and a wrong first value of the other targets."""
         rng, runs, left = np.random.default_rng(0), [], _LONG_SAMPLES
-        samples = _LONG_SAMPLES // 4
         if given.all():  # one step ahead, errors are short-lived, so fewer samples tell as much
-            left, samples = left // 3, samples // 3
+            left //= 3
         guesses = np.vstack(self.recordings)[:, self._drivers :]
-        for k, values in enumerate(self._stretches(given, _LONG_RUNS, samples, 0.5)):
+        for k, values in enumerate(self._stretches(given, _LONG_RUNS, _LONG_SAMPLES // 4, 0.5)):
             if left > 0:
                 if given.all() and k % 2:
                     values = self._mismatched(values, rng)
