@@ -99,6 +99,8 @@ def aged(model: Predictor, with_network: WithNetwork, recordings: Sequence[Float
     notes = [_what_changed(bool(theta[: len(fit.directions)].any()), is_free)]
     if glitches:
         notes.append(f"measurements set aside as glitches, and left out of the errors: {glitches}")
+    if any(column.increasing or column.decreasing for column in model.outputs):
+        notes.append("the signs of the gains are no longer guaranteed")
     if burst is not None:
         notes.append(f"the errors are those of up to {max(burst, 1)} steps ahead of measurements")
     u = np.vstack([run.u for run in runs])

@@ -14,7 +14,7 @@ from rbfpso.errors import RbfpsoError
 from rbfpso.model import file
 from rbfpso.model.arrays import as_rows
 from rbfpso.model.calibration import Calibrator
-from rbfpso.model.drift import corrected, stretched
+from rbfpso.model.drift import correction, stretched
 from rbfpso.model.dynamics import Dynamics
 from rbfpso.model.network import Network
 from rbfpso.model.population import Population
@@ -188,15 +188,16 @@ class Model:
             raise RbfpsoError("there is no complete row to calibrate from")
         x, y = x[rows].astype(float), y[rows].astype(float)
         if self.population is None:
-            network, outputs, growth, expected = corrected(
-                self.stages[0], self.network, self.outputs, x, y
+            network, outputs, growth, expected, kept, left_out = correction(
+                self.inputs, self.network, self.outputs, x, y, rows + 1
             )
+            x, y = x[kept], y[kept]
         else:
             found = self.calibrator.calibrate(x, y, np.zeros(len(x), np.intp), 1)
             if why := found.why(0, rows):
                 warnings.warn(f"this unit is flagged: {why}", stacklevel=2)
             network, outputs = self.network.with_output_weights(found.weights[0]), self.outputs
-            expected = found.expected_rmse[0]
+            expected, left_out = found.expected_rmse[0], []
             growth = expected / self.calibrator.uncalibrated_rmse
         if bars := self.error_bars:
             bars = replace(bars, outputs=tuple(map(stretched, bars.outputs, growth)))
@@ -206,8 +207,9 @@ class Model:
         )
         errors = {"before": before, "training": after, "validation": expected}
         notes = [f"calibrated from {len(x):,} rows; the validation error is the one to expect"]
-        if any(c.max_error or c.increasing or c.decreasing for c in self.outputs):
-            notes.append("--max-error, --increasing and --decreasing are no longer guaranteed")
+        notes += left_out
+        if any(c.max_error or c.increasing or c.decreasing or c.pins for c in self.outputs):
+            notes.append("the worst error, directions and exact points are no longer guaranteed")
         rmses = {kind: tuple(rmse.tolist()) for kind, rmse in errors.items()}
         return replace(new, report=Report("calibrate", {}, len(x), rmses, notes=tuple(notes)))
 
