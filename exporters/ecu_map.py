@@ -115,7 +115,8 @@ def _axes(
     model: Model, given: Mapping[str, Sequence[float]]
 ) -> tuple[dict[str, Floats], dict[str, float]]:
     """The breakpoints of each axis, and the value of every other input."""
-    axes, held = {}, {column.name: column.offset for column in model.inputs}
+    axes: dict[str, Floats] = {}
+    held = {column.name: column.offset for column in model.inputs}
     for name, listed in given.items():
         values = np.atleast_1d(np.array(listed, float))
         if name not in held:

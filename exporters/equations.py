@@ -21,6 +21,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rbfpso.model import Curve, Input, Model, Output, Phase
+from rbfpso.model.columns import has_angles
 
 FORMULA_MARK = "# Equations written by rbfpso"
 _FORMULA_DIGITS = 12  # their rounding is far below that of the C, whatever an input's offset
@@ -349,7 +350,7 @@ def remarks(model: Model) -> list[str]:
         found.append("These are the typical unit's. A calibrated unit has weights of its own.")
     if any(isinstance(each, Curve) for each in model.network.derived):
         found.append("In a table, use the last row whose 'from' is at or below the value.")
-    if any(column.period for column in (*model.inputs, *model.outputs)):
+    if has_angles(model):
         found.append("mod(a, b) lies from 0 up to b, even where a is negative.")
     if any(isinstance(each, Phase) for each in model.network.derived):
         found.append("atan2 takes the sine first, as in C.")

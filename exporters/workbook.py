@@ -187,7 +187,9 @@ def _examples(model: Model) -> Floats:
 def _add_curves(book: Workbook, steps: list[Step]) -> dict[Symbol | Column, list[str]]:
     """A sheet of every curve's table. Returns the ranges of the six columns of each."""
     curves = {step.result: step.value for step in steps if isinstance(step.value, Piecewise)}
-    sheet, tables = book.create_sheet("Curves") if curves else None, {}
+    if not curves:
+        return {}
+    sheet, tables = book.create_sheet("Curves"), {}
     for symbol, curve in curves.items():
         _append_texts(sheet, [f"{symbol.name} from", "origin", "c0", "c1", "c2", "c3"], _BOLD)
         first = sheet.max_row + 1

@@ -8,10 +8,11 @@ import sys
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from rbfpso.exporters.fmu import Variables, feeds_through, guid, sample_period
+from rbfpso.exporters.fmu_description import Variables, feeds_through, guid, sample_period
 from rbfpso.exporters.verify.rows import check_rows
 from rbfpso.exporters.verify.tools import MissingTool, run_tool, scratch_folder
 from rbfpso.exporters.verify.trial import Run, Trial, Values, Verdict
@@ -43,7 +44,7 @@ def verify(verdict: Verdict, model: Model, archive: bytes | None, data: Floats |
             check_rows(trial, partial(_run, folder, model), data, _MOST_ROWS)
 
 
-def _in_fmpy(folder: Path, job: str, **request: object) -> dict[str, list[str]]:
+def _in_fmpy(folder: Path, job: str, **request: object) -> dict[str, Any]:
     (folder / "request.json").write_text(json.dumps(request))
     run_tool([sys.executable, "-P", str(Path(__file__).with_name("fmu_runner.py")), job], folder)
     return json.loads((folder / "answer.json").read_text())

@@ -235,7 +235,7 @@ def _unit_entry(model: "Model", found: "Calibration", k: int, limits: "Limits") 
 
 def _cells(entry: dict[str, Any]) -> dict[str, Any]:
     """A unit's row of the table: a column for each output's figure, and four digits."""
-    cells = {}
+    cells: dict[str, Any] = {}
     for key, value in entry.items():
         is_by_output = isinstance(value, dict)
         cells |= {f"{key}_{name}": v for name, v in value.items()} if is_by_output else {key: value}

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rbfpso.data.clock import NO_TIME
-from rbfpso.data.dataset import Dataset, Roles
+from rbfpso.data.dataset import Dataset, Roles, as_texts
 from rbfpso.data.files.reader import read_blocks, read_table
 from rbfpso.data.files.source import FilePath
 from rbfpso.data.frames import TableMaker
@@ -48,9 +48,18 @@ def read_for_model(
 
 
 def read_measurements(
-    model: Model, data: Any, reading: Reading, time: str | None = None, unit: str | None = None
+    model: Model,
+    data: Any,
+    keywords: dict[str, Any],
+    time: str | None = None,
+    unit: str | None = None,
 ) -> tuple[Dataset, Source | None, tuple[str, ...]]:
-    """The model's columns from a file or a frame; which file it was; and remarks on reading it."""
+    """The model's columns from a file or a frame; which file it was; and remarks on reading it.
+
+    `keywords` are the fields of a `Reading`, as a Python caller gives them.
+    """
+    missing: Any = tuple(as_texts(keywords.get("missing")))
+    reading = Reading(**keywords | {"missing": missing})
     roles = Roles(time=time, unit=unit, run=model.conventions.run)
     how, wanted = _as_in_training(reading, model), model.given_names + model.output_names
     if isinstance(data, str | os.PathLike):

@@ -99,7 +99,7 @@ class Chart:
             rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), _LINE_BINS)).astype(int)]
             edge = zip([*x[rows], *x[rows[::-1]]], [*y[rows], *upper[rows[::-1]]], strict=True)
             return "M" + "L".join(f"{a:g} {b:g}" for a, b in edge) + "Z"
-        rows = _extremes(y)
+        rows = np.array(_extremes(y))
         known = np.isfinite(x + y)[rows]
         pens = np.where(np.append(False, known[:-1]), "L", "M")[known]
         points = zip(pens, x[rows][known], y[rows][known], strict=True)

@@ -5,7 +5,6 @@ so a name in the data is only ever text.
 """
 
 import math
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,16 +17,16 @@ import numpy as np
 import pandas as pd
 
 from rbfpso import templates
-from rbfpso.atomic import atomic_write
 from rbfpso.errors import RbfpsoError
 from rbfpso.evaluate import charts
-from rbfpso.evaluate.assessment import Assessment
 from rbfpso.evaluate.charts import Chart, Series
+from rbfpso.evaluate.findings import Findings
 from rbfpso.evaluate.repeatability import Hysteresis, Repeatability, repeatability_and_hysteresis
 from rbfpso.evaluate.streaming import predict_recordings
 from rbfpso.exporters import equations
 from rbfpso.exporters.cost import FLOAT_CHIP, estimates
 from rbfpso.model import OUT_OF_RANGE, Floats, Ints, Model, State
+from rbfpso.model.columns import columns_of
 from rbfpso.model.limit import Limit, allowed_errors
 from rbfpso.model.record import fingerprint
 
@@ -54,15 +53,9 @@ class _Target:
     charts: list[Chart]
 
 
-def save_report(assessment: Assessment, path: str | os.PathLike[str]) -> None:
-    page = report_page(assessment)
-    with atomic_write(path) as stream:
-        stream.write(page.encode())
-
-
-def report_page(assessment: Assessment) -> str:
-    model, bands = assessment.model, _bands(assessment)
-    groups = assessment.units or assessment.runs
+def report_page(findings: Findings) -> str:
+    model, bands = findings.model, _bands(findings)
+    groups = findings.units or findings.runs
     if len(groups) > _MOST_GROUPS:
         groups = sorted(groups, key=lambda group: group.passed is not False)[:_MOST_GROUPS]
     trained_on = {source.sha256 for source in model.report.sources}
@@ -70,15 +63,15 @@ def report_page(assessment: Assessment) -> str:
     with suppress(RbfpsoError):  # a model that cannot be exported has no cost
         costs = estimates(model)
     context = {
-        "assessment": assessment,
+        "findings": findings,
         "model": model,
         "date": datetime.now().astimezone().isoformat(" ", "minutes"),
         "version": version("rbfpso"),
         "fingerprint": f"{fingerprint(model):08X}",
-        "is_training_data": assessment.data_file and assessment.data_file.sha256 in trained_on,
-        "targets": [_target(assessment, k, bands[:, k]) for k in range(len(model.outputs))],
+        "is_training_data": findings.data_file and findings.data_file.sha256 in trained_on,
+        "targets": [_target(findings, k, bands[:, k]) for k in range(len(model.outputs))],
         "groups": groups,
-        "points": list(_points(assessment)),
+        "points": list(_points(findings)),
         "listed_inputs": _listed_inputs(model),
         "ranges": _ranges(model),
         "promises": list(_promises(model)),
@@ -103,55 +96,55 @@ def _figure(value: float, digits: int = 4) -> str:
     return "" if math.isnan(value) else f"{value + 0:.{digits}g}"
 
 
-def _bands(assessment: Assessment) -> Floats:
+def _bands(findings: Findings) -> Floats:
     """[rows, outputs]: the half-width of the error band. A calibrated unit's is its noise."""
-    model, recordings = assessment.model, assessment.dataset.recordings
-    if assessment.records:
-        return _DEVIATIONS * model.calibrator.noise(assessment.comparison.x)
+    model, recordings = findings.model, findings.dataset.recordings
+    if findings.records:
+        return _DEVIATIONS * model.calibrator.noise(findings.comparison.x)
     if model.error_bars:
-        how = assessment.simulate, assessment.warmup
+        how = findings.simulate, findings.warmup
         answers, _ = predict_recordings(model, recordings, *how, std=True)
         return _DEVIATIONS * answers[:, len(model.outputs) :]
-    return np.full(assessment.comparison.errors.shape, np.nan)
+    return np.full(findings.comparison.errors.shape, np.nan)
 
 
-def _target(assessment: Assessment, k: int, band: Floats) -> _Target:
-    model, found = assessment.model, assessment.comparison
+def _target(findings: Findings, k: int, band: Floats) -> _Target:
+    model, found = findings.model, findings.comparison
     rows = np.flatnonzero(np.isfinite(found.errors[:, k]))
     name, errors = model.output_names[k], found.errors[rows, k]
     if model.dynamics:
-        in_time = _charts_in_time(assessment, k, band)
+        in_time = _charts_in_time(findings, k, band)
         return _Target(name, len(rows), float(errors.mean()), None, None, "", in_time)
     used = np.flatnonzero(model.network.used_inputs)
     columns = np.column_stack([found.x[np.ix_(rows, used)], found.measured[rows, k]])
-    scatter, loop = repeatability_and_hysteresis(columns, errors, _unit_labels(assessment)[rows])
-    if model.population and not assessment.records:  # the rows may be of different units
+    scatter, loop = repeatability_and_hysteresis(columns, errors, _unit_labels(findings)[rows])
+    if model.population and not findings.records:  # the rows may be of different units
         scatter = loop = None
     swept = [*(model.input_names[i] for i in used), name][loop.column] if loop else ""
-    drawn = _static_charts(assessment, k, rows, band, loop)
+    drawn = _static_charts(findings, k, rows, band, loop)
     return _Target(name, len(rows), float(errors.mean()), scatter, loop, swept, drawn)
 
 
-def _unit_labels(assessment: Assessment) -> Ints:
-    if not assessment.records:
-        return np.zeros(len(assessment.data_rows), np.intp)
-    return pd.factorize(assessment.unit_names)[0]
+def _unit_labels(findings: Findings) -> Ints:
+    if not findings.records:
+        return np.zeros(len(findings.data_rows), np.intp)
+    return pd.factorize(findings.unit_names)[0]
 
 
 def _static_charts(
-    assessment: Assessment, k: int, rows: Ints, band: Floats, loop: Hysteresis | None
+    findings: Findings, k: int, rows: Ints, band: Floats, loop: Hysteresis | None
 ) -> list[Chart]:
     """The curve, if there is one input; and the errors along the target and the main inputs."""
-    model, found = assessment.model, assessment.comparison
+    model, found = findings.model, findings.comparison
     column, used = model.outputs[k], np.flatnonzero(model.network.used_inputs).tolist()
-    drawn = [_curve_chart(assessment, k, rows, used[0])] if len(used) == 1 else []
+    drawn = [_curve_chart(findings, k, rows, used[0])] if len(used) == 1 else []
     axes = [(f"measured {column.name}", found.measured[:, k], column.log)]
     if len(used) > 1:
         importance = model.report.importance or [0.0] * len(model.inputs)
         main = sorted(sorted(used, key=lambda i: -importance[i])[:_MOST_CHARTED_INPUTS])
         axes += [(model.input_names[i], found.x[:, i], model.inputs[i].log) for i in main]
     for label, along, log in axes:
-        series, y_label = _error_series(assessment, k, rows, along, band, loop)
+        series, y_label = _error_series(findings, k, rows, along, band, loop)
         logs = log and _spans_decades(along[rows]), False
         drawn.append(Chart.of(f"Error against {label}", (label, y_label), series, logs))
     return drawn
@@ -161,20 +154,20 @@ def _spans_decades(values: Floats) -> bool:
     return bool(values.max() > _LOG_SPAN * values.min() > 0)
 
 
-def _curve_chart(assessment: Assessment, k: int, rows: Ints, i: int) -> Chart:
-    model, found = assessment.model, assessment.comparison
+def _curve_chart(findings: Findings, k: int, rows: Ints, i: int) -> Chart:
+    model, found = findings.model, findings.comparison
     along, measured = found.x[rows, i], found.measured[rows, k]
     source, column = model.inputs[i], model.outputs[k]
     ends = np.array([min(along.min(), source.range[0]), max(along.max(), source.range[1])])
     logs = source.log and _spans_decades(ends), column.log and _spans_decades(measured)
-    sweep = (np.geomspace if logs[0] else np.linspace)(*ends, _CURVE_POINTS)
+    sweep = (np.geomspace if logs[0] else np.linspace)(ends[0], ends[1], _CURVE_POINTS)
     x = np.tile([each.offset for each in model.inputs], (len(sweep), 1))
     x[:, i] = sweep
     y, status = model.forward(x)
     curve, series = y[:, k], []
     if column.period:  # the line breaks where the angle wraps
         curve[1:][np.abs(np.diff(curve)) > column.period / 2] = np.nan
-    elif model.error_bars and not assessment.records:
+    elif model.error_bars and not findings.records:
         half = _DEVIATIONS * model.std(x, status)[:, k]
         lower = np.maximum(curve - half, curve / _LOG_SPAN) if logs[1] else curve - half
         series.append(Series("band", "band", "error band, ±2σ", sweep, lower, curve + half))
@@ -188,7 +181,7 @@ def _curve_chart(assessment: Assessment, k: int, rows: Ints, i: int) -> Chart:
 
 
 def _error_series(
-    assessment: Assessment,
+    findings: Findings,
     k: int,
     rows: Ints,
     along: Floats,
@@ -199,9 +192,9 @@ def _error_series(
 
     Errors are drawn as shares of the reading where the limit is one, or the target is a log's.
     """
-    found, limit = assessment.comparison, assessment.limits[k] if assessment.limits else None
+    found, limit = findings.comparison, findings.limits[k] if findings.limits else None
     x, errors, readings = along[rows], found.errors[rows, k], found.measured[rows, k]
-    relative = limit.relative if limit else assessment.model.outputs[k].log
+    relative = limit.relative if limit else findings.model.outputs[k].log
     factors = 100 / np.abs(np.where(readings == 0, np.nan, readings)) if relative else 1.0
     errors, half = errors * factors, band[rows] * factors
 
@@ -218,7 +211,7 @@ def _error_series(
         sides = np.tile(ends, 2), np.repeat([size, -size], len(ends))
         series.append(Series("line", "limit", f"limit, ±{limit}", *sides))
 
-    beyond = assessment.limit_used[rows, k] > 1
+    beyond = findings.limit_used[rows, k] > 1
     falling = loop.directions < 0 if loop else np.zeros(len(rows), bool)
     for style, label, chosen in (
         ("error", "rising" if loop else "error", ~falling),
@@ -229,18 +222,18 @@ def _error_series(
     return series, "model − measured" + ", % of reading" * relative
 
 
-def _charts_in_time(assessment: Assessment, k: int, band: Floats) -> list[Chart]:
+def _charts_in_time(findings: Findings, k: int, band: Floats) -> list[Chart]:
     """Against the data's rows, so that runs lie one after another."""
-    found, name = assessment.comparison, assessment.model.output_names[k]
-    along, measured = assessment.data_rows.astype(float), found.measured[:, k]
+    found, name = findings.comparison, findings.model.output_names[k]
+    along, measured = findings.data_rows.astype(float), found.measured[:, k]
     predicted, rows = found.predicted[:, k], np.flatnonzero(np.isfinite(found.errors[:, k]))
-    how = "free run" if assessment.simulate else "one step ahead"
+    how = "free run" if findings.simulate else "one step ahead"
     traces = [
         Series("band", "band", "error band, ±2σ", along, predicted - band, predicted + band),
         Series("line", "trace", "measured", along, measured),
         Series("line", "model", how, along, predicted),
     ]
-    series, label = _error_series(assessment, k, rows, along, band)
+    series, label = _error_series(findings, k, rows, along, band)
     return [
         Chart.of(f"{name}, {how}", ("data row", name), traces),
         Chart.of("Error in time", ("data row", label), series),
@@ -251,26 +244,26 @@ def _listed_inputs(model: Model) -> tuple[str, ...]:
     return model.given_names if len(model.given_names) <= _MOST_LISTED_INPUTS else ()
 
 
-def _points(assessment: Assessment) -> Iterator[dict[str, object]]:
+def _points(findings: Findings) -> Iterator[dict[str, object]]:
     """A line for each row and output in order or, of many, the worst first."""
-    found, model = assessment.comparison, assessment.model
+    found, model = findings.comparison, findings.model
     rows, outputs = np.nonzero(np.isfinite(found.errors))
     if len(rows) > _MOST_LISTED:
-        rmses = [score.rmse or 1.0 for score in assessment.scores.values()]
-        sizes = assessment.limit_used if assessment.limits else np.abs(found.errors) / rmses
+        rmses = [score.rmse or 1.0 for score in findings.scores.values()]
+        sizes = findings.limit_used if findings.limits else np.abs(found.errors) / rmses
         worst = np.argsort(-sizes[rows, outputs], kind="stable")[:_WORST_LISTED]
         rows, outputs = rows[worst], outputs[worst]
-    allowed = allowed_errors(assessment.limits, found.measured[rows])
+    allowed = allowed_errors(findings.limits, found.measured[rows])
     for place, (row, k) in enumerate(zip(rows.tolist(), outputs.tolist(), strict=True)):
         yield {
-            "row": int(assessment.data_rows[row]),
-            "unit": assessment.unit_names[row] if assessment.records else "",
+            "row": int(findings.data_rows[row]),
+            "unit": findings.unit_names[row] if findings.records else "",
             "inputs": found.x[row, : len(_listed_inputs(model))].tolist(),
             "target": model.output_names[k],
             "measured": found.measured[row, k],
             "predicted": found.predicted[row, k],
             "error": found.errors[row, k],
-            "passed": bool(assessment.limit_used[row, k] <= 1)
+            "passed": bool(findings.limit_used[row, k] <= 1)
             if allowed[place, k] < np.inf
             else None,
             "out_of_range": found.status[row] == OUT_OF_RANGE,
@@ -306,7 +299,7 @@ def _promises(model: Model) -> Iterator[str]:
             given = zip(model.input_names, pin.inputs, strict=True)
             where = " and ".join(f"{each} is {x:.7g}" for each, x in given if x is not None)
             yield f"{name} is exactly {pin.value:.7g} where {where}."
-    for each in (*model.inputs, *model.outputs):
+    for each in columns_of(model):
         if each.period:
             yield f"{each.name} is an angle, with {each.period:.7g} to a turn."
     if (population := model.population) and population.limits:

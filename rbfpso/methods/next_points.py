@@ -28,8 +28,6 @@ from scipy.linalg import solve_triangular
 from scipy.spatial.distance import cdist
 from threadpoolctl import threadpool_limits
 
-from rbfpso.data.dataset import as_texts
-from rbfpso.data.reading import Reading
 from rbfpso.errors import RbfpsoError
 from rbfpso.evaluate.binding import Tell, read_measurements
 from rbfpso.fit.repeats import farthest_first, sampled
@@ -38,6 +36,7 @@ from rbfpso.methods.auto.few_points import has_few_points
 from rbfpso.methods.posterior.ensemble import Ensemble
 from rbfpso.methods.predictive import Prediction
 from rbfpso.model import Floats, Ints, Model
+from rbfpso.model.columns import has_angles
 from rbfpso.model.population import shortest_decimal, tidied
 from rbfpso.model.scaling import wrapped
 
@@ -67,8 +66,7 @@ def suggest(
         raise RbfpsoError("suggest takes a model without lags: a plant needs a record, not points")
     if model.population:
         raise RbfpsoError("for a model with units, calibrate --plan gives the points to measure")
-    how = Reading(**reading | {"missing": tuple(as_texts(reading.get("missing")))})
-    dataset, _, remarks = read_measurements(model, data, how)
+    dataset, _, remarks = read_measurements(model, data, reading)
     for remark in remarks:
         tell(remark)
     with threadpool_limits(1):
@@ -81,9 +79,8 @@ def next_points(model: Model, rows: Rows, count: int) -> Floats:
     data = TrainingSet.of(model.input_names, model.output_names, rows)
     region = _Region(model, rows.x)
     x, gap, volumes = region.candidates()
-    has_angles = any(column.period for column in (*model.inputs, *model.outputs))
     # Where the rows are many, or go round, the model's own error bars say where it is least sure.
-    ensemble = Ensemble(rows) if has_few_points(data) and not has_angles else None
+    ensemble = Ensemble(rows) if has_few_points(data) and not has_angles(model) else None
     mean, model_std, noise = ensemble(x) if ensemble else _from_error_bars(model, rows, x)
     slopes = np.linalg.norm(model.jacobian(x) * np.ptp(rows.x, axis=0), axis=2)
 
@@ -147,11 +144,10 @@ class _Region:
 
     def _neighbours(self) -> tuple[Ints, Ints]:
         """A third point on the very sphere parts two only on a circle, where all would be so."""
-        squares, model = cdist(self._places, self._places, "sqeuclidean"), self._model
+        squares = cdist(self._places, self._places, "sqeuclidean")
         np.fill_diagonal(squares, np.inf)
         detours = np.array([(row + squares).min(axis=1) for row in squares])
-        on_a_circle = any(column.period for column in (*model.inputs, *model.outputs))
-        least_detours = squares * (1 + _TIE if on_a_circle else 1 - _TIE)
+        least_detours = squares * (1 + _TIE if has_angles(self._model) else 1 - _TIE)
         first, second = np.nonzero(np.triu(detours >= least_detours, 1))
         return first, second
 
@@ -172,7 +168,7 @@ class _Region:
         x = self._model.stages[0].wrapped((self._x[first][gap] + shares * steps).T).T
 
         # An input that is the same at both ends of a gap keeps its value, as does a switch.
-        x = np.vectorize(shortest_decimal)(x, np.abs(steps) / _MOST_IN_GAP / 2)
+        x = np.array(np.vectorize(shortest_decimal)(x, np.abs(steps) / _MOST_IN_GAP / 2))
         is_switch = np.isin(self._x, (0, 1)).all(axis=0)
         x = np.where(is_switch, np.rint(x), x)
 

@@ -101,7 +101,7 @@ class Calibration:
 
     @property
     def beyond_limit(self) -> Flags:
-        return (self.limit_used > 1).any(axis=1)
+        return np.asarray((self.limit_used > 1).any(axis=1))
 
     @property
     def flagged(self) -> Flags:

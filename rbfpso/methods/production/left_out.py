@@ -190,5 +190,5 @@ def _verdicts(
     update = Update.of(unit.h[..., used], np.concatenate([[r], r + mistakes, r - mistakes]))
     limit_used = model.calibrator.limit_used(update, limits)
     alike = update.misfit <= MISFIT_BASE + MISFIT_SLOPE * len(used)
-    passes = (alike & (limit_used <= 1)).all(axis=1)
+    passes = np.asarray((alike & (limit_used <= 1)).all(axis=1))
     return limit_used[0], float(passes[1:].mean()) if len(mistakes) else 0.0

@@ -1,29 +1,35 @@
-"""From characterised units to a model with a population, and its error on units left out."""
+"""From characterised units to a model with a population, and its error on units left out.
+
+1. Choose the columns' logarithms, and the monomials and nodes that all units share (`basis.py`).
+2. Fit the mixed model on that basis (`mixed.py`), to all units and without each tenth of them.
+3. Set aside the readings and units that those left out show to be wrong, and start again.
+4. Where the set points are too few to hold the curve, fill in between them (`between.py`).
+5. Calibrate the left-out units from planned points, for the errors and bounds (`left_out.py`).
+"""
 
 from dataclasses import replace
 from functools import partial
 from itertools import product
 
 import numpy as np
-from scipy.interpolate import RBFInterpolator
 
 from rbfpso.errors import RbfpsoError
 from rbfpso.evaluate.limits import limits_of
 from rbfpso.fit.training_set import Rows, TrainingSet
-from rbfpso.methods.auto.gaussian_process import Prior
 from rbfpso.methods.auto.outliers import stray_rows
-from rbfpso.methods.auto.student import needs_teacher
-from rbfpso.methods.auto.teacher import Teacher, Teaching
 from rbfpso.methods.auto.warp import wide
-from rbfpso.methods.between_levels import joined_levels
-from rbfpso.methods.contract import Design, Method, Progress, rms
+from rbfpso.methods.contract import Design, Method, Progress
 from rbfpso.methods.production.basis import BasisSearch, BasisSettings
+from rbfpso.methods.production.between import between_set_points
 from rbfpso.methods.production.left_out import Folds, LeftOutUnits
 from rbfpso.methods.production.mixed import Characterised
-from rbfpso.methods.production.run import ProductionRun, places, rows_by_unit
+from rbfpso.methods.production.run import ProductionRun, rows_by_unit
 from rbfpso.methods.report import advice, polynomial_errors
-from rbfpso.model import Flags, Floats, Ints, Model, Network
-from rbfpso.model.population import MAX_SET_POINTS, Population, Spread
+from rbfpso.model import Flags, Ints, Model, Network
+from rbfpso.model.calibration import MISFIT_BASE, MISFIT_SLOPE, SCALE_READINGS, Update
+from rbfpso.model.columns import columns_of
+from rbfpso.model.likelihood import mistaken, soundness
+from rbfpso.model.population import Population, Spread
 from rbfpso.options import Options, flag
 
 _REFUSED = "lags weight goal increasing decreasing mcu passes width".split()  # noqa: SIM905
@@ -32,14 +38,9 @@ _LOG_RATIO = 3.0  # over a narrower range a logarithm is nearly a straight line
 _LOG_MARGIN = 0.1  # of deviance a row, which is 10% of the variance: a log is dear on a chip
 _FOLDS = 10
 _LOTS = 5  # stretches of the file, which the summary leaves out in turn
-_STRAY_SPANS = 1.0  # many units cover the range, so a lone input this far past it is a glitch
 _UNLIKE = 10.0  # times the limit on misfit, which the most extreme sound unit may well pass
 _MOST_SET_ASIDE = 0.2  # of the units
 _CLEANING_ROUNDS = 5
-_TEACHING = Teaching(Prior(noise=(-11.0, 1.5)))  # a mean of many units has little noise
-_TAUGHT_ROWS = 24  # for each unit, beyond as many as it has
-_DEPARTURE = {"kernel": "inverse_multiquadric", "epsilon": 0.25}  # so wide, it is nearly polynomial
-_UNSURE = 0.01  # of the ridge: with no rows to spare, what looks like noise may be the curve
 _SETTINGS = BasisSettings()
 
 
@@ -63,7 +64,7 @@ def production(
         raise RbfpsoError(f"the validation data needs the column {column!r}")
     limits = limits_of(options.max_error, [column.name for column in data.outputs])
     rounds = 0 if options.keep_outliers else _CLEANING_ROUNDS
-    kept = ~(stray_rows(data.rows.x, _STRAY_SPANS) & bool(rounds))
+    kept = ~(stray_rows(data.rows.x) & bool(rounds))
     for turn in range(rounds + 1):
         if (count := sum(kept[unit].any() for unit in units)) < 2:
             raise RbfpsoError(f"--unit needs two units or more, and {column!r} names only one")
@@ -77,11 +78,11 @@ def production(
         kept[np.flatnonzero(kept)[bad]] = False
 
     # Units that are left out have the same set points, so they say nothing of what lies between.
-    set_columns = run.set_points.set_columns
-    measured, between = run.data, np.hypot(*joined_levels(run.data, model)[1:])
-    if taught := _taught(run, model, options.seed):
-        filled, between = replace(data, rows=taught[0]), taught[1]
-        search = _with_best_logs(filled, options, replace(settings, most_amplification=np.inf))
+    measured, set_columns = run.data, run.set_points.set_columns
+    filled, between = between_set_points(run, model, options.seed)
+    if filled is not None:
+        unbounded = replace(settings, most_amplification=np.inf)
+        search = _with_best_logs(replace(data, rows=filled), options, unbounded)
         characterised = partial(_characterised, run := search.run, search.best(), column, settings)
         model, checks = characterised(np.arange(len(run.index)) % _FOLDS)
     if given is not None:
@@ -140,8 +141,7 @@ def _with_best_logs(data: TrainingSet, options: Options, settings: BasisSettings
     possible = wide(np.hstack([data.rows.x, data.rows.y]), _LOG_RATIO)
     logs = np.zeros_like(possible)
     best = BasisSearch(ProductionRun.of(data, logs, options), options, settings)
-    columns = *best.run.data.inputs, *best.run.data.outputs
-    possible &= [not column.period for column in columns]
+    possible &= [not column.period for column in columns_of(best.run.data)]
     possible[: len(data.inputs)] &= ~best.run.turns.followed
     for more in (*np.diag(possible), possible):
         if (more & ~logs).any():
@@ -149,41 +149,6 @@ def _with_best_logs(data: TrainingSet, options: Options, settings: BasisSettings
             if rival.score < best.score - _LOG_MARGIN:
                 best, logs = rival, logs | more
     return best
-
-
-def _taught(run: ProductionRun, model: Model, seed: int) -> tuple[Rows, Floats] | None:
-    """With rows between the set points, and their doubt, unless a teacher confirms the model there.
-
-    The teacher learns the mean unit. Each unit's departure from it is small, and is interpolated.
-    """
-    (inputs, _, outputs), points, calibrator = model.stages, run.set_points, model.calibrator
-    rng, first = np.random.default_rng(seed), np.zeros(len(points.shares), np.intp)
-    means = Rows(inputs.unscaled(points.z).T, outputs.unscaled(points.t).T, first)
-    shared = len(first) <= min(run.real.shape[1], MAX_SET_POINTS - 1)
-    if any(c.period for c in (*model.inputs, *model.outputs)) or not (
-        shared and needs_teacher(replace(run.data, rows=means))
-    ):
-        return None
-    teacher, x = Teacher(means, _TEACHING, rng), inputs.unscaled(points.between(256, rng)).T
-    belief, mean_unit = teacher.predict(x), calibrator.calibrate(means.x, means.y, first, 1)
-    astray = rms(belief.mean - calibrator.predict(x, mean_unit.weights.repeat(len(x), axis=0)))
-    doubt = rms(np.hypot(belief.doubt, belief.unseen))
-    if (np.hypot(astray, doubt) < mean_unit.expected_rmse).all():
-        return None
-    rows = run.data.rows.take(run.index[run.real])
-    for unit in [rows.take(each) for each in rows_by_unit(rows) if 2 * len(each) > len(first)]:
-        z, n = inputs.forward(unit.x.T), len(unit.x)
-        z = np.hstack([z, replace(points, z=z).between(n + _TAUGHT_ROWS, rng)])
-        x, noise = inputs.unscaled(z).T, calibrator.population.noise(model.network.basis(z))
-        t = outputs.scaled(teacher.predict(x).mean.T)
-        at, own = places(z, t, points.read), outputs.scaled(unit.y.T) - t[:, :n]
-        ridge = np.mean(noise**2) / np.mean(own**2)
-        ridge *= 1 if n > len(calibrator.typical) else _UNSURE
-        departure = RBFInterpolator(at[:n], own.T, smoothing=ridge, **_DEPARTURE)
-        y = outputs.forward(rng.normal(t + departure(at).T, noise)).T
-        blank = unit.take(np.zeros(len(x) - n, np.intp))
-        rows = rows.joined(replace(blank, x=x[n:], y=y[n:], origin=np.full(len(x) - n, -1)))
-    return rows, doubt
 
 
 def _characterised(
@@ -234,14 +199,25 @@ def _padded(spread: Spread, weights: int) -> Spread:
 
 
 def _bad_rows(rows: Rows, checks: Folds) -> Flags:
-    """The bad readings that `calibrate` finds in left-out units; failing any, the unlike units."""
+    """The mistaken readings of left-out units; failing any, all rows of the grossly unlike ones.
+
+    A reading is judged by what its unit's other readings predict, on the scale that those show.
+    One mistake makes its neighbours look wrong too, so each unit loses only its worst in a round.
+    """
     assert rows.unit is not None
-    bad, unlike = np.zeros(len(rows.x), bool), []
-    for model, units in checks:
-        index, unit = np.concatenate(units), np.repeat(range(len(units)), list(map(len, units)))
-        found = model.calibrator.calibrate(rows.x[index], rows.y[index], unit, len(units))
-        bad[index[found.bad_row[found.bad_row >= 0]]] = True
-        unlike += [units[k] for k in np.flatnonzero(found.misfit > _UNLIKE)]
-    if not bad.any() and 0 < len(unlike) <= _MOST_SET_ASIDE * sum(len(u) for _, u in checks):
-        bad[np.isin(rows.unit, rows.unit[np.concatenate(unlike)])] = True
+    surprises, unlike = np.zeros((len(rows.x), rows.y.shape[1])), []
+    units = [(model.calibrator, unit) for model, units in checks for unit in units]
+    for calibrator, unit in units:
+        update = Update.of(*calibrator.whitened(rows.x[None, unit], rows.y[None, unit]))
+        others = np.maximum(update.misfit[..., None] - update.surprises**2, 0)
+        variances = (SCALE_READINGS + others) / (SCALE_READINGS + len(unit) - 1)
+        if len(unit) > 2:  # of two readings, either could be the wrong one
+            surprises[unit] = (update.surprises / np.sqrt(variances))[0].T
+        if update.misfit.max() > _UNLIKE * (MISFIT_BASE + MISFIT_SLOPE * len(unit)):
+            unlike.append(unit)
+    suspect = np.any([mistaken(soundness(own, 1.0)) for own in surprises.T], axis=0)
+    worst = [unit[np.abs(surprises[unit]).max(axis=1).argmax()] for _, unit in units]
+    bad = suspect & np.isin(np.arange(len(suspect)), worst)
+    if not bad.any() and 0 < len(unlike) <= _MOST_SET_ASIDE * len(units):
+        return np.isin(rows.unit, rows.unit[np.concatenate(unlike)])
     return bad

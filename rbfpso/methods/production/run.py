@@ -16,6 +16,7 @@ from rbfpso.fit.training_set import Rows, TrainingSet
 from rbfpso.methods.auto.warp import warped
 from rbfpso.methods.production.turns import Turns, with_angles
 from rbfpso.model import Flags, Floats, Input, Ints, Model, Network
+from rbfpso.model.columns import columns_of
 from rbfpso.model.population import MAX_SET_POINTS, tidied
 from rbfpso.model.scaling import wrapped
 from rbfpso.options import Options
@@ -85,9 +86,8 @@ class SetPoints:
             return tuple(column.name for column in data.inputs)
         spread_out = _entropy(data.z.T) > _entropy(data.t.T).max() + _CLEARLY_SET
         spread_out &= _entropy(data.z.T) > _entropy(data.z.T)[self.read].min() - _CLEARLY_SET
-        return tuple(
-            c.name for c in (*compress(data.inputs, ~(self.read | spread_out)), *data.outputs)
-        )
+        is_set = np.append(~(self.read | spread_out), np.ones(len(data.outputs), bool))
+        return tuple(column.name for column in compress(columns_of(data), is_set))
 
     def distances(self, rows: Rows) -> Floats:
         """[set points, rows]: squared."""

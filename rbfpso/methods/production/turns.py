@@ -18,6 +18,7 @@ import numpy as np
 from rbfpso.fit.training_set import TrainingSet
 from rbfpso.methods.angles.frame import Frame
 from rbfpso.model import Curve, Flags, Floats, Ints, Monomial, Network, Output
+from rbfpso.model.columns import columns_of
 from rbfpso.model.curves import Derived
 from rbfpso.model.scaling import wrapped
 
@@ -57,7 +58,7 @@ class Turns:
     def of(cls, data: TrainingSet, unit: Ints) -> Self:
         """What goes round with what is learned from one full unit, whose rows share one zero."""
         inputs = len(data.inputs)
-        periods = {c.name: c.period for c in (*data.inputs, *data.outputs) if c.period}
+        periods = {c.name: c.period for c in columns_of(data) if c.period}
         if not periods:
             return cls(inputs, (), tuple(range(inputs)), (), {}, np.zeros(inputs, bool))
         frame = Frame.of(data.take(unit), periods)
@@ -78,7 +79,7 @@ class Turns:
         }
         windings = {variable: counts for variable, counts in windings.items() if counts.any()}
         followed = np.isin(range(inputs), [i for v in windings for i in frame.sources(v)])
-        derived = (*frame.phases, *curves)
+        derived: tuple[Derived, ...] = (*frame.phases, *curves)
         return cls(inputs, derived, (*plain, *waves), tuple(waves[1::2]), windings, followed)
 
     def allows(self, monomial: Monomial) -> bool:
