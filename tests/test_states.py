@@ -130,6 +130,14 @@ def test_one_step_ahead_is_no_worse_than_the_free_run(plant, slow):
     assert stepped < (0.8 if slow else 1.01) * free
 
 
+def test_a_pessimistic_validation_does_not_make_one_step_ahead_worse():
+    log = logged(resonant(), held_steps(np.random.default_rng(0), 1500, hold=4), noise=0.02)
+    model = with_observer(resonant(), [log], validation=np.array([0.2]))
+    free = rms((model.simulate(log[:, :1], log[:, 1:], warmup=20) - log[:, 1])[20:])
+    assert rms((one_step(model, log) - log[:, 1:])[20:]) < 1.005 * free
+    assert model.dynamics.observer.deviations[0].by_age[-1] > 0.19
+
+
 def test_lags_too_long_for_a_filter_get_fixed_gains():
     lags = (*lagged().dynamics.lags[:3], Lag("y", 60))
     inputs = (*lagged().inputs[:3], replace(lagged().inputs[3], name="y[t-60]"))

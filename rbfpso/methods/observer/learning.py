@@ -32,6 +32,7 @@ _SEARCH_STEPS = (3.0, 1.5, 0.75)  # in logarithms of variances
 _SWEEPS = 3  # at most, with each step
 _SEARCH_REACH = 15.0  # from the default: beyond it a noise is absent, or is all there is
 _WORTH = 0.003  # of the cost, which is a logarithm of mean squares: a smaller gain is chance
+_HARM_PRICE = 100.0  # so that 1% of harm outweighs a sevenfold gain in any job
 _MERGING_LOSS = 0.02  # that all the merging of stages may add to the cost
 _LEAST_SHARE = 1e-5  # of a target, for its errors: a filter needs some noise
 _NEGLIGIBLE = 1e-9  # a gain between quantities that each span 1; float32 would lose its effect
@@ -133,6 +134,10 @@ class _Learner:
         schedules = self.untuned()
         for targets in schedules:
             schedules[targets] = self._best(targets, schedules)
+        # Readiness for errors that the record lacks must not make it worse than no observer at all.
+        if self.trials.harm(self._tables(schedules)) > _WORTH:
+            *_, every = schedules
+            schedules[every] = self._best(every, schedules, _HARM_PRICE)
         found = deviations.measured(self.trials, self._tables(schedules), self.validation)
         return replace(self.observer(schedules), deviations=found)
 
@@ -172,14 +177,18 @@ class _Learner:
         gains = np.zeros((2, len(sensors.targets), self.slots))
         return Schedule(np.zeros(1, np.intp), gains, sensors.persistences)
 
-    def _best(self, targets: Targets, schedules: Schedules) -> Schedule:
+    def _best(self, targets: Targets, schedules: Schedules, harm_price: float = 0.0) -> Schedule:
         """The best table for runs that measure these targets, beside the other `schedules`."""
         given = np.isin(np.arange(len(self.model.outputs)), targets)
         runs = self.trials.long_runs(given), self.trials.free_runs(given)
         usual = self._sensors(targets, schedules, _MEMORY)
 
         def cost(schedule: Schedule) -> float:
-            return self.trials.cost(self._tables(schedules | {targets: schedule}), given, *runs)
+            tables = self._tables(schedules | {targets: schedule})
+            found = self.trials.cost(tables, given, *runs)
+            if harm_price and found < np.inf:
+                found += harm_price * self.trials.harm(tables)
+            return found
 
         def sensors(memory: float) -> Sensors:
             if len(targets) > 1:

@@ -79,6 +79,16 @@ class Trials:
         jobs = observed[given], observed[~given], np.log(self.mean_squares(tables, free))
         return float(sum(job.mean() for job in jobs if len(job)))
 
+    def harm(self, tables: ObserverTables) -> float:
+        """By how much, as a logarithm, one step ahead is worse than a free run on the record."""
+        every, warmup = np.ones(self.targets, bool), self._warmups()[1]
+        parts = [values[: _LONG_SAMPLES // 4] for values in self.recordings[:2]]
+        observed, free = (
+            self.mean_squares(tables, [self._run(part, every, until, warmup) for part in parts])
+            for until in (None, warmup)
+        )
+        return float(np.maximum(np.log(observed / free), 0).sum())
+
     def whole(self, warmup: int | None = None) -> list[Run]:
         """Each recording with the unseen errors added, observed throughout or for a warm-up."""
         every, rng = np.ones(self.targets, bool), np.random.default_rng(0)
