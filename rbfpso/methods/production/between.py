@@ -36,22 +36,23 @@ def between_set_points(run: ProductionRun, model: Model, seed: int) -> tuple[Row
     """The rows with made-up ones, if any are needed; and the RMSE that the gaps may hide."""
     (inputs, _, outputs), points, calibrator = model.stages, run.set_points, model.calibrator
     rng, one_unit = np.random.default_rng(seed), np.zeros(len(points.shares), np.intp)
-    hidden_by_levels = np.hypot(*joined_levels(run.data, model)[1:])
+    _, off_levels, hidden = joined_levels(run.data, model)
     means = Rows(inputs.unscaled(points.z).T, outputs.unscaled(points.t).T, one_unit)
     are_shared = len(one_unit) <= min(run.real.shape[1], MAX_SET_POINTS - 1)
     # A law does not go round, but harmonics are as smooth between set points as at them.
     if has_angles(model) or not (are_shared and has_few_points(replace(run.data, rows=means))):
-        return None, hidden_by_levels
+        return None, np.hypot(off_levels, hidden)
 
     law, x = SensorLaw(means, _LAW, rng), inputs.unscaled(points.between(_PROBES, rng)).T
     expected, mean_unit = law.predict(x), calibrator.calibrate(means.x, means.y, one_unit, 1)
     astray = rms(expected.mean - calibrator.predict(x, mean_unit.weights.repeat(len(x), axis=0)))
-    if (np.hypot(astray, rms(expected.model_std)) < mean_unit.expected_rmse).all():
-        return None, hidden_by_levels
+    uncertainty = np.hypot(rms(expected.model_std), hidden)
+    if (np.hypot(astray, uncertainty) < mean_unit.expected_rmse).all():
+        return None, np.hypot(off_levels, hidden)
     rows = run.data.rows.take(run.index[run.real])
     for unit in [rows.take(each) for each in rows_by_unit(rows) if 2 * len(each) > len(one_unit)]:
         rows = rows.joined(_made_up(unit, model, law, points, rng))
-    return rows, rms(expected.model_std)
+    return rows, uncertainty
 
 
 def _made_up(

@@ -24,7 +24,7 @@ from rbfpso.methods.production.between import between_set_points
 from rbfpso.methods.production.left_out import Folds, LeftOutUnits
 from rbfpso.methods.production.mixed import Characterised
 from rbfpso.methods.production.run import ProductionRun, rows_by_unit
-from rbfpso.methods.report import advice, polynomial_errors
+from rbfpso.methods.report import polynomial_errors
 from rbfpso.model import Flags, Ints, Model, Network
 from rbfpso.model.calibration import MISFIT_BASE, MISFIT_SLOPE, SCALE_READINGS, Update
 from rbfpso.model.columns import columns_of
@@ -117,7 +117,7 @@ def production(
         settings={"units": int(count)},
         errors={"straight_line": plane} | {f"points_{n}": rmse for n, rmse in enumerate(errors)},
         outliers=tuple(np.flatnonzero(~kept).tolist()),
-        notes=(*notes, *advice(measured, model)),
+        notes=tuple(notes),
     )
 
 
