@@ -19,6 +19,7 @@ from scipy.optimize import linprog, nnls
 import rbfpso
 from rbfpso.exporters import cost
 from rbfpso.exporters.c.decimals import units_of
+from rbfpso.exporters.cost import FLOAT_CHIP
 from rbfpso.exporters.program import Program
 from rbfpso.exporters.step import with_state_decimals
 
@@ -26,10 +27,19 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from chip_costs import measured, some_decimals, typical_curved_model, typical_model
 from plants_with_states import typical_observed_model
 
-MODELS, CURVED_MODELS, OBSERVED_MODELS = 120, 30, 24
+MODELS, CURVED_MODELS, OBSERVED_MODELS = 120, 40, 20
 KINDS = [kind.name for kind in fields(cost.Cost)]
-SAFETY = {"straight": 1.3, "looped": 1.8}  # on the margin that just covers every model here
-LEAST_MARGIN = {"straight": 0.025, "looped": 0.06}  # the compiler may or may not inline or unroll
+SAFETY = {
+    "straight": 1.3,
+    "lookup": 1.3,
+    "looped": 1.8,
+}  # on the margin that just covers every model here
+LEAST_MARGIN = {
+    "straight": 0.025,
+    "lookup": 0.04,
+    "looped": 0.06,
+}  # the compiler may or may not inline or unroll
+WEIGHTS = {"straight": 3, "lookup": 2, "looped": 1}  # the narrower a margin, the closer the fit
 # Arm FPU parts, by the manual. Fitted, they would trade places with parts that go with them.
 KNOWN = {
     "instructions": {"simple": 1, "compact_bell": 4, "constant": 1, "wait": 0, "row": 0},
@@ -40,14 +50,14 @@ NEGATIVE = ("input from zero",)  # the parts that are savings
 PRICES = Path(cost.__file__).with_name("costs.csv")
 
 
-def fitted(counts, costs, known):
-    """Prices that are not negative, by least squares on the relative error."""
+def fitted(counts, costs, weights, known):
+    """Prices that are not negative, by weighted least squares on the relative error."""
     names = sorted(set().union(*counts) - set(known))
     signs = np.array([-1 if name in NEGATIVE else 1 for name in names])
     matrix = np.array([[row[name] for name in names] for row in counts]) * signs
     paid = np.array([sum(row[name] * price for name, price in known.items()) for row in counts])
-    scales = np.maximum(costs, 1)
-    found = nnls(matrix / scales[:, None], (costs - paid) / scales, maxiter=10_000)[0]
+    scales = weights / np.maximum(costs, 1)
+    found = nnls(matrix * scales[:, None], (costs - paid) * scales, maxiter=10_000)[0]
     return known | dict(zip(names, signs * found, strict=True))
 
 
@@ -63,23 +73,28 @@ def margins(likely, columns, costs, least_share):
     return dict(zip(("margin", "margin a column", "margin a call"), least.x, strict=True))
 
 
-def priced(chip, models, decimals, costs):
-    """The chip's columns. Prices are fitted with the decimals known, and margins without."""
-    floats = chip == cost.FLOAT_CHIP
-    units = [
-        units_of(Program.of(m.flat), with_state_decimals(m, d))
-        for m, d in zip(models, decimals, strict=True)
-    ]
-    known = [cost.parts(model, floats, own) for model, own in zip(models, units, strict=True)]
-    guessed = [cost.parts(model, floats) for model in models]
+def counted(model, decimals, floats):
+    """Its parts with the decimals known, and as a budget sees them.
+
+    Training must guess the decimals. But `export` chooses a lookup table when it knows them.
+    """
+    units = units_of(Program.of(model.flat), with_state_decimals(model, decimals))
+    known = cost.parts(model, floats, units)
+    return known, known if floats or known.kind == "lookup" else cost.parts(model, floats)
+
+
+def priced(chip, known, guessed, costs):
+    """The chip's columns. Prices are fitted on the `known` parts, and margins on the `guessed`."""
     columns = np.array([each.run["input"] + 1 for each in guessed])
     codes = np.array([each.kind for each in guessed])
+    weights = np.array([WEIGHTS[code] for code in codes])
     tables = {}
     for kind, spent in zip(KINDS, costs.T, strict=False):
-        side = "held" if kind == "flash" else "run"
-        table = fitted(
-            [getattr(each, side) for each in known], spent, KNOWN[kind] if floats else {}
+        side, given = (
+            "held" if kind == "flash" else "run",
+            KNOWN[kind] if chip == FLOAT_CHIP else {},
         )
+        table = fitted([getattr(each, side) for each in known], spent, weights, given)
         counts = [getattr(each, side) for each in guessed]
         likely = np.array([sum(table.get(p, 0) * n for p, n in row.items()) for row in counts])
         for code in set(codes):
@@ -88,7 +103,8 @@ def priced(chip, models, decimals, costs):
             table |= {f"{code} {name}": SAFETY[code] * value for name, value in found.items()}
         tables[f"{chip} {kind}"] = table
     if chip == cost.SLOW_CHIP:
-        tables[f"{chip} multiplications"] = fitted([each.run for each in known], costs[:, -1], {})
+        runs = [each.run for each in known]
+        tables[f"{chip} multiplications"] = fitted(runs, costs[:, -1], weights, {})
     return tables
 
 
@@ -108,23 +124,27 @@ def main():
     given = parser.parse_args()
     models = [*map(typical_model, range(MODELS)), *map(typical_curved_model, range(CURVED_MODELS))]
     models += map(typical_observed_model, range(OBSERVED_MODELS))
-    models += [replace(rbfpso.load(path), error_bars=None) for path in given.models]
+    models += [replace(rbfpso.load(path), error_bars=None, budget=None) for path in given.models]
     decimals = [some_decimals(model, seed) for seed, model in enumerate(models)]
     pairs = list(zip(models, decimals, strict=True))
     costs = {
         chip: np.array([measured(m, chip, d, multiplications=True) for m, d in pairs])
         for chip in given.chip or cost.CHIPS
     }
+    parts = {
+        floats: list(zip(*(counted(*pair, floats) for pair in pairs), strict=True))
+        for floats in {chip == FLOAT_CHIP for chip in costs}
+    }
     for chip, spent in costs.items() if given.write else ():
-        write(priced(chip, models, decimals, spent))
+        write(priced(chip, *parts[chip == FLOAT_CHIP], spent))
 
     print("| chip | cost | median miss | within 10% | worst miss | ceiling over cost | passed |")
     print("|---|---|--:|--:|--:|--:|--:|")
     for chip in costs:
-        counted = [cost.parts(model, chip == cost.FLOAT_CHIP) for model in models]
+        _, guessed = parts[chip == FLOAT_CHIP]
         for kind, spent in zip(KINDS, costs[chip].T, strict=False):
-            likely = np.array([getattr(each.likely(chip), kind) for each in counted])
-            most = np.array([getattr(each.ceiling(chip), kind) for each in counted])
+            likely = np.array([getattr(each.likely(chip), kind) for each in guessed])
+            most = np.array([getattr(each.ceiling(chip), kind) for each in guessed])
             miss = np.abs(likely / spent - 1)
             print(
                 f"| {chip} | {kind} | {np.median(miss):.1%} | {np.mean(miss <= 0.1):.0%} | "

@@ -12,14 +12,14 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import astuple, dataclass, fields
 from fractions import Fraction
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple, get_args
 
 import numpy as np
 
 from rbfpso.errors import RbfpsoError
-from rbfpso.exporters.cores import is_tabulated, likely_routine
+from rbfpso.exporters.cores import integer_code, is_tabulated, likely_routine
 from rbfpso.exporters.cost_parts import counted
 from rbfpso.exporters.floats import float_routine
 from rbfpso.exporters.integer.formats import Units
@@ -35,6 +35,8 @@ CHIPS: tuple[str, ...] = get_args(Chip)
 FLOAT_CHIP = "cortex-m4f"
 SLOW_CHIP, SLOW_MULTIPLIER = "cortex-m0", 32  # cycles: its maker may choose this in place of 1
 
+_IN_MEMORY = {"feature in memory": 0.5}  # it is so only in a model with many
+_LEAST_TABLE = Counter({"between": 1, "cell": 2, "shift": 2, "table byte": 18})
 _CURVE_TABLE = {"table byte": 18 * 5 * 4.0}
 _HALF_STEP = 0.55  # with a little to spare: an export refuses decimals that round by more
 _STEPS = 30_000  # across its range: assumed of a column whose decimals are not yet known
@@ -69,9 +71,10 @@ class Parts(NamedTuple):
 
     @property
     def kind(self) -> str:
-        """Code with loops, calls, lookups or a state is harder to foresee: it has wider margins."""
-        looped = ("step", "loop", "gaussian", "gaussian16", "mac32", "term32", "cell", "angle")
-        return "looped" if any(self.run[part] for part in looped) else "straight"
+        """Each kind of code has margins of its own. Loops and calls are the hardest to foresee."""
+        if any(self.run[part] for part in ("step", "loop", "gaussian", "mac32", "term32")):
+            return "looped"
+        return "lookup" if self.held["table byte"] or self.run["angle"] else "straight"
 
     def likely(self, chip: str) -> Cost:
         return Cost(*map(round, (*_price(chip, self.run)[:2], _price(chip, self.held)[2])))
@@ -90,15 +93,18 @@ def estimate(model: Model, chip: str, narrow: bool = False) -> Cost:
 
 
 def estimates(model: Model) -> dict[str, Cost]:
-    """For every chip."""
-    counted = {floats: parts(model, floats) for floats in (True, False)}
-    return {chip: counted[chip == FLOAT_CHIP].likely(chip) for chip in CHIPS}
+    """For every chip. An integer header that has a budget is tuned for that chip alone."""
+    own = {floats: parts(model, floats) for floats in (True, False)}
+    chips = [c for c in CHIPS if not model.budget or c in (FLOAT_CHIP, model.budget.chip)]
+    return {chip: own[chip == FLOAT_CHIP].likely(chip) for chip in chips}
 
 
 def ceiling(model: Model, chip: str, narrow: bool = False) -> Cost:
     """With room for the compiler's whims and for any decimals: a budget is held to this."""
-    if narrow or chip == FLOAT_CHIP:
-        return parts(model, chip == FLOAT_CHIP, wide=frozenset()).ceiling(chip)
+    if chip == FLOAT_CHIP:
+        return parts(model, floats=True).ceiling(chip)
+    if narrow:
+        return parts(model, floats=False, wide=frozenset()).ceiling(chip)
     costs = [parts(model, False, units).ceiling(chip) for units in _hardest_units(model)]
     return Cost(*np.max([astuple(cost) for cost in costs], axis=0).tolist())
 
@@ -140,11 +146,11 @@ def prices(chip: str) -> Prices:
     return Prices(
         input=price(input=1, shift=1),
         log=price(log16=1, straight_log=3, shift=1),
-        curve=price(log16=1, straight_log=3, shift=1),
-        mix=price(mac16=0.75, mul16=0.25, shift=0.25),
-        node=price(compact16=1, mac16=1),
-        term=price(term=1),
-        monomial=price(mac16=1, mul16=0.35, shift=0.7),
+        curve=price(way=1, between=6, cell=5, shift=3),
+        mix=price(mac16=0.75, mul16=0.25, narrow=0.25, **_IN_MEMORY),
+        node=price(negative_part=1, square16=1, narrow=2, add_square16=1),
+        term=price(term16=1, **_IN_MEMORY),
+        monomial=price(mac16=1, mul16=0.35, narrow=0.7, **_IN_MEMORY),
     )
 
 
@@ -156,6 +162,8 @@ def parts(
     if floats:
         return parts_of(model, program, float_routine(program), floats)
     units = None if model.dynamics else units or _likely_units(model)
+    if is_tabulated(program) and units:
+        return _parts_of_table(model, program, units, measured=wide is None)
     if wide is None and units and _rounding_matters(program):
         with suppress(RbfpsoError):
             wide = narrowest_core(program, units, wide_parts(program)).wide
@@ -186,10 +194,35 @@ def parts_of(model: Model, program: Program, routine: Routine, floats: bool) -> 
     return Parts(own.run + Counter(around) + stepping, own.held + Counter(around) + holding)
 
 
+def affordable(model: Model, program: Program, routine: Routine) -> bool:
+    """Whether this `_q` call is sure to keep to the model's budget, if it has one for integers."""
+    if not model.budget or model.budget.chip == FLOAT_CHIP:
+        return True
+    cost = parts_of(model, program, routine, floats=False).ceiling(model.budget.chip)
+    return not overspent(cost, model.budget)
+
+
+def _parts_of_table(model: Model, program: Program, units: Units, measured: bool) -> Parts:
+    """A model of one input is exported as a table, whose size only its errors can settle.
+
+    Until they are `measured` it is priced as the least table, so that a search is not held back by
+    the cost of nodes that no chip will compute.
+    """
+    if not measured:
+        around = parts_of(model, program, [], floats=False)
+        return Parts(around.run + _LEAST_TABLE, around.held + _LEAST_TABLE)
+    try:
+        fits = partial(affordable, model, program)
+        code = integer_code(program, fixed=True, table=False, units=units, affordable=fits)
+        routine = code.cores[-1].routine
+    except RbfpsoError:
+        routine = likely_routine(program, units)
+    return parts_of(model, program, routine, floats=False)
+
+
 def _rounding_matters(program: Program) -> bool:
     """Rounding an output comes out of what `--max-error` leaves, so it can widen a network."""
-    limited = any(column.max_error for column in program.model.outputs)
-    return limited and not is_tabulated(program)
+    return any(column.max_error for column in program.model.outputs)
 
 
 def _hardest_units(model: Model) -> list[Units]:

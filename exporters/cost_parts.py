@@ -27,17 +27,19 @@ from rbfpso.exporters.routine import (
 _ALIKE = {  # operations that cost the same as another
     **dict.fromkeys(("+", "-", "*", "minus", "square", "negative"), "simple"),
     **dict.fromkeys(("at_least", "at_most", "clamped", "no_less", "no_more"), "bound"),
-    **dict.fromkeys(("<<", ">>", "down", "narrow"), "shift"),
-    **dict.fromkeys(("add_square16", "less_square16"), "term"),
+    **dict.fromkeys(("<<", ">>"), "shift"),
+    **dict.fromkeys(("down", "narrow"), "narrow"),
+    **dict.fromkeys(("add_square16", "less_square16"), "add_square16"),
 }
 _FREE = frozenset(  # or paid for with another part, which they always go with
     (
         *("short", "int", "unsigned", "bits", "&", "<", ">=", "check", "centred", "to_fixed"),
-        *("to_float", "near", "pinned", "gap", "distance", "if_same", "void"),
+        *("to_float", "near", "pinned", "centred16", "if_same", "void"),
     )
 )
 _SHARED = ("gaussian", "gaussian32", "term32", "mac64")  # a function's flash is paid once
 _CHAIN = {"simple": 1, "compact_bell": 4}  # float instructions, each of which needs the last
+_CROWD = 4  # features, in the eight registers that most of a Cortex-M0's instructions can name
 _SCRATCH_REGISTERS = 14  # of an Arm FPU's 16 that a call need not save, less two for products
 
 
@@ -55,6 +57,12 @@ def counted(routine: Routine) -> Counts:
     if tally.longest_row:
         run["table"] = held["table"] = 1
         run["saved register"] = max(tally.features + tally.longest_row - _SCRATCH_REGISTERS, 0)
+    else:
+        # An integer core keeps a few features in registers, which a Cortex-M0 then runs short of.
+        products = run["mac16"] + run["mul16"] + run["term16"]
+        run["crowded product"] = products * (tally.features >= _CROWD)
+        run["term from a register"] = run["term16"] * (tally.features > 0)
+        del run["wait"], held["wait"]
     return Counts(run, held)
 
 
@@ -79,7 +87,8 @@ class _Tally:
         for statement in statements:
             if isinstance(statement, Set):
                 name = statement.target.name
-                self.features += name[0] == "f" and name not in self._depths
+                is_feature = name[0] == "f" and name[1:].isdigit()
+                self.features += is_feature and name not in self._depths
                 self._depths[name] = self._operand(statement.value)
                 if statement.target.index is not None:
                     self._operand(statement.target.index)
@@ -109,6 +118,7 @@ class _Tally:
         self._operand(branch.test)
         self._end_of_stretch()
         if not branch.otherwise:
+            self._found.append("test")
             return self.block(branch.body)
         self._found.append("choice")
         return max(self.block(branch.body), self.block(branch.otherwise), key=Counter.total)
@@ -127,6 +137,8 @@ class _Tally:
         if isinstance(operand, Variable):
             if isinstance(operand.index, Cell):
                 self._operand(operand.index)
+            if operand.name == "f" and operand.index is not None:
+                self._found.append("feature in memory")
             return self._depths.get(operand.name, 0)
         if isinstance(operand, Cell):
             self._cell(operand)
@@ -138,7 +150,9 @@ class _Tally:
         """One at constant indices is folded into the code, as any other number is."""
         table = cell.table
         if table.start or not all(isinstance(index, int) for index in cell.indices):
-            self._found.append("cell")
+            self._found.append(
+                "cell" if _size(table) in ("float32", "int16") else f"{table.stored} cell"
+            )
             self.tables.add(table.start.table if table.start else table)
 
     def _end_of_stretch(self) -> None:

@@ -48,10 +48,10 @@ def clamp_routine(program: Program, fixed: bool = False) -> Routine:
     angles = [reading for reading in program.readings if reading.column.period]
     builder.body.append(_status("OK" if angles else "OUT_OF_RANGE"))
     _hold(builder, fixed)
-    if angles:
-        for reading in builder.rolled("ranges", program.readings):
-            # Clamping leaves a value in range only if its limit is the end of that range.
-            source = "held" if reading.column.period else "x"
+    # An angle is judged once it is wrapped, and any other input before it is clamped.
+    for source, is_angle in (("x", False), ("held", True)) if angles else ():
+        own = (each for each in program.readings if bool(each.column.period) == is_angle)
+        for reading in builder.rolled(f"{source}_ranges", own):
             value = Variable(source, "float", reading.slot)
             inside = Op("between_floats", value, *_floats(reading.column.range))
             with builder.when(Op("&&", Op("==", STATUS, Op("OK")), Op("!", inside))):

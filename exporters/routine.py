@@ -335,6 +335,7 @@ def _loop(name: str, rounds: list[Routine]) -> Loop:
             case Op():
                 return Op(first.name, *shared(*(item.arguments for item in items)))
             case Variable():
+                assert all(item.name == first.name for item in items), "the rounds must be alike"
                 return replace(first, index=index(tuple(item.index for item in items)))
         return cell(items)
 

@@ -274,3 +274,11 @@ def test_curves_phases_and_angles_agree_with_python_in_every_call(kind):
     expected = model.jacobian(x)[:, 0]
     slopes = jacobian(model, x).y[:, 1:]
     assert (np.abs(slopes - expected) <= SLOPE_TOLERANCE * np.abs(expected).max(axis=0)).all()
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_angle_beside_another_input_is_in_range_once_it_is_wrapped(order):
+    inputs = (Input.spanning("speed", 10.0, 20.0), Input.angle("heading", 360, 0, 360))[::order]
+    model = replace(random_model(0, 2, 3), inputs=inputs)
+    x = np.array([[15.0, 400.0], [15.0, -30.0], [25.0, 400.0], [25.0, 30.0]])[:, ::order]
+    assert Runner(to_c(model)).predict(x).status.tolist() == [0, 0, 1, 1]

@@ -16,13 +16,13 @@ from rbfpso.exporters.c.printer import Printer
 from rbfpso.exporters.c.self_test import cases, self_test_routine
 from rbfpso.exporters.c.text import render_linked
 from rbfpso.exporters.cores import IntegerCode, integer_code
-from rbfpso.exporters.cost import FLOAT_CHIP, ceiling, overspent, parts_of
+from rbfpso.exporters.cost import FLOAT_CHIP, affordable, ceiling, overspent, parts_of
 from rbfpso.exporters.floats import float_routine, short_routine
+from rbfpso.exporters.integer.exam import IntegerCore
 from rbfpso.exporters.integer.formats import NARROW, WIDE, Units, ratio
 from rbfpso.exporters.integer.quantise import all_parts
-from rbfpso.exporters.integer.widths import IntegerCore
 from rbfpso.exporters.program import Program
-from rbfpso.exporters.routine import Apart, Routine, walk
+from rbfpso.exporters.routine import Apart, walk
 from rbfpso.exporters.slopes import slopes_routine
 from rbfpso.exporters.step import Plant, as_transition, with_state_decimals
 from rbfpso.exporters.tolerance import Tolerance, require_conditioned
@@ -126,10 +126,8 @@ def _integer_code(program: Program, fixed: bool, table: bool, units: Units | Non
     if table or not (units and budget and budget.chip != FLOAT_CHIP) or model.dynamics:
         return integer_code(program, fixed=fixed, table=table, units=units)
 
-    def affordable(routine: Routine) -> bool:
-        return not overspent(parts_of(model, program, routine, False).ceiling(budget.chip), budget)
-
-    code = integer_code(program, fixed=fixed, table=table, units=units, affordable=affordable)
+    fits = partial(affordable, model, program)
+    code = integer_code(program, fixed=fixed, table=table, units=units, affordable=fits)
     likely = parts_of(model, program, code.cores[-1].routine, False).likely(budget.chip)
     if overspent(likely, budget) and not overspent(ceiling(model, budget.chip), budget):
         raise RbfpsoError(

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rbfpso.exporters.feedback import feedback_gain
+from rbfpso.exporters.integer.exam import IntegerCore, answers
 from rbfpso.exporters.integer.formats import Units, nearest_int32
-from rbfpso.exporters.integer.widths import IntegerCore, answers
 from rbfpso.exporters.probes import Probes, probes
 from rbfpso.exporters.program import Program
 from rbfpso.exporters.routine import Array, Builder, Kind, Op, Operand, Routine, Variable
@@ -20,6 +20,7 @@ Values = NDArray[Any]  # floats, or integers for a `_q` call
 
 _MOST_VALUES = 256  # of the rows that visit the nodes
 _STEPS = 3
+_HALF = 0.5000001  # a tie counts
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,7 @@ def cases(
     if units:
         tens = np.array(units.inputs, float)
         exact = answers(model, cores[1].routine, q := nearest_int32(x * tens))[:, :targets]
-        yield Case("predict_q", q, exact, exact, model.forward(q / tens)[1])
+        yield Case("predict_q", q, exact, exact, _rounded_statuses(model, q / tens, 1 / tens))
     x, y, status = x[-3:], y[-3:], status[-3:]
     if model.population:
         yield Case("predict_unit", x, *_around(model, y, tolerance), status)
@@ -134,6 +135,13 @@ def cases(
         yield _steps(model, tolerance, None)
         if units:
             yield _steps(model, tolerance, units)
+
+
+def _rounded_statuses(model: Model, x: Floats, steps: Floats) -> Statuses:
+    """To a `_q` call, an input within half a step of its range is in range."""
+    turned, half = model.stages[0].wrapped(x.T).T, _HALF * steps
+    nearest = np.clip(turned, *np.transpose([column.range for column in model.inputs]))
+    return model.forward(np.clip(nearest, turned - half, turned + half))[1]
 
 
 def _rows(model: Model) -> Probes:

@@ -23,7 +23,7 @@ _RETREAT = 0.7  # a second failure is final, so it takes more off than its exces
 def within_budget(train: Callable[[Options], Model], options: Options, budget: Budget) -> Model:
     def trained(given: Options) -> Model:
         """A plant without hidden states can go without its observer, which takes much flash."""
-        model = train(given)
+        model = replace(train(given), budget=budget)  # a table of one input is chosen to fit it
         if model.dynamics and not model.states and limits(budget) and _load(model, budget) > 1:
             return model.unobserved
         return model
@@ -32,7 +32,7 @@ def within_budget(train: Callable[[Options], Model], options: Options, budget: B
     if limits(budget) and _load(model, budget) > 1:
         model = _retrained(trained, options, budget, model)
     report = replace(model.report, settings=model.report.settings | limits(budget))
-    return replace(model, budget=budget, report=report)
+    return replace(model, report=report)
 
 
 def _retrained(
