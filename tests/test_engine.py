@@ -8,10 +8,10 @@ import pytest
 
 from rbfpso.fit.draft import Draft
 from rbfpso.fit.layout import Layout
-from rbfpso.fit.objective import RowErrors
+from rbfpso.fit.objective import Evaluation, RowErrors
 from rbfpso.fit.pruning import prune
 from rbfpso.fit.space import Space
-from rbfpso.fit.tuner import tune
+from rbfpso.fit.tuner import Stop, tune
 
 
 def random_draft(rng, inputs=3, nodes=4, outputs=2):
@@ -90,3 +90,21 @@ def test_pruning_finds_the_terms_that_made_the_data():
     pruned = prune(fit, 0.5, excess=fit.layout.size - Layout(truth).size)
     np.testing.assert_array_equal(pruned.slopes != 0, slopes != 0)
     assert not pruned.linear.any()
+
+
+def test_a_fit_says_why_it_stopped():
+    rng = np.random.default_rng(0)
+    truth, u = random_draft(rng), rng.normal(size=(3, 400))
+    rows = RowErrors(u, truth(u) + rng.normal(0, 0.01, (2, 400)))
+    start = replace(truth, weights=1.5 * truth.weights)
+    assert tune(rows, start, 1).stop is Stop.STEP_LIMIT
+    assert tune(rows, start, 500).stop is Stop.CONVERGED
+
+    def misleading(layout, theta):
+        """Its gradient points uphill."""
+        trial = rows(layout, theta)
+        curvature, descent = trial.normal_equations()
+        return Evaluation(trial.sse, lambda: (curvature, -descent))
+
+    misleading.count = rows.count
+    assert tune(misleading, start, 500).stop is Stop.NO_DESCENT

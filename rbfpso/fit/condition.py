@@ -1,4 +1,8 @@
-"""Holding a network's weights small enough for float32 to follow it."""
+"""Holding a network's weights small enough for float32 to follow it.
+
+Rounding errs in proportion to the weights, so nodes with huge weights that cancel cannot be
+exported. `Model.condition` bounds that error, and a larger ridge penalty lowers it.
+"""
 
 from collections.abc import Callable
 from typing import TypeVar

@@ -1,4 +1,16 @@
-"""Changes to a draft's structure that tuning cannot make: new nodes, terms and monomials."""
+"""Changes to a draft's structure that tuning cannot make: new nodes, terms and monomials.
+
+Each is a step of forward selection. A candidate parameter with gradient g = Jᵀr and curvature
+h = JᵀJ would take g² / h off the sum of squares, to second order. That is the score test, and the
+candidates with the greatest gains are added, to be tuned and then perhaps pruned.
+
+- For coefficients, h and g are the Schur complement and the reduced gradient, which allow for
+  every other parameter's moving too (Efroymson's stepwise regression, 1960).
+- For a node's terms and mixes, which are many, the other parameters are held still.
+- A whole node is placed by a particle swarm: see node_search.py.
+
+Arrays of values are [columns, rows], and the symbols are those of draft.py and tuner.py.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,6 +31,7 @@ SEED = 1e-9  # where a new coefficient starts, since exactly zero means absent
 _FIRST_TERMS = 8  # a new node keeps this many of its narrowest terms
 _SAMPLE_ROWS = 1024  # the swarm only has to place a node, so it needs no more
 _MAX_TILT = 0.5  # in widths: how far from a node's middle a new term's centre may start
+_GENTLEST = 0.1  # a new term is at most ten times as wide as its feature's spread
 _ROUNDING_GAIN = 1e3  # times the whole error: such a gain is rounding, in a fit that is exact
 
 
@@ -48,17 +61,20 @@ def add_coefficients(
     theta, penalty = layout.pack(dense), fit.evidence_penalties()[layout.kinds]
     new = theta == SEED
     equations = objective(layout, theta).normal_equations()
-    mass, pull, _ = eliminate(*equations, penalty, theta, new, 0.0)
-    picked, left = np.zeros(len(pull), bool), fit.sse
-    for _ in range(min(count, len(pull))):
-        diagonal = np.maximum(mass.diagonal(), penalty[new])
-        gains = pull**2 / diagonal * ~picked
+    schur, gradient, _ = eliminate(*equations, penalty, theta, new, 0.0)
+    picked, sse_left = np.zeros(len(gradient), bool), fit.sse
+    for _ in range(min(count, len(gradient))):
+        diagonal = np.maximum(schur.diagonal(), penalty[new])
+        gains = gradient**2 / diagonal * ~picked
         best = gains.argmax()
-        if not least_gain * max(left, 0) / fit.count < gains[best] < _ROUNDING_GAIN * fit.sse:
+        noise_variance = max(sse_left, 0) / fit.count
+        if not least_gain * noise_variance < gains[best] < _ROUNDING_GAIN * fit.sse:
             break
-        picked[best], left = True, left - gains[best]
-        share = mass[best] / diagonal[best]
-        pull, mass = pull - share * pull[best], mass - np.outer(share, mass[best])
+        picked[best], sse_left = True, sse_left - gains[best]
+        # One step of Gaussian elimination leaves what each of the others would add to this one.
+        multipliers = schur[best] / diagonal[best]
+        gradient = gradient - multipliers * gradient[best]
+        schur = schur - np.outer(multipliers, schur[best])
     theta[new] *= 2 * picked
     return layout.unpack(theta)
 
@@ -66,12 +82,16 @@ def add_coefficients(
 def eliminate(
     curvature: Floats, descent: Floats, penalty: Floats, theta: Floats, new: Flags, damping: float
 ) -> tuple[Floats, Floats, Floats]:
-    """The new parameters' curvature and descent once the old ones follow, and how those follow."""
+    """What is left of the normal equations for the `new` parameters, once the old ones follow.
+
+    That is the Schur complement, [new, new]; the reduced gradient, [new]; and how far each old
+    parameter moves back for a unit of each new one, [old, new].
+    """
     matrix = curvature + np.diag(penalty + damping * ~new + 1e-12 * curvature.diagonal())
-    pull, coupling = descent - penalty * theta, matrix[np.ix_(~new, new)]
+    downhill, coupling = descent - penalty * theta, matrix[np.ix_(~new, new)]
     response = np.linalg.solve(matrix[np.ix_(~new, ~new)], coupling).astype(np.float64)
-    mass = matrix[np.ix_(new, new)] - coupling.T @ response
-    return mass, pull[new] - pull[~new] @ response, response
+    schur = matrix[np.ix_(new, new)] - coupling.T @ response
+    return schur, downhill[new] - downhill[~new] @ response, response
 
 
 def _seeded(values: Floats) -> Floats:
@@ -110,8 +130,8 @@ def likeliest_products(
     residuals = rows.residuals(fit.layout, fit.theta)
     values = monomial_values(products, fit.draft.z(rows.u))
     values -= values.mean(axis=1, keepdims=True)
-    pulls = values @ (residuals * rows.weights).T.astype(np.float32)
-    gains = (pulls**2).sum(axis=1) / (np.vecdot(values, values) + 1e-12)
+    overlaps = values @ (residuals * rows.weights).T.astype(np.float32)
+    gains = (overlaps**2).sum(axis=1) / (np.vecdot(values, values) + 1e-12)
     return tuple(products[k] for k in np.sort(np.argsort(-gains)[:count]))
 
 
@@ -122,6 +142,7 @@ def add_node(
     sample = rows.sample(_SAMPLE_ROWS, rng)
     columns, weights = draft.basis(sample.u), draft.output_weights
     residuals = (sample.t - weights.T @ columns) * np.sqrt(np.minimum(sample.weights, 1))
+    # A node is judged by what it adds to the present columns, so those are made orthonormal.
     columns = columns[_present(draft).any(axis=1)]
     gram = columns @ columns.T
     gram[np.diag_indices_from(gram)] += penalty + 1e-9 * gram.diagonal()
@@ -150,7 +171,11 @@ def solve_weights(draft: Draft, rows: RowErrors, penalty: float) -> Draft:
 
 
 def drop_node(fit: Fit, rng: np.random.Generator) -> Draft:
-    """The draft without a node, most likely one that the others can stand in for."""
+    """The draft without a node, most likely one that the others can stand in for.
+
+    The nodes' saliencies, as in pruning.py, are multiplied by random factors, so that a search
+    that tries again does not always drop the same one.
+    """
     layout, theta = fit.layout, fit.theta.copy()
     linear = np.arange(layout.size) >= layout.shared  # the nodes' shapes are held as they are
     matrix = fit.curvature[np.ix_(linear, linear)]
@@ -161,12 +186,13 @@ def drop_node(fit: Fit, rng: np.random.Generator) -> Draft:
     losses = np.bincount(layout.own_rows[is_weight], saliency[is_weight])
     weakest = np.argmin(losses * rng.lognormal(size=len(losses)))
     places = np.flatnonzero(layout.own_rows == weakest)
-    pulls = np.linalg.solve(covariance[np.ix_(places, places)], theta[linear][places])
-    theta[linear] -= covariance[:, places] @ pulls
+    multipliers = np.linalg.solve(covariance[np.ix_(places, places)], theta[linear][places])
+    theta[linear] -= covariance[:, places] @ multipliers
     return layout.unpack(theta).keep_nodes(np.arange(len(losses)) != weakest)
 
 
 def _present(draft: Draft) -> Flags:
+    """[rows of the basis, outputs]: the weights that are fitted."""
     present = draft.output_weights != 0
     present[: draft.nodes] = present[-1] = True
     return present
@@ -178,15 +204,16 @@ def add_terms(draft: Draft, rows: RowErrors, noise: float, count: int) -> Draft:
     residuals = (rows.t - draft(u)) * share
     steepness, features = BELLS[draft.bell].value_and_slope(draft.exponents(u))[1], draft.mixing @ u
 
-    # Adding δ(row) to the exponent of node j changes the sse by Σ δ² massⱼ − 2 δ pullⱼ.
-    pull = steepness * (draft.weights @ residuals)
-    mass = steepness**2 * share * (draft.weights**2).sum(axis=1, keepdims=True)
-    term_gains, slopes, middles, tilts = _best_new_terms(pull, mass, features, noise)
+    # Adding δ(row) to the exponent of node j changes the sse by Σ δ² curvatureⱼ − 2 δ gradientⱼ.
+    gradient = steepness * (draft.weights @ residuals)
+    curvature = steepness**2 * share * (draft.weights**2).sum(axis=1, keepdims=True)
+    term_gains, slopes, middles, tilts = _best_new_terms(gradient, curvature, features, noise)
 
     gains = [
         term_gains * (draft.slopes == 0),
         _mixing_gains(draft, steepness, u, residuals, share, noise) * (draft.mixing == 0),
     ]
+    # A new term is scaled to leave its node's height as it was at the term's middle.
     ranked = np.sort(np.concatenate([gain.ravel() for gain in gains]))[::-1]
     terms, mixing = (gain > ranked[count : count + 1].sum() for gain in gains)
     return replace(
@@ -203,37 +230,45 @@ def _mixing_gains(
 ) -> Floats:
     """[features, inputs]: what mixing each input into each feature would take off the sse."""
     features = draft.mixing @ u
-    pull, mass = np.zeros((2, *features.shape))
+    gradient, curvature = np.zeros((2, *features.shape))
     for weights, errors in zip(draft.weights.T, residuals, strict=True):
         by_feature = (draft.slopes * draft.shifts).T * weights @ steepness
         by_feature -= (draft.slopes**2).T * weights @ steepness * features
-        pull += by_feature * errors
-        mass += by_feature**2 * share
-    return (pull @ u.T) ** 2 / (mass @ (u * u).T + noise)
+        gradient += by_feature * errors
+        curvature += by_feature**2 * share
+    return (gradient @ u.T) ** 2 / (curvature @ (u * u).T + noise)
 
 
 def _best_new_terms(
-    pull: Floats, mass: Floats, features: Floats, noise: float
+    gradient: Floats, curvature: Floats, features: Floats, noise: float
 ) -> tuple[Floats, Floats, Floats, Floats]:
-    """For each node and feature: a new term's gain per parameter, slope, middle and tilt.
+    """Each [nodes, features]: a new term's gain for each parameter, its slope, middle and tilt.
 
     A term adds δ = β g − ½ a g² to the node's exponent, with g = f − middle and a = slope² ≥ 0.
-    That is linear in β and a, which are fitted here in polynomials orthogonal under `mass`.
+    That is linear in β and a. They are fitted by weighted least squares, with `curvature`, [nodes,
+    rows], as the weights, in a line and a parabola of f that are orthogonal under them.
     """
     squares = features * features
-    total = mass.sum(axis=1, keepdims=True) + 1e-12
-    m1, m2 = mass @ features.T / total, mass @ squares.T / total
-    m3, m4 = mass @ (squares * features).T / total, mass @ (squares * squares).T / total
-    variance = np.maximum(m2 - m1**2, 1e-6)
-    lean = (m3 - m1 * m2) / variance  # the regression of f² on f
-    bow_variance = np.maximum(m4 - m2**2 - lean**2 * variance, 0)
-    level = pull.sum(axis=1, keepdims=True)
-    tilt_pull = pull @ features.T - m1 * level
-    bow_pull = pull @ squares.T - m2 * level - lean * tilt_pull
-    beta = tilt_pull / (total * variance + noise)
-    a = np.maximum(-2 * bow_pull / (total * bow_variance + 4 * noise), 0)
-    gains = (beta * tilt_pull - 0.5 * a * bow_pull) / 2
-    beta -= 0.5 * a * (2 * m1 - lean)
-    spread = np.maximum(features.std(axis=1), 0.1)
-    slopes = np.clip(np.maximum(np.sqrt(a), np.abs(beta) / _MAX_TILT), 0.1 / spread, 1 / spread)
+    total = curvature.sum(axis=1, keepdims=True) + 1e-12
+    # The weighted means of f, f², f³ and f⁴.
+    m1, m2, m3, m4 = (
+        curvature @ power.T / total
+        for power in (features, squares, squares * features, squares * squares)
+    )
+    line_variance = np.maximum(m2 - m1**2, 1e-6)
+    square_on_line = (m3 - m1 * m2) / line_variance  # the slope of the regression of f² on f
+    parabola_variance = np.maximum(m4 - m2**2 - square_on_line**2 * line_variance, 0)
+
+    along_constant = gradient.sum(axis=1, keepdims=True)
+    along_line = gradient @ features.T - m1 * along_constant
+    along_parabola = gradient @ squares.T - m2 * along_constant - square_on_line * along_line
+    # The noise variance acts as a prior of variance 1 on β and on a.
+    beta = along_line / (total * line_variance + noise)
+    a = np.maximum(-2 * along_parabola / (total * parabola_variance + 4 * noise), 0)
+    gains = (beta * along_line - 0.5 * a * along_parabola) / 2
+
+    beta -= 0.5 * a * (2 * m1 - square_on_line)  # from the orthogonal parabola back to g²
+    spread = np.maximum(features.std(axis=1), _GENTLEST)
+    slopes = np.maximum(np.sqrt(a), np.abs(beta) / _MAX_TILT)
+    slopes = np.clip(slopes, _GENTLEST / spread, 1 / spread)
     return gains, slopes, m1, np.clip(beta / slopes, -_MAX_TILT, _MAX_TILT)

@@ -1,4 +1,13 @@
-"""A draft's parameters as one flat vector, and the network's derivatives with respect to it."""
+"""A draft's parameters as one flat vector θ, and the network's derivatives with respect to it.
+
+In the symbols of draft.py, with bell′ⱼ the slope of node j's bell at its exponent, an output t has
+
+    ∂t/∂shiftⱼₖ = weightⱼ bell′ⱼ dⱼₖ,
+    ∂t/∂slopeⱼₖ = −fₖ ∂t/∂shiftⱼₖ,
+    ∂t/∂mixingₖᵢ = −uᵢ Σⱼ slopeⱼₖ ∂t/∂shiftⱼₖ,
+
+and its derivative by a weight or a coefficient of the tail is the value that this multiplies.
+"""
 
 from dataclasses import dataclass, replace
 from itertools import pairwise

@@ -1,4 +1,13 @@
-"""The search for the one Gaussian node that lowers a sum of squared residuals the most."""
+"""The search for the one Gaussian node that lowers a sum of squared residuals the most.
+
+Let Q be an orthonormal basis of the columns already chosen, r the residuals, which are orthogonal
+to it, and p a node's values at the rows. Adding p, and solving for all the weights again, gains
+
+    (r·p)² / (p·p − |Q p|² + ridge).
+
+This is equation 25 of Deng, Li, Irwin and Fei (2011). A particle swarm maximises it over the node's
+centre and the logarithms of its widths, and one matrix product scores all of its particles.
+"""
 
 import math
 from collections.abc import Callable
@@ -93,10 +102,7 @@ class NodeSearch:
         return Node(found[:inputs], np.exp(found[inputs:]))
 
     def gains(self, basis: Reals, residuals: Reals, ridge: float = 0.0) -> Gains:
-        """What each of many nodes would take off the squared error, in float32 arithmetic.
-
-        For a node's column p, that is |residuals·p|² / (p·p − |basis·p|² + ridge): Deng's (25).
-        """
+        """What each of many nodes would take off the squared error, in float32 arithmetic."""
         probes = np.vstack([basis, residuals], dtype=np.float32)
         split = len(basis)
 
@@ -112,9 +118,9 @@ class NodeSearch:
         """[nodes, powers]: each node's exponent as coefficients of z², z and 1."""
         shift = centres - self._mean
         square = FALL / (widths * widths)
-        pull = square * shift
-        constant = np.vecdot(pull, shift)[:, None]
-        return np.concatenate([square, -2 * pull, constant], axis=1, dtype=np.float32)
+        scaled_shift = square * shift
+        constant = np.vecdot(scaled_shift, shift)[:, None]
+        return np.concatenate([square, -2 * scaled_shift, constant], axis=1, dtype=np.float32)
 
     def _products(self, exponents: Reals, probes: Reals) -> tuple[Floats, Floats]:
         """p·probes, [nodes, probes], and p·p, [nodes], for each node's column p."""

@@ -1,4 +1,9 @@
-"""What the tuner minimises: any sum of squares, and the one over a table's rows."""
+"""What the tuner minimises: any sum of squares, and the one over a table's rows.
+
+An `Objective` gives r·r at any parameters θ, and on demand the normal equations JᵀJ and Jᵀr. For a
+table, rᵢ = √wᵢ (tᵢ − network(uᵢ)) for each row i and output, with wᵢ the row's weight. The sums are
+taken a block of rows at a time, so that memory does not grow with the table.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -38,9 +43,9 @@ class Objective(Protocol):
 class RowErrors:
     """The weighted error of each row on its own, computed in the precision of `u`.
 
-    An ordinary measurement has a weight of 1. In a log, it takes `persistence` rows to tell as much
-    as one independent row would. Exact labels can be judged as if they had a `noise` variance, so
-    that nothing is spent on following them more closely than that.
+    An ordinary measurement has a weight of 1. In a time series, it takes `persistence` rows to tell
+    as much as one independent row would. Exact labels can be judged as if they had a `noise`
+    variance, so that nothing is spent on following them more closely than that.
     """
 
     u: Reals  # [inputs, rows]

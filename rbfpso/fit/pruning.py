@@ -1,10 +1,26 @@
-"""Removing the parts that do not pay, as in Optimal Brain Surgeon (Hassibi and Stork)."""
+"""Removing the parts that do not pay, by Optimal Brain Surgeon (Hassibi and Stork, 1993).
+
+A part is a node's term, which is a slope and a shift, or else one coefficient of a mix or of the
+tail. With Σ = (JᵀJ + Λ)⁻¹ as in tuner.py, setting a part's parameters θₚ to zero while the others
+move to make up for it raises the cost, to second order, by
+
+    θₚᵀ Σₚₚ⁻¹ θₚ,    and moves all the parameters by    −Σ₍:,ₚ₎ Σₚₚ⁻¹ θₚ.
+
+That rise, for each parameter and over the noise variance, is the part's saliency: a squared
+z-score. A part stays if its saliency is above two thresholds:
+
+- the evidence's, ln(prior variance / posterior variance), raised for a monomial of high degree,
+  which was picked as the best of many;
+- what its cycles are worth.
+
+The part with the least surplus for its price goes first, and Σ is updated for the next.
+"""
 
 import numpy as np
 from scipy.linalg.blas import dger
 
 from rbfpso.fit.draft import Draft
-from rbfpso.fit.layout import BIAS, MIXING, SHIFT, WEIGHT, Layout
+from rbfpso.fit.layout import LINEAR, MIXING, PRODUCT, Layout
 from rbfpso.fit.plan import PARAMETERS, PartPrices
 from rbfpso.fit.tuner import Fit
 from rbfpso.model import Floats
@@ -21,54 +37,66 @@ def prune(
     stiffness: float = 0.0,
     luck: float = 0.0,
 ) -> Draft:
-    """Drop terms, mixes and monomials until the rest pay, and their prices have fallen by `excess`.
+    """Drop parts until the rest pay, and until the prices of those dropped add up to `excess`.
 
-    The evidence drops a parameter whose z² is under log(prior variance / posterior variance). A
-    part must pass that test, as `Settings` scale and raise it, and be worth its price. The
-    other parameters move to make up for each loss, at a cost of `stiffness` times the square of the
-    move: far moves leave the region where this holds. Every node keeps at least one term.
+    `strictness`, `worth` and `luck` are as in `Settings`. `stiffness` damps the moves of the other
+    parameters, since far moves leave the region where the second order holds. Every node keeps at
+    least one term.
     """
     layout, theta = fit.layout, fit.theta.copy()
-    root = fit.stiffened_root(stiffness)
+    root = fit.covariance_root(stiffness)
     covariance = root.T @ root
-    # A candidate is a pair of places in θ: a term's slope and shift, or a lone parameter twice.
-    lone = np.flatnonzero(
-        (layout.kinds > SHIFT) & (layout.kinds != WEIGHT) & (layout.kinds != BIAS)
-    )
+
+    # A part is a pair of places in θ: a term's slope and shift, or a lone parameter twice.
+    lone = np.flatnonzero(np.isin(layout.kinds, (MIXING, LINEAR, PRODUCT)))
     first = np.append(np.arange(layout.terms), lone)
     second = np.append(np.arange(layout.terms) + layout.terms, lone)
-    paired = first != second
+    is_term = first != second
     penalty = fit.penalties[layout.kinds]
-    priors = penalty[first] * penalty[second]
-    powers = _powers(layout)[first]
-    hurdle = luck * np.log(powers.shape[1]) * (powers.sum(axis=1) - 1)
+    prior_precision = penalty[first] * penalty[second]
+    powers = _powers(layout)[first]  # [parts, inputs]
+    for_selection = luck * np.log(powers.shape[1]) * (powers.sum(axis=1) - 1)
     own_price = np.where(layout.kinds[first] == MIXING, prices.mix, prices.monomial)
-    own_price, reads = np.where(paired, prices.term, own_price), (powers > 0).astype(float)
+    own_price = np.where(is_term, prices.term, own_price)
+    reads = (powers > 0).astype(float)
+
     present = np.ones(layout.size, bool)
     while True:
+        # The inverse of each part's 2 x 2 block of Σ, written out.
         a, b = theta[first], theta[second]
         var_a, var_b = covariance[first, first], covariance[second, second]
-        shared = covariance[first, second] * paired
-        volume = np.maximum(var_a * var_b - shared**2, _TINY)
-        loss = (a * a * var_b + b * b * var_a - 2 * a * b * shared) / (2 * volume)
-        test = strictness * np.maximum(-0.5 * np.log(volume * priors), 1) + hurdle
-        readers = present[first] @ reads  # they share the price of each input
+        shared = covariance[first, second] * is_term
+        determinant = np.maximum(var_a * var_b - shared**2, _TINY)
+        rise = (a * a * var_b + b * b * var_a - 2 * a * b * shared) / (2 * determinant)
+        saliency = rise / fit.noise_variance
+
+        log_variance_ratio = np.maximum(-0.5 * np.log(determinant * prior_precision), 1)
+        readers = present[first] @ reads  # the parts that read an input share its price
         price = own_price + reads @ (prices.input / np.maximum(readers, 1))
-        merit = (loss / fit.noise_variance - np.maximum(test, worth * fit.count * price)) / price
-        merit[~present[first]] = np.inf
+        threshold = np.maximum(
+            strictness * log_variance_ratio + for_selection, worth * fit.count * price
+        )
+        surplus = (saliency - threshold) / price
+        surplus[~present[first]] = np.inf
         terms_left = np.bincount(layout.term_node, present[: layout.terms])
-        merit[: layout.terms][terms_left[layout.term_node] <= 1] = np.inf
-        least = merit.min(initial=np.inf)
+        surplus[: layout.terms][terms_left[layout.term_node] <= 1] = np.inf
+
+        least = surplus.min(initial=np.inf)
         if least == np.inf or (least >= 0 and excess <= 0):
             return layout.unpack(theta * present)
-        weakest = merit.argmin()
+        weakest = surplus.argmin()
         excess -= own_price[weakest] + prices.input * (reads[weakest] @ (readers == 1))
         for place in sorted({first[weakest], second[weakest]}):
-            column = covariance[place].copy()
-            if column[place] > _TINY:
-                theta -= column * (theta[place] / column[place])
-                dger(-1 / column[place], column, column, a=covariance.T, overwrite_a=True)
+            _hold_at_zero(place, theta, covariance)
             present[place] = False
+
+
+def _hold_at_zero(place: int, theta: Floats, covariance: Floats) -> None:
+    """Condition θ and Σ, in place, on this parameter's being zero."""
+    column = covariance[place].copy()
+    if column[place] > _TINY:
+        theta -= column * (theta[place] / column[place])
+        dger(-1 / column[place], column, column, a=covariance.T, overwrite_a=True)
 
 
 def _powers(layout: Layout) -> Floats:

@@ -1,4 +1,9 @@
-"""Telling which rows are readings of one set point."""
+"""Telling which rows are readings of one set point.
+
+Rows with equal inputs are repeats. So are rows whose inputs are only nearly equal, if they form
+tight clusters with wide gaps between them. The clusters are found by cutting each column at every
+gap wider than a tolerance, and the tolerance is one at which their number has a plateau.
+"""
 
 from collections.abc import Callable
 from typing import TypeVar

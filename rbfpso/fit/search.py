@@ -1,4 +1,14 @@
-"""Growing a model from a constant, tuning and pruning it as it goes, on any objective."""
+"""Growing a model from a constant, tuning and pruning it as it goes, on any objective.
+
+One step of growth is
+
+1. add the monomials, terms and mixes that promise most, and a node (growth.py);
+2. tune every parameter (tuner.py);
+3. prune the parts that do not pay, and as many more as the plan's limits call for (pruning.py);
+4. tune again, with a ridge large enough for float32 to follow the weights (condition.py).
+
+Fits are compared by `Fit.expected_error`. Choosing among the sizes is left to the caller.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -14,19 +24,19 @@ from rbfpso.fit.objective import Objective, RowErrors, persistence
 from rbfpso.fit.plan import Plan
 from rbfpso.fit.pruning import prune
 from rbfpso.fit.space import Space
-from rbfpso.fit.tuner import Fit, tune
+from rbfpso.fit.tuner import FIRST_DAMPING, Fit, tune
 from rbfpso.model import MAX_CONDITION, Model
 
 STEPS, FEW_STEPS = 15, 3  # of tuning: after a new node, and after a small change
 _SLOW_GAIN = 0.3  # after a new node, tuning goes on only while the cost still falls this fast
 _TOLERANCE = 2e-3  # of the cost: tuning stops once a few steps gain less
-_WARINESS = (0.02, 1.0, 30.0)  # times the damping that tuning needed
+_STIFFNESSES = (0.02, 1.0, 30.0)  # of pruning, in turn: times the damping that tuning needed
 _RECOVERED = 1.25  # of the expected error before pruning
 _FLOAT32_NOISE = 1e-7  # times the rows: a noise variance under it is lost in a float32 JᵀJ
 _LEAST_PENALTY = 1e-14  # about the noise variance of float32 itself
 _RIDGE_STEP = 3.0  # each try is a whole tuning, so the steps are large
 _PRODUCTS_TRIED = 32  # an exact trial costs the square of their number
-_STEPWISE_MONOMIALS = 24  # in one round of a polynomial
+_STEPWISE_MONOMIALS, _STEPWISE_ROUNDS = 24, 3  # in each round, and for each degree of a polynomial
 
 
 def stalled(errors: list[float], patience: int, progress: float) -> bool:
@@ -50,6 +60,7 @@ class Search:
     in_time_order: bool = False  # whether neighbouring rows may share their errors
 
     def constant(self) -> Fit:
+        """The mean, from which every search starts."""
         return self.tune(self.space.constant(self.plan.settings.bell), FEW_STEPS)
 
     def polynomials(self, most: int) -> Iterator[Fit]:
@@ -68,14 +79,14 @@ class Search:
 
     def raised(self, fit: Fit, degree: int) -> Fit:
         """With whatever monomials pay, up to this degree."""
-        for _ in range(3):  # again while the last round took most of the error for noise
+        for _ in range(_STEPWISE_ROUNDS):
             count = max(_STEPWISE_MONOMIALS, len(fit.draft.linear)) * len(fit.draft.bias)
             before, draft = fit, self.with_monomials(fit, degree, count)
             if draft.products == fit.draft.products and (draft.linear == fit.draft.linear).all():
                 break
             fit = self.recounted(self.tune(draft, 1, replace(fit, damping=0.0)))
             fit = self.pruned(self.tune(draft, 1, fit), 1)
-            if fit.sse > before.sse / 4:
+            if fit.sse > before.sse / 4:  # else this round took most of the error for noise
                 break
         return fit
 
@@ -87,7 +98,7 @@ class Search:
         for _ in range(nodes):
             draft = self.with_node(draft, fit)
         if not fit.draft.nodes:  # a polynomial needed no damping, but nodes do
-            fit = replace(fit, damping=1e-2 * fit.sse)
+            fit = replace(fit, damping=FIRST_DAMPING * fit.sse)
         fit = self.tune(draft, 0, fit)  # the priors must see the node before they judge it
         return self.pruned(self.tune(draft, STEPS, fit, _SLOW_GAIN), FEW_STEPS)
 
@@ -104,10 +115,10 @@ class Search:
         return self.pruned(self.tune(self.with_more_parts(fit), steps, fit), steps)
 
     def pruned(self, fit: Fit, steps: int) -> Fit:
-        """Prune boldly, and if the fit does not recover from that, more and more warily."""
+        """Prune, and if tuning does not recover from that, let the other parameters move less."""
         tries = []
-        for wariness in _WARINESS:
-            tries.append(self.polish(self._cut(fit, wariness * fit.damping), steps, fit))
+        for factor in _STIFFNESSES:
+            tries.append(self.polish(self._cut(fit, factor * fit.damping), steps, fit))
             if tries[-1].expected_error < _RECOVERED * fit.expected_error or not fit.draft.nodes:
                 break
         return min(tries, key=lambda rival: rival.expected_error)
@@ -141,12 +152,12 @@ class Search:
         return self.space.model(fit.draft)
 
     def allows(self, fit: Fit) -> bool:
+        """Whether it is within every limit of the plan."""
         return self.plan.passed(self.model(fit)) is None
 
-    def count_from(self, fit: Fit | None) -> None:
+    def count_from(self, fit: Fit) -> None:
         """From now on, check the plan's limits quickly, and exactly only for this fit."""
-        if fit is not None:
-            self.plan = self.plan.counting_from(self.model(fit))
+        self.plan = self.plan.counting_from(self.model(fit))
 
     def within_limits(self, fit: Fit) -> Fit:
         """Pruned as far as it takes for its measured cost to be within the limits, if it can be."""
@@ -184,6 +195,7 @@ class Search:
         return draft
 
     def with_more_parts(self, fit: Fit) -> Draft:
+        """With the most promising monomials, terms and mixes, not yet tuned."""
         draft = self.with_monomials(fit, self.plan.settings.degree, self.new_monomials(fit))
         return self.with_terms(draft, fit)
 

@@ -1,4 +1,10 @@
-"""Orthogonal least squares: choosing columns one at a time, by what each adds to those before."""
+"""Orthogonal least squares: choosing columns one at a time, by what each adds to those before.
+
+With w a candidate column made orthogonal to those already chosen, κ = w·w, and t the target, adding
+it lowers the squared error by (w·t)² / κ. Gram-Schmidt keeps κ and w·t up to date for every
+candidate (Chen, Cowan and Grant, "Orthogonal least squares learning algorithm for radial basis
+function networks", 1991). A `Criterion` turns them into each candidate's merit.
+"""
 
 from collections.abc import Callable
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from rbfpso.fit.repeats import sampled
 from rbfpso.fit.training_set import Rows, TrainingSet
-from rbfpso.model import Flags, Ints, Reals
+from rbfpso.model import Flags, Floats, Ints
 
 FOLDS = 5
-LEAST_INSIDE = 0.3  # of the held rows: with fewer within the others' range, all are scored
+_LEAST_INSIDE = 0.3  # of the held rows: with fewer within the others' range, all are scored
 _STRETCHES_PER_FOLD = 2  # of a plant, so that a fold sees more than one regime
 _TABLE_FOLDS = 8  # a fit then sees nearly as many rows as the final one
 _SMALL_TABLE = 200  # rows: so few that every one must be scored
@@ -44,8 +44,8 @@ def _random_folds(data: TrainingSet, seed: int, count: int) -> list[tuple[Flags,
     if labels.max() < count - 1:  # too few set points for any to be spared whole
         labels = np.argsort(np.lexsort(data.rows.x.T)) % _TABLE_FOLDS
     held = [labels == k for k in range(labels.max() + 1 if len(data) <= _SMALL_TABLE else count)]
-    inside = [within_the_others(data.rows.x.T, fold) for fold in held]
-    scored = inside if np.sum(inside) >= LEAST_INSIDE * np.sum(held) else held
+    inside = [_within_the_others(data.rows.x.T, fold) for fold in held]
+    scored = inside if np.sum(inside) >= _LEAST_INSIDE * np.sum(held) else held
     return [(~fold, fold) for fold in scored]
 
 
@@ -57,7 +57,7 @@ def _stretches(data: TrainingSet, seed: int, count: int) -> list[tuple[Flags, Fl
     """
     labels = fold_labels(data, seed, count)
     held = [labels == k for k in range(count)]
-    usual = np.any([within_the_others(data.z.T, fold, _EXCURSION) for fold in held], axis=0)
+    usual = np.any([_within_the_others(data.z.T, fold, _EXCURSION) for fold in held], axis=0)
     shares = np.arange(len(data)) % count
     return [(~(fold & usual), np.where(usual, fold, shares == k)) for k, fold in enumerate(held)]
 
@@ -72,7 +72,7 @@ def fold_labels(data: TrainingSet, seed: int, folds: int = FOLDS) -> Ints:
     return (np.random.default_rng(seed).permutation(groups.max() + 1) % folds)[groups]
 
 
-def within_the_others(columns: Reals, held: Flags, margin: float = 0.0) -> Flags:
+def _within_the_others(columns: Floats, held: Flags, margin: float = 0.0) -> Flags:
     """[columns, rows] -> [rows]: the held rows that are within the range of those not held.
 
     A fit on every row never has to reach past its range, so that is not held against a fold's.

@@ -1,4 +1,13 @@
-"""Particle swarm minimisation over a box. Equation numbers are those of Deng et al."""
+"""Particle swarm minimisation over a box.
+
+Each particle has a position x and a velocity v, and remembers its own best position. At each update
+
+    v ← w v + c₁ r₁ (own best − x) + c₂ r₂ (the swarm's best − x),    x ← x + v,
+
+with r₁ and r₂ uniform from 0 to 1. c₁ falls and c₂ rises as the search goes on. The constants, and
+the equation numbers in the comments, are those of Deng, Li, Irwin and Fei, "Two-stage RBF network
+construction based on particle swarm optimization" (2011). The mutation is that of Ji and others.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -62,10 +62,6 @@ class Rows:
         """[rows]: a label from 0 that is shared by repeated readings."""
         return set_points(self.x)
 
-    @property
-    def is_log(self) -> bool:
-        return self.time_series
-
     def take(self, index: Ints | Flags | slice) -> Self:
         return replace(
             self,

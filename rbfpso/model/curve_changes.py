@@ -29,7 +29,7 @@ def curve_changes(network: Network, output: int, periodic: Flags) -> list[CurveC
 
     `periodic`, [variables], marks those whose curves must meet themselves after one turn.
     """
-    in_nodes = network.feature_map[network.terms.any(axis=0)].any(axis=0)
+    in_nodes = np.count_nonzero(network.feature_map[network.terms.any(axis=0)], axis=0)
     sources = {source for each in network.derived for source in each.sources}
     changes = []
     for place, curve in enumerate(network.derived):

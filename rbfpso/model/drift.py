@@ -256,9 +256,3 @@ class _Drift:
         variables = self._network.variables(z)
         of_curves = [change.shape.forward(variables) for change in self._changes]
         return np.vstack([self._network.basis(z)[self._free], *of_curves])
-
-
-def corrected(
-    inputs: InputStage, network: Network, outputs: tuple[Output, ...], x: Floats, y: Floats
-) -> tuple[Network, tuple[Output, ...], Floats, Floats]:
-    return correction(inputs.columns, network, outputs, x, y, np.arange(1, len(x) + 1))[:4]

@@ -1,4 +1,14 @@
-"""The final model: the best of the starts' models, reshaped on every row and on made-up ones."""
+"""The final refit: from the starts' models of one or two sizes, to one model fitted on every row.
+
+For each size, the start's model that does best on all the rows is the finalist. A network is then
+grown past its size and shrunk back, which frees it from the order in which its nodes were found.
+Under a chip's budget, a local search goes on to trade parts for others. The fit that ships has the
+least
+
+    expected error + worth · noise · cost,
+
+where `worth` is the share of the error that a term's cycles must take off (see `Settings`).
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -9,8 +19,8 @@ from rbfpso.fit.search import Search
 from rbfpso.fit.tuner import Fit
 from rbfpso.methods.auto.starts import Size
 
-_STEPS = 5
-_SETBACK = 1.1  # of the best error so far: accepting so bad a trade escapes a local best
+_STEPS = 5  # of tuning after each change: enough to judge it by
+_SETBACK = 1.1  # of the best error so far: accepting so bad a trade escapes a local minimum
 
 
 def finish(
@@ -28,18 +38,19 @@ def finish(
     """
     settings = search.plan.settings
 
-    def priced(fit: Fit) -> tuple[bool, float]:
-        price = settings.worth * noise * search.plan.cost(search.model(fit))
-        return not search.allows(fit), fit.expected_error + price
+    def priced_error(fit: Fit) -> float:
+        return fit.expected_error + settings.worth * noise * search.plan.cost(search.model(fit))
 
-    def audition(drafts: Sequence[Draft]) -> Fit:
-        return search.best(*(search.resumed(draft, _STEPS) for draft in drafts))
+    def rank(fit: Fit) -> tuple[bool, float]:
+        return not search.allows(fit), priced_error(fit)
 
-    finalists = {size: audition(drafts) for size, drafts in rivals.items()}
-    if search.plan.thrifty:
-        size = min(
-            finalists, key=lambda s: priced(finalists[s])[1] + optimism * finalists[s].layout.size
-        )
+    finalists = {
+        size: search.best(*(search.resumed(draft, _STEPS) for draft in drafts))
+        for size, drafts in rivals.items()
+    }
+    if search.plan.thrifty:  # with no budget to spend, only one is worth refining
+        scores = {s: priced_error(fit) + optimism * fit.layout.size for s, fit in finalists.items()}
+        size = min(scores, key=scores.__getitem__)
         finalists = {size: finalists[size]}
     for size, fit in finalists.items():
         # Made-up rows have no noise, but a part still has to pay against the noise of real ones.
@@ -48,19 +59,29 @@ def finish(
         if size.nodes:
             near = range(max(size.nodes - leeway, 1), size.nodes + 2 * leeway + 1)
             wanted = [nodes for nodes in near if nodes in search.plan.sizes]
-            fit = min(_reshaped(search, fit, size.nodes, wanted), key=priced)
-            fit = _refined(search, fit) if leeway and search.plan.on_a_chip else fit
+            fit = min(_regrown(search, fit, size.nodes, wanted), key=rank)
+            if leeway and search.plan.on_a_chip:
+                fit = _traded(search, fit)
         elif size.degree:
             fit = search.raised(fit, size.degree)
         finalists[size] = fit
-    return min(finalists.items(), key=lambda finalist: priced(finalist[1]))
+    if search.plan.on_a_chip:  # until now, their costs may only have been counted
+        finalists = {size: search.within_limits(fit) for size, fit in finalists.items()}
+    ranks = {}
+    for size, fit in finalists.items():
+        search.count_from(fit)
+        ranks[size] = rank(fit)
+    size = min(ranks, key=ranks.__getitem__)
+    search.count_from(finalists[size])
+    return size, finalists[size]
 
 
-def _reshaped(search: Search, fit: Fit, nodes: int, wanted: list[int]) -> Iterator[Fit]:
+def _regrown(search: Search, fit: Fit, nodes: int, wanted: list[int]) -> Iterator[Fit]:
     """Fits of the wanted numbers of nodes, found by growing past `nodes` and shrinking back."""
     if fit.draft.nodes in wanted:
         yield search.polish(fit.draft, 0, fit)
     extra = search.plan.settings.overshoot
+    # The extra nodes get half the room that as many of the present ones take.
     roomy = replace(search, plan=search.plan.widened(0.5 * extra / (nodes + extra)))
     while fit.draft.nodes < nodes + extra:
         fit = roomy.grow(fit, 2)
@@ -72,21 +93,28 @@ def _reshaped(search: Search, fit: Fit, nodes: int, wanted: list[int]) -> Iterat
         fit = roomy.shrink(fit, _STEPS)
 
 
-def _refined(search: Search, fit: Fit) -> Fit:
-    """Under a tight budget the choice of parts matters most, so many small trades are tried."""
+def _traded(search: Search, fit: Fit) -> Fit:
+    """Under a tight budget the choice of parts matters most, so many small trades are tried.
+
+    A trade is kept unless it is much worse than the best so far. This is record-to-record travel
+    (Dueck, "New optimization heuristics", 1993). Only a new best has its cost measured exactly.
+    """
     trades: list[Callable[[Fit], Fit]] = [
         search.replace_node,
         lambda fit: search.settle(fit, _STEPS),
         search.grow,
         lambda fit: search.settle(search.shrink(fit), _STEPS),
     ]
-    best = fit = search.within_limits(fit)
+
+    def is_allowed(fit: Fit) -> bool:
+        return bool(fit.draft.nodes) and fit.draft.nodes in search.plan.sizes and search.allows(fit)
+
+    best = fit
     for trade in islice(cycle(trades), search.plan.settings.trades):
         traded = trade(fit)
-        if traded.draft.nodes and traded.draft.nodes in search.plan.sizes and search.allows(traded):
-            if traded.expected_error < best.expected_error:
-                traded = search.within_limits(traded)
-                best = min(best, traded, key=lambda fit: fit.expected_error)
-            fit = traded if traded.expected_error < _SETBACK * best.expected_error else fit
-    search.count_from(best)
+        if is_allowed(traded) and traded.expected_error < best.expected_error:
+            traded = search.within_limits(traded)
+        if is_allowed(traded) and traded.expected_error < _SETBACK * best.expected_error:
+            fit = traded
+            best = min(best, traded, key=lambda fit: fit.expected_error)
     return best

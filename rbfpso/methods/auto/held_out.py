@@ -7,6 +7,7 @@ error is the weighted RMSE there, in the user's units. Sizes compete, by the rul
 
 from collections.abc import Sequence
 from functools import reduce
+from itertools import product
 
 import numpy as np
 
@@ -74,10 +75,9 @@ class HeldOutErrors:
         polynomial and the best network. Otherwise it is the contest's winner; and, as the final
         refit has more rows to go by, the best network, or a polynomial as good.
         """
-        for margin in (_GOAL_MARGIN, 1.0) if goal is not None else ():
-            for size in self.entries:
-                if (margin * self.rmse(size) <= goal).all():
-                    return [size]
+        for margin, size in product((_GOAL_MARGIN, 1.0), self.entries):
+            if goal is not None and (margin * self.rmse(size) <= goal).all():
+                return [size]
         entries = list(self.entries.values())
         cheapest = winner(entries, self.stretches)
         if self.stretches:

@@ -16,7 +16,7 @@ from rbfpso.fit.splits import Fold
 from rbfpso.fit.training_set import Rows, TrainingSet
 from rbfpso.methods.auto.warp import warped
 from rbfpso.methods.contract import rms
-from rbfpso.model import Floats, Model, Network
+from rbfpso.model import Flags, Floats, Model, Network
 
 _FITTED_ROWS = 20_000  # more would only take longer
 
@@ -31,7 +31,7 @@ class PlainPolynomial:
         self._mean = rows.y.mean(axis=0)
         monomials, y = self._basis(rows.x), rows.y - self._mean
 
-        def normal_equations(part: Floats) -> tuple[Floats, Floats]:
+        def normal_equations(part: Flags | slice) -> tuple[Floats, Floats]:
             weighted = monomials[:, part] * rows.weights[part]
             return weighted @ monomials[:, part].T, weighted @ y[part]
 
@@ -69,8 +69,8 @@ class PlainPolynomial:
         """Its inputs are scaled to ±1 over the rows, as a model's are over their ranges."""
         data = self._data
         data = warped(data, np.zeros(len(data.inputs) + len(data.outputs), bool))
-        used = self._weights.any(axis=1)
-        monomials = tuple(m for m, kept in zip(self._basis.monomials, used, strict=True) if kept)
+        used = np.flatnonzero(self._weights.any(axis=1) | (np.arange(len(self._weights)) == 0))
+        monomials = tuple(self._basis.monomials[k] for k in used.tolist())
         weights = self._weights[used].copy()
         weights[0] += self._mean - [column.offset for column in data.outputs]
         weights /= [column.scale for column in data.outputs]

@@ -1,4 +1,9 @@
-"""Independent starts: each grows models of every size and tries them on rows it has not seen."""
+"""Independent starts: each grows models of every size and tries them on rows it has not seen.
+
+A start first raises the degree of a polynomial. Then it goes back to the plane and adds nodes. Each
+sequence is a forward selection, which ends when several steps in a row have gained next to nothing,
+or when the plan has no room for more.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -29,7 +29,7 @@ from rbfpso.methods.auto.plain_polynomial import PlainPolynomial
 from rbfpso.methods.auto.starts import LINEAR, Size, run_starts
 from rbfpso.methods.contest import Entry, is_close, standard_error
 from rbfpso.methods.contract import Design, Progress, goal_rmse, size_point
-from rbfpso.model import MAX_CONDITION, Flags, Floats, OutputStage
+from rbfpso.model import MAX_CONDITION, Flags, Floats, OutputStage, Setting
 from rbfpso.options import Options
 
 _START_ROWS = 2000  # these bound a start's time
@@ -46,7 +46,9 @@ def cross_validated(
     # The more inputs, the emptier the corners of their box, where a high degree runs away.
     plan = plan.with_settings(degree=min(plan.settings.degree, max(12 - 2 * len(rows.u), 4)))
     search = Search(plan, space, rows, rng, in_time_order=data.rows.time_series)
-    search.count_from(list(search.polynomials(1))[-1] if plan.on_a_chip else None)
+    if plan.on_a_chip:
+        *_, plane = search.polynomials(1)
+        search.count_from(plane)
     folds = held_out_folds(data, options.seed, plan.settings.starts)
     held_out = ensemble = _started(search, folds, options, progress)
     shortlist = held_out.shortlist(goal)
@@ -84,12 +86,13 @@ def cross_validated(
             estimate = data.rows.take(~shaping).rmse(sample_model)
         estimate = np.maximum(estimate, data.rows.rmse(model))
 
+    settings: dict[str, Setting] = {"tuning_stopped": fit.stop.value}
     polynomial, sizes = PlainPolynomial(data, folds), held_out.points()
     if _ships(polynomial, held_out, size, estimate, plan, data, goal):
-        model = polynomial.model()
+        model, settings = polynomial.model(), {}
         estimate, size = np.maximum(polynomial.rmse, data.rows.rmse(model)), Size(0, -1)
     sizes[size] = size_point(model, estimate)
-    settings = {"polynomial_degree": list(polynomial.degrees)}
+    settings["polynomial_degree"] = list(polynomial.degrees)
     points = tuple(dict.fromkeys(sizes.values()))
     return Design(model, estimate, points, settings, polynomial.errors())
 
@@ -163,9 +166,8 @@ def _ships(
     """
     if 0 not in plan.sizes or (goal is not None and (estimate <= goal).all()):
         return False
-    if np.sum((polynomial.rmse / data.target_scales) ** 2) >= np.sum(
-        (estimate / data.target_scales) ** 2
-    ):
+    own, other = (np.linalg.norm(rmse / data.target_scales) for rmse in (polynomial.rmse, estimate))
+    if own >= other:
         return False
     scored, stage = held_out.scored, OutputStage(data.outputs)
     errors = stage.scaled(stage.clamped(polynomial.predictions.T)) - stage.scaled(scored.y.T)
