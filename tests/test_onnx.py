@@ -266,7 +266,7 @@ def test_casadi_runs_a_bare_step(tmp_path):
 def test_a_plain_network_takes_few_operators():
     """A single row's time goes on their number."""
     model = random_model(0)
-    assert len(to_onnx(model).graph.node) <= 16
+    assert len(to_onnx(model).graph.node) <= 18
     assert len(to_onnx(model, bare=True).graph.node) <= 10
 
 

@@ -166,7 +166,11 @@ def _sums(graph: Graph, program: Program, features: Affine, one: Affine, clamped
 
 
 def _polynomials(graph: Graph, polynomials: list[dict[Monomial, float]], z: Affine) -> Affine:
-    """Each as a quadratic form in one table of monomials of half the degree. The last of z is 1."""
+    """[polynomials]. The last of z is 1.
+
+    Each monomial is split into two factors of at most half the highest degree. With m the table of
+    all those factors, a polynomial is then mᵀ Q m, where Q holds its coefficients.
+    """
     monomials = by_degree(m for each in polynomials for m in each)
     weights = np.array([[each.get(m, 0.0) for m in monomials] for each in polynomials])
     if len(monomials[-1]) < 2:
@@ -193,10 +197,10 @@ def _halves(monomial: Monomial, most: int) -> Iterator[tuple[Monomial, Monomial]
 
 
 def _squared_radii(graph: Graph, program: Program, z: Affine, sizes: Floats) -> Affine:
-    """[nodes]: r² = Σ p (z − c)², from squares about only a few of the centres, the knots.
+    """[nodes]: r² = Σ p (z − c)², from squares about only a few of the centres, the pivots.
 
     For c = (1 − λ) a + λ b, (z − c)² = (1 − λ) (z − a)² + λ (z − b)² − (c − a) (b − c). Rounding
-    errors grow with the part that cancels. So a feature's first knots are its outermost centres,
+    errors grow with the part that cancels. So a feature's first pivots are its outermost centres,
     and the centre that loses the most becomes another, until the total is within the budget.
     """
     terms = sorted(
@@ -205,24 +209,26 @@ def _squared_radii(graph: Graph, program: Program, z: Affine, sizes: Floats) -> 
         for t in terms
     )
     features, c, p, nodes = map(np.array, zip(*terms, strict=True))
+    # How much each node can add to an output, as a share of that output's range.
     shares = [
         [abs(weight.value) * t.column.scale / t.column.warped_span for weight in t.weights]
         for t in program.sums
     ]
     per_width = 2 * math.log(2) if program.bell == "gaussian" else 8  # (c / w)² for p c² = 1
     gains, places = per_width * np.max(shares, axis=0)[nodes], np.arange(len(c))
-    knots = np.union1d(*(features.searchsorted(features + side) - side for side in (0, 1)))
+    # The terms are sorted by feature and then by centre, so these are each feature's outermost.
+    pivots = np.union1d(*(features.searchsorted(features + side) - side for side in (0, 1)))
     while True:
-        a, b = knots.searchsorted(places, "right") - 1, knots.searchsorted(places)
-        below, above = c - c[knots[a]], c[knots[b]] - c
+        a, b = pivots.searchsorted(places, "right") - 1, pivots.searchsorted(places)
+        below, above = c - c[pivots[a]], c[pivots[b]] - c
         losses = gains * p * below * above
         # A node's errors add up; those of different nodes are independent.
         if np.linalg.norm(np.bincount(nodes, losses)) <= _CANCELLING_BUDGET:
             break
-        knots = np.union1d(knots, losses.argmax())
+        pivots = np.union1d(pivots, losses.argmax())
     share = below / np.where(below, below + above, 1)
-    weights = np.zeros((len(program.nodes), len(knots)))
+    weights = np.zeros((len(program.nodes), len(pivots)))
     np.add.at(weights, (nodes, a), p * (1 - share))
     np.add.at(weights, (nodes, b), p * share)
-    distances = z[features[knots]] + -c[knots]
+    distances = z[features[pivots]] + -c[pivots]
     return weights @ graph.product(distances, distances) + -np.bincount(nodes, p * below * above)

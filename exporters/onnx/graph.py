@@ -105,9 +105,10 @@ def _add_step(graph: Graph, program: Program, bare: bool, targets: int) -> None:
 def _add_status(graph: Graph, program: Program, x: str) -> None:
     """From x, [readings, N], by comparisons: they alone treat NaN alike on every runtime.
 
-    The tests are −x ≤ −low and x ≤ high for each input, and 0 · x ≤ 0, which fails only where some
-    input is not finite. The status is the highest code of a test that fails. No matrix product
-    follows the comparisons, since OpenVINO would then make them in bfloat16.
+    The tests are −x ≤ −low and x ≤ high for each input, and 0 · x ≤ 0. A finite x passes the last
+    and at least one of each pair. Any other makes NaN of every row that multiplies it by 0, and so
+    passes one test at most. The number of passes therefore tells the status. It is not counted by a
+    matrix product, since OpenVINO would then compare in bfloat16.
     """
     columns = [reading.column for reading in program.readings]
     ranges = [_ANY if covers_turn(column) else column.range for column in columns] or [_ANY]
@@ -115,9 +116,10 @@ def _add_status(graph: Graph, program: Program, x: str) -> None:
     signs = np.vstack([-np.eye(len(low)), np.eye(len(low)), np.zeros(len(low))])
     limits = np.concatenate([-low, high, [0.0]])
     passed = graph("LessOrEqual", graph.gemm(signs, x, np.zeros(1)), limits[:, None])
-    codes = np.array([*[OUT_OF_RANGE] * 2 * len(low), INVALID], np.int32)
-    found = graph("Where", passed, np.array([OK], np.int32), codes[:, None])
-    graph("ReduceMax", found, axes=[0], keepdims=0, name="STATUS")
+    passes = graph("Cast", passed, to=TensorProto.FLOAT)  # runtimes add floats the quickest
+    count = graph("ReduceSum", passes, np.array([0], np.int64), keepdims=0)
+    by_count = np.array([INVALID, INVALID, *[OUT_OF_RANGE] * (len(limits) - 2), OK], np.int32)
+    graph("Gather", by_count, graph("Cast", count, to=TensorProto.INT32), name="STATUS")
     graph.outputs.append(helper.make_tensor_value_info("STATUS", TensorProto.INT32, ["N"]))
 
 

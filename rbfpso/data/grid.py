@@ -131,8 +131,8 @@ def _pace(recording: Recording) -> _Pace | None:
     steps = np.diff(recording.time[_fastest(recording.values)])
     if 2 * np.count_nonzero(steps == 0) > len(steps) >= _SHORTEST_RECORDING:
         raise RbfpsoError(
-            f"{recording.source}: the time does not tell the rows apart; name a finer one with --time, "
-            f"{_OR_NO_TIME}"
+            f"{recording.source}: the time does not tell the rows apart; name a finer one with "
+            f"--time, {_OR_NO_TIME}"
         )
     if not len(steps := np.abs(steps[steps != 0])):
         return None
