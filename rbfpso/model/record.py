@@ -1,7 +1,8 @@
 """A unit's record: its output weights, as the bytes that are kept in EEPROM.
 
-Every field is a little-endian word, on every chip: the model's fingerprint, a float for each weight, and the
-CRC-32 of all that. No weight is nearer to 0 than the `step` in which the integer core counts it.
+Every field is a little-endian word, on every chip: the model's fingerprint, a float for each
+weight, and the CRC-32 of all that. No weight is nearer to 0 than the `step` in which the integer
+core counts it.
 """
 
 import json
