@@ -23,26 +23,35 @@ _WORTH_IN_A_BUDGET = 0.1  # of the usual: enough to drop only what does nothing
 class Settings:
     """The choices that shape a result. `benchmarks/ablation.py` measures the main ones."""
 
-    bell: BellName = "compact"  # as accurate as the Gaussian, in a third of the instructions
+    # What a network may hold.
+    bell: BellName = "compact"  # as accurate as the Gaussian, and needs no exponential
     degree: int = 8  # of the tail: past it, float32 monomials are too much alike
     mixes: bool = True  # whether a feature may be a sum of inputs
-    new_terms: int = 12  # offered with each node; pruning takes back those that do not pay
-    new_monomials: int = 4  # likewise
-    least_gain: float = 4.0  # in noise variances: what a monomial must promise to be offered
-    luck: float = 1.0  # times ln(inputs): what it must add for each factor, as the best of them all
-    strictness: float = 0.5  # of the evidence's test: a weak term often pays once others join it
+    parameters_per_value: float = 0.75  # more could not be told apart from noise
+
+    # Growth. More is offered than will stay, since pruning takes back what does not pay.
+    new_terms: int = 12  # with each node
+    new_monomials: int = 4  # with each node
+    least_gain: float = 4.0  # in noise variances: a monomial must promise a z-score of 2
+    swarm: Swarm = field(default=Swarm(24, 6))  # it only has to place a node, which is then tuned
+
+    # Pruning.
+    strictness: float = 0.5  # of the evidence's threshold: a weak term often pays once others join
+    luck: float = 1.0  # times ln(inputs) for each factor: a monomial was the best of that many
     worth: float = 2.5e-4  # the share of the mean square error that a term's cycles must take off
+
+    # The starts.
+    starts: int = 4
+    patience: int = 3  # a start ends after this many steps of growth in a row...
+    progress: float = 0.98  # ...that leave more than this share of its error
+    singly: int = 5  # nodes that a start adds one at a time; pairs then save a third of its time
+    effort: int = 16  # steps of growth; those that the plan leaves no room for replace nodes
+    passes: int = 1  # scales the number of those replacements
+
+    # The final refit.
     overshoot: int = 2  # nodes: growing past a size and shrinking back finds a better network
     distillation: float = 10.0  # the weight of made-up rows against measured ones, at most
-    starts: int = 4
-    trades: int = 96  # of parts for others, which the finish tries under a chip's budget
-    patience: int = 3  # a start ends after so many steps of growth that leave...
-    progress: float = 0.98  # ...this share of its error
-    effort: int = 16  # steps of growth; those that the plan leaves no room for replace nodes
-    singly: int = 5  # nodes that a start adds one at a time; pairs then save a third of its time
-    swarm: Swarm = field(default=Swarm(24, 6))  # it only has to place a node, which is then tuned
-    passes: int = 1  # scales the number of node replacements
-    parameters_per_value: float = 0.75  # more could not be told apart from noise
+    trades: int = 96  # of parts for others, under a chip's budget; fewer for a large model
 
 
 @dataclass(frozen=True)
@@ -94,6 +103,7 @@ class CostLimit:
 
 def chip_limits(options: Options) -> list[CostLimit]:
     chip = str(options.mcu)
+    ceiling = _Ceiling(chip)
     given = {
         "cycles": options.max_cycles,
         "instructions": options.max_instructions,
@@ -103,7 +113,7 @@ def chip_limits(options: Options) -> list[CostLimit]:
         CostLimit(
             f"--max-{kind}",
             most,
-            partial(_ceiling, chip, kind),
+            partial(ceiling, kind),
             PartPrices.on(chip, kind),
             partial(_sum_of_parts, chip, kind),
         )
@@ -112,10 +122,19 @@ def chip_limits(options: Options) -> list[CostLimit]:
     ]
 
 
-def _ceiling(chip: str, kind: str, model: Model) -> int:
-    """A model's integer core is taken to be 16-bit, until it has the errors that decide that."""
-    rated = any(column.rmse or column.max_error for column in model.outputs)
-    return math.ceil(getattr(cost.ceiling(model, chip, narrow=not rated), kind))
+class _Ceiling:
+    """A model's greatest costs on a chip. The last model's are kept, since each limit asks."""
+
+    def __init__(self, chip: str) -> None:
+        self._chip = chip
+        self._last: tuple[Model, cost.Cost] | None = None
+
+    def __call__(self, kind: str, model: Model) -> int:
+        if self._last is None or self._last[0] is not model:
+            # An integer core is taken to be 16-bit, until the model has the errors that decide it.
+            rated = any(column.rmse or column.max_error for column in model.outputs)
+            self._last = model, cost.ceiling(model, self._chip, narrow=not rated)
+        return math.ceil(getattr(self._last[1], kind))
 
 
 def _sum_of_parts(chip: str, kind: str, model: Model) -> float:
@@ -173,7 +192,11 @@ class Plan:
         thrifty = not (options.max_params or chip_limits(options))
         worth = settings.worth * (1 if thrifty else _WORTH_IN_A_BUDGET)
         singly = settings.singly if options.goal is None else most  # a goal needs every size
-        settings = replace(settings, singly=singly, swarm=swarm, passes=passes, worth=worth)
+        # On a chip, the final refit's trades make better use of the time than the starts do.
+        effort = settings.effort // 2 if chip_limits(options) else settings.effort
+        settings = replace(
+            settings, singly=singly, swarm=swarm, passes=passes, worth=worth, effort=effort
+        )
         return cls(
             range(least, most + 1), limits, options.mcu or cost.FLOAT_CHIP, settings, thrifty
         )

@@ -11,7 +11,7 @@ Fits are compared by `Fit.expected_error`. Choosing among the sizes is left to t
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -58,6 +58,7 @@ class Search:
     rng: np.random.Generator
     ridge: float = _LEAST_PENALTY  # the least penalty on weights, which bounds them
     in_time_order: bool = False  # whether neighbouring rows may share their errors
+    _last: tuple[Fit, Space, Model] | None = field(default=None, init=False, repr=False)
 
     def constant(self) -> Fit:
         """The mean, from which every search starts."""
@@ -149,7 +150,10 @@ class Search:
         return tune(self.objective(earlier), draft, steps, earlier, tolerance, least)
 
     def model(self, fit: Fit) -> Model:
-        return self.space.model(fit.draft)
+        """The last one is kept, since it is asked for its condition, its cost and its limits."""
+        if self._last is None or self._last[0] is not fit or self._last[1] is not self.space:
+            self._last = fit, self.space, self.space.model(fit.draft)
+        return self._last[2]
 
     def allows(self, fit: Fit) -> bool:
         """Whether it is within every limit of the plan."""
@@ -178,21 +182,20 @@ class Search:
 
     def _cut(self, fit: Fit, stiffness: float) -> Draft:
         """Without the parts that do not pay, and as many more as the limits call for."""
-        plan, excess, limit = self.plan, 0.0, None
-        settings = plan.settings
+        settings = self.plan.settings
         cut = partial(prune, fit, settings.strictness, stiffness=stiffness, luck=settings.luck)
-        draft = cut(0.0, plan.prices, settings.worth)
-        while passed := plan.passed(self.space.model(draft)):
-            if Layout(draft).size <= draft.nodes * (2 + len(draft.bias)) + len(draft.bias):
-                break  # only one term of each node is left
-            # Prices are only estimates, so the cut deepens until the true cost is within the limit.
-            if limit is None:
-                limit = passed[0]
-                excess = limit.measure(self.model(fit)) - limit.most
-            else:
-                excess += max(passed[1], limit.prices.mix)
+        draft = cut(0.0, self.plan.prices, settings.worth)
+        if not (passed := self.plan.passed(self.space.model(draft))):
+            return draft
+        # Prices are only estimates, so the cut deepens until the cost is within every limit.
+        limit = passed[0]
+        excess = limit.measure(self.model(fit)) - limit.most
+        while Layout(draft).size > draft.nodes * (2 + len(draft.bias)) + len(draft.bias):
             draft = cut(excess, limit.prices)
-        return draft
+            if not (passed := self.plan.passed(self.space.model(draft))):
+                break
+            excess += max(passed[1], limit.prices.mix)
+        return draft  # perhaps with only one term of each node, which is as far as pruning goes
 
     def with_more_parts(self, fit: Fit) -> Draft:
         """With the most promising monomials, terms and mixes, not yet tuned."""

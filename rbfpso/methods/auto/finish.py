@@ -20,6 +20,7 @@ from rbfpso.fit.tuner import Fit
 from rbfpso.methods.auto.starts import Size
 
 _STEPS = 5  # of tuning after each change: enough to judge it by
+_SMALL_MODEL = 36  # parameters: in a larger one, each trade takes longer and gains less
 _SETBACK = 1.1  # of the best error so far: accepting so bad a trade escapes a local minimum
 
 
@@ -52,10 +53,12 @@ def finish(
         scores = {s: priced_error(fit) + optimism * fit.layout.size for s, fit in finalists.items()}
         size = min(scores, key=scores.__getitem__)
         finalists = {size: finalists[size]}
+    ranks = {}
     for size, fit in finalists.items():
         # Made-up rows have no noise, but a part still has to pay against the noise of real ones.
         worth = settings.worth * max(noise / fit.expected_error, 1)
         search.plan = search.plan.with_settings(worth=worth)
+        search.count_from(fit)
         if size.nodes:
             near = range(max(size.nodes - leeway, 1), size.nodes + 2 * leeway + 1)
             wanted = [nodes for nodes in near if nodes in search.plan.sizes]
@@ -64,13 +67,9 @@ def finish(
                 fit = _traded(search, fit)
         elif size.degree:
             fit = search.raised(fit, size.degree)
-        finalists[size] = fit
-    if search.plan.on_a_chip:  # until now, their costs may only have been counted
-        finalists = {size: search.within_limits(fit) for size, fit in finalists.items()}
-    ranks = {}
-    for size, fit in finalists.items():
-        search.count_from(fit)
-        ranks[size] = rank(fit)
+        # Until now, its cost on a chip may only have been counted.
+        finalists[size] = search.within_limits(fit) if search.plan.on_a_chip else fit
+        ranks[size] = rank(finalists[size])
     size = min(ranks, key=ranks.__getitem__)
     search.count_from(finalists[size])
     return size, finalists[size]
@@ -109,8 +108,9 @@ def _traded(search: Search, fit: Fit) -> Fit:
     def is_allowed(fit: Fit) -> bool:
         return bool(fit.draft.nodes) and fit.draft.nodes in search.plan.sizes and search.allows(fit)
 
-    best = fit
-    for trade in islice(cycle(trades), search.plan.settings.trades):
+    best = fit = search.within_limits(fit)
+    count = search.plan.settings.trades
+    for trade in islice(cycle(trades), min(count, count * _SMALL_MODEL // fit.layout.size)):
         traded = trade(fit)
         if is_allowed(traded) and traded.expected_error < best.expected_error:
             traded = search.within_limits(traded)
