@@ -35,6 +35,7 @@ from rbfpso.options import Options
 _START_ROWS = 2000  # these bound a start's time
 _SHAPING_ROWS, _POLYNOMIAL_ROWS = 10_000, 50_000  # the structure is settled on this many
 _FINAL_STEPS = 200  # at most: only fits with next to no noise keep gaining for so long
+_REFIT_GAIN = 1.05  # the final refit beats the starts' RMSE by about so much; a polynomial does not
 _LARGE_TABLE_STEPS = 3  # on all of a large table, from a fit to a sample of it
 
 
@@ -167,7 +168,7 @@ def _ships(
     if 0 not in plan.sizes or (goal is not None and (estimate <= goal).all()):
         return False
     own, other = (np.linalg.norm(rmse / data.target_scales) for rmse in (polynomial.rmse, estimate))
-    if own >= other:
+    if _REFIT_GAIN * own >= other:
         return False
     scored, stage = held_out.scored, OutputStage(data.outputs)
     errors = stage.scaled(stage.clamped(polynomial.predictions.T)) - stage.scaled(scored.y.T)
