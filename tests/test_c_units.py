@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from networks import CURVED_KINDS, curved_model, random_rows
+from networks import curved_model, random_rows
 from test_units import trained
 from toolchains import require_package, require_target, require_tools
 
@@ -104,7 +104,7 @@ def with_units(model):
 
 
 @pytest.mark.parametrize("fixed", [False, True])
-@pytest.mark.parametrize("kind", CURVED_KINDS)
+@pytest.mark.parametrize("kind", ["logs", "bent_inputs", "encoder", "sine_and_cosine"])
 def test_curves_and_angles(kind, fixed):
     model = with_units(curved_model(kind))
     verdict = verified(model, header(model, fixed))

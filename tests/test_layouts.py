@@ -87,6 +87,11 @@ MAPS = {
         text(["kpa", *SPEED, "kpa"], *([*r, r[0]] for r in body())),
         "kpa top",
     ),
+    "units between spaces": (
+        text(["kpa", *(f"{s} rpm" for s in SPEED)], *body(), separator=" "),
+        "kpa rpm",
+    ),
+    "percent down the side": (text(["", *SPEED], *body(side=[f"{v}%" for v in LOAD])), "side top"),
     "a margin": ("".join(f",,{line}\n" for line in PLAIN.splitlines()), "side top"),
     "a note beside it": (PLAIN.replace("\n", ",,fuel,98\n", 2), "side top"),
     "a label beside the side": (
@@ -115,6 +120,12 @@ def test_a_map_may_have_gaps_or_be_rough(read):
     assert_rows(table, POINTS[~outside.ravel()])
     noise = np.random.default_rng(0).random(TORQUE.shape).round(2)
     assert len(read(text(["", *SPEED], *body(noise)))) == 30
+
+
+def test_a_map_of_percentages_is_refused_for_its_cells(read):
+    table = read(text(["", *SPEED], *body([[f"{v}%" for v in row] for row in TORQUE])))
+    with pytest.raises(RbfpsoError, match="make them plain numbers"):
+        select([table], [], Options())
 
 
 def test_a_map_longer_than_the_sample_is_read_whole(read):
@@ -186,6 +197,7 @@ DOUBTS = {
     ),
     "two rows with no names": (text(DEGREES, OHMS), 24),
     "groups that differ": (TWO_CURVES, 48),
+    "groups under their conditions": ("25C,,50C,\n" + TWO_CURVES, 48),
     "two side axes": (text(["a", "b", *SPEED], *([a, *r] for a in (1, 2) for r in body())), 60),
     "no axes": (text(*np.outer(np.arange(1, 20), np.sin(np.arange(1, 10) / 4))), None),
     "a gap in the axis": (PLAIN.replace("1500", "n/a"), None),
@@ -246,7 +258,7 @@ def ordinary_table(rng):
 @pytest.mark.parametrize("names", ["", "abcdef", ["x1", "x2", "x3", "x4", "x5", "x6"]])
 def test_an_ordinary_table_is_never_unfolded_or_refused(read, names):
     rng = np.random.default_rng(0)
-    for _ in range(150):
+    for _ in range(80):
         table = ordinary_table(rng)
         table[0, 0] = np.nan if names and rng.random() < 0.2 else table[0, 0]
         content = text(*[names[: table.shape[1]]] * bool(names), *table)

@@ -86,7 +86,8 @@ class _Reader:
         for row in reversed(range(block.rows[np.argmax(counts >= counts.max() - 1)] + 1)):
             if (matrix := Matrix.of(row, block.below(row))) and (found := self._unfolded(matrix)):
                 return found
-            if len(names := sheet.filled(row)) == len(block.columns) and could_be_names(names):
+            names = sheet.filled(row)
+            if len(names) == len(block.columns) and (could_be_names(names) or _group_size(names)):
                 break
         return None
 

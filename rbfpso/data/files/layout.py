@@ -29,7 +29,7 @@ _UNIT = re.compile(
     r"(?:count|second|degree|volt|amp|ampere|watt|newton|pascal|ohm|(?:met|lit)(?:er|re))s?)"
 )
 _ROWS_FOR_MARKS = 300
-_FEWEST_WAVELENGTHS = 5  # if they have fractions or a word before them; fewer rise by chance
+_FEWEST_WAVELENGTHS = 4  # if they have fractions or a word before them; fewer rise by chance
 _FEWEST_COMPARED = 8  # distinct values: fewer show no range for a name to lie outside
 
 

@@ -258,6 +258,11 @@ def _headings(row: int, body: Block) -> tuple[list[str], Block]:
     if sheet.separator != SPACES and len(body.columns) and cells[body.columns[-1]]:
         places = [*range(body.columns[0]), *body.columns]
         headings = list(filter(None, cells[places]))
+    if sheet.separator == SPACES and len(headings) > len(body.columns) + 1:
+        # A unit that follows each number, as in 25 C 50 C, was taken for a cell of its own.
+        unit = re.escape(headings[-1])
+        joined = re.sub(rf"(?<=\d) (?={unit}(?: |$))", "", " ".join(headings))
+        headings = joined.split() if kinds_of(headings[-1:]) == [Kind.TEXT] else headings
     if len(headings) > FEWEST_LEVELS and len(body.columns) > FEWEST_LEVELS:
         is_word = kinds_of(headings[-1:]) == [Kind.TEXT]
         if is_word and (headings[-1] == headings[0] or SUMMARY.match(headings[-1] + " ")):

@@ -48,8 +48,8 @@ class Sheet:
 
     @cached_property
     def numbers(self) -> Floats:
-        """NaN where there is none, and all along a comment."""
-        read = {cell: number(plain(cell), self.mark) for cell in set(self._all_cells)}
+        """NaN where there is none, and all along a comment. A percentage counts as its number."""
+        read = {cell: number(plain(cell.rstrip("%")), self.mark) for cell in set(self._all_cells)}
         numbers = np.array([read[cell] for cell in self._all_cells], float)
         numbers = numbers.reshape(self.cells.shape)
         return np.where(np.isfinite(numbers) & ~self.comments[:, None], numbers, np.nan)
@@ -61,7 +61,8 @@ class Sheet:
     @cached_property
     def has_words(self) -> Flags:
         kinds = kinds_of(self._all_cells) if self.cells.size else []
-        return np.array([kind is Kind.TEXT for kind in kinds], bool).reshape(self.cells.shape)
+        is_text = np.array([kind is Kind.TEXT for kind in kinds], bool).reshape(self.cells.shape)
+        return is_text & ~self.has_number
 
     def filled(self, row: int) -> list[str]:
         return [cell for cell in self.cells[row] if cell]
