@@ -72,7 +72,8 @@ class Parts(NamedTuple):
     @property
     def kind(self) -> str:
         """Each kind of code has margins of its own. Loops and calls are the hardest to foresee."""
-        if any(self.run[part] for part in ("step", "loop", "gaussian", "mac32", "term32")):
+        hard = ("step", "loop", "gaussian", "mac32", "term32", "in_turn")
+        if any(self.run[part] for part in hard):
             return "looped"
         return "lookup" if self.held["table byte"] or self.run["angle"] else "straight"
 
