@@ -106,7 +106,9 @@ def ceiling(model: Model, chip: str, narrow: bool = False) -> Cost:
         return parts(model, floats=True).ceiling(chip)
     if narrow:
         return parts(model, floats=False, wide=frozenset()).ceiling(chip)
-    costs = [parts(model, False, units).ceiling(chip) for units in _hardest_units(model)]
+    costs = [
+        parts(model, False, units, planned=True).ceiling(chip) for units in _hardest_units(model)
+    ]
     return Cost(*np.max([astuple(cost) for cost in costs], axis=0).tolist())
 
 
@@ -156,18 +158,27 @@ def prices(chip: str) -> Prices:
 
 
 def parts(
-    model: Model, floats: bool, units: Units | None = None, wide: frozenset[int] | None = None
+    model: Model,
+    floats: bool,
+    units: Units | None = None,
+    wide: frozenset[int] | None = None,
+    planned: bool = False,
 ) -> Parts:
-    """`units` and `wide` are those of an integer core. What is not given is guessed or measured."""
+    """`units` and `wide` are those of an integer core. What is not given is guessed or measured.
+
+    A core that is `planned` for a budget is wide enough for any decimals.
+    """
     program = Program.of(model.flat)
     if floats:
         return parts_of(model, program, float_routine(program), floats)
     units = None if model.dynamics else units or _likely_units(model)
     if is_tabulated(program) and units:
         return _parts_of_table(model, program, units, measured=wide is None)
-    if wide is None and units and _rounding_matters(program):
-        with suppress(RbfpsoError):
-            wide = narrowest_core(program, units, wide_parts(program)).wide
+    if planned:
+        wide = wide_parts(program)
+        if units and _rounding_matters(program):
+            with suppress(RbfpsoError):
+                wide = narrowest_core(program, units, wide).wide
     return parts_of(model, program, likely_routine(program, units, wide), floats)
 
 
