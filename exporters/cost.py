@@ -147,9 +147,9 @@ def prices(chip: str) -> Prices:
             monomial=price(simple=2.3, constant=1, row=0.1, wait=0.3),
         )
     return Prices(
-        input=price(input=1, shift=1),
-        log=price(log16=1, straight_log=3, shift=1),
-        curve=price(way=1, between=6, cell=5, shift=3),
+        input=price(input=1, narrow=1),
+        log=price(log16=1, straight_log=3.5, up=1, narrow=1),
+        curve=price(between=6, cell=5, up=1, narrow=3),
         mix=price(mac16=0.75, mul16=0.25, narrow=0.25, **_IN_MEMORY),
         node=price(negative_part=1, square16=1, narrow=2, add_square16=1),
         term=price(term16=1, **_IN_MEMORY),
