@@ -102,6 +102,19 @@ def test_a_sine_and_a_cosine_give_their_angle():
     assert model.outputs[0].range == (-180, 180)
 
 
+def test_noisy_repeats_at_set_angles_do_not_make_a_staircase():
+    model = rbfpso.train(encoder(np.arange(0, 360, 20.0).repeat(10), noise=0.1))
+    assert model.inputs[0].period == 4096
+    assert rms(error_on(model, encoder(EVERY_DEGREE))) < 0.04
+    assert model.report.errors["validation"][0] == pytest.approx(0.1, rel=0.25)
+
+
+def test_counts_that_only_nearly_fill_a_power_of_two_are_not_given_its_period():
+    table = encoder(np.arange(0, 360, 9.0), noise=0.03)
+    table["counts"] *= 4000 / 4096
+    assert rbfpso.train(table).inputs[0].period is None
+
+
 def test_an_electrical_angle_makes_a_turn_for_each_pole_pair():
     table = encoder(np.arange(0, 360, 2.0), noise=0.01)
     truth = encoder(EVERY_DEGREE)

@@ -24,7 +24,7 @@ from rbfpso.methods.angles.winding import (
     likeliest_winding,
     wrapped_turns,
 )
-from rbfpso.model import Floats, Input, InputStage, Ints, Phase
+from rbfpso.model import Flags, Floats, Input, InputStage, Ints, Phase
 
 _PHASE_ROWS = 1000  # are plenty for a centre and a gain
 
@@ -81,6 +81,14 @@ class Frame:
             period = periods[data.outputs[k].name]
             targets[k] = AngleTarget(period, _is_centred(turns), windings, unwrapping, level)
         return cls(inputs, tuple(phases), tuple(circular), tuple(targets))
+
+    @property
+    def followed(self) -> Flags:
+        """[circular]: those that some target goes round with."""
+        followed = np.zeros(len(self.circular), bool)
+        for target in filter(None, self.targets):
+            followed |= target.windings[list(self.circular)] != 0
+        return followed
 
     def variables(self, x: Floats) -> Floats:
         """[rows, inputs] -> [variables, rows]."""

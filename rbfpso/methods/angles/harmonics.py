@@ -123,6 +123,14 @@ class Spectrum:
     def noise_variance(self) -> float:
         return math.exp(self.settings[0])
 
+    def widening(self, rows: int) -> float:
+        """How much wider the posterior really is, since these same rows chose the spectrum.
+
+        As for a residual variance, the rows are counted less what was fitted to them: five
+        settings, and each line's order and size.
+        """
+        return math.sqrt(rows / max(rows - 5 - 2 * len(self.lines), rows / 4))
+
     @cached_property
     def envelope(self) -> Floats:
         """[harmonics]: the variance of each coefficient, without the lines."""
@@ -185,6 +193,21 @@ def likeliest_spectrum(
     revived[1] = sparse.settings[0]
     rivals = smooth, sparse, evidence.tuned(replace(sparse, settings=revived))
     return min(rivals, key=lambda spectrum: spectrum.cost)
+
+
+def seam(turns: Floats, sawtooth: Floats, y: Floats) -> tuple[float, float]:
+    """The weight of `sawtooth` beside a periodic function of `turns`, and its standard deviation.
+
+    Both are in standard deviations of y. A y that is periodic needs no weight on it.
+    """
+    t, weights = (y - y.mean()) / y.std(), np.ones(len(y))
+    angles, others = 2 * np.pi * turns[None], (sawtooth - sawtooth.mean())[None]
+    basis = FourierBasis.of(angles, others[:0], t)
+    basis = replace(basis, harmonics=(*basis.harmonics, Harmonic((0,), 0, 0)))
+    columns = basis.columns(angles, others)
+    spectrum = likeliest_spectrum(basis, columns, t, weights)
+    posterior = FourierPosterior.of(spectrum, columns, t, weights)
+    return float(posterior.mean[-2]), float(np.linalg.norm(posterior.root[-2]))
 
 
 class _Evidence:

@@ -79,18 +79,6 @@ def find_wrap(x: Floats, y: Floats) -> Wrap | None:
     return None
 
 
-def closes(turns: Floats, y: Floats) -> bool:
-    """Whether y has no jump where `turns`, an angle in turns, passes from one turn to the next."""
-    from_seam = (turns + 0.5) % 1 - 0.5
-    from_seam, y = thinned(from_seam[:, None], y)
-    near = np.argsort(np.abs(from_seam[:, 0]))[: max(_NEAREST_ROWS + 2, len(y) // 8)]
-    after, powers = from_seam[near, 0] >= 0, from_seam[near] ** [1, 2]
-    if after.all() or not after.any() or len(near) < _NEAREST_ROWS:
-        return False
-    jump, _ = _fitted_jump(powers, y[near], after)
-    return abs(jump.size) <= _SIGNIFICANT * jump.standard_error
-
-
 def thinned(x: Floats, y: Floats) -> tuple[Floats, Floats]:
     """One row for each distinct point, and at most SAMPLED_ROWS, spread over all of them."""
     stride = 1 + len(y) // (25 * SAMPLED_ROWS)  # sorting a huge table would take too long

@@ -15,7 +15,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from rbfpso.errors import NoRoomError, RbfpsoError
-from rbfpso.exporters.cost import ceiling
+from rbfpso.exporters.cost import ceiling, overspent
 from rbfpso.fit.training_set import Rows, TrainingSet
 from rbfpso.methods.angles.columns import (
     Column,
@@ -30,7 +30,7 @@ from rbfpso.methods.angles.periodic import periodic
 from rbfpso.methods.contract import Design, by_target
 from rbfpso.methods.pins import Designer, Pins, through_pins
 from rbfpso.methods.specs import Specs, bounded
-from rbfpso.model import FLOAT_TOLERANCE, Flags, Model, Output
+from rbfpso.model import FLOAT_TOLERANCE, Budget, Flags, Model, Output
 from rbfpso.names import find_column
 from rbfpso.options import Options, Share
 
@@ -52,7 +52,7 @@ def with_angles(
     series = _Problem(frame, periodic_columns(frame), data, options)
     monotone = options.given("increasing", "decreasing")
     if frame.circular and options.method == "auto" and not (options.nodes or monotone):
-        attempts.append((series, partial(periodic, circles=len(frame.circular), fits=series.fits)))
+        attempts.append((series, partial(periodic, followed=frame.followed, fits=series.fits)))
     if not attempts or len(frame.inputs) > 1:
         # Zero is put at the row where the first remainder is largest, which no user's choice moves.
         top = frame.remainders(data.rows.x, data.rows.y)[:, 0].argmax()
@@ -174,9 +174,12 @@ class _Problem:
         model, options = self._composed_parts(inner), self.options
         if model.parameters > (options.max_params or np.inf):
             return False
-        limits = options.given("max_cycles", "max_instructions", "max_flash")
-        cost = ceiling(model, options.mcu) if options.mcu and limits else None
-        return all(getattr(cost, n.removeprefix("max_")) <= getattr(options, n) for n in limits)
+        if options.mcu is None:
+            return True
+        budget = Budget(
+            options.mcu, options.max_instructions, options.max_flash, options.max_cycles
+        )
+        return not overspent(ceiling(replace(model, budget=budget), budget.chip), budget)
 
     def composed(self, inner: Model) -> Model:
         """A finished model of the columns, as one of the user's inputs."""

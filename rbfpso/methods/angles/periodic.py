@@ -22,7 +22,7 @@ from rbfpso.errors import NoRoomError
 from rbfpso.fit.repeats import sampled
 from rbfpso.fit.training_set import Rows, TrainingSet
 from rbfpso.methods.angles.harmonics import FourierBasis, FourierPosterior, likeliest_spectrum
-from rbfpso.methods.angles.winding import covers_the_turn
+from rbfpso.methods.angles.winding import covers_the_turn, set_angles
 from rbfpso.methods.contest import NEGLIGIBLE
 from rbfpso.methods.contract import Design, goal_rmse, rms, size_point
 from rbfpso.methods.predictive import Prediction
@@ -40,16 +40,20 @@ _FLOAT32_VARIANCE = 1e-13  # of a standardised target: a closer curve would be l
 
 
 def periodic(
-    data: TrainingSet, options: Options, circles: int, fits: Callable[[Model], bool]
+    data: TrainingSet, options: Options, followed: Flags, fits: Callable[[Model], bool]
 ) -> Design:
-    """The first `circles` inputs run from −1 to 1 over a turn. `fits` says what is small enough."""
+    """The first inputs run from −1 to 1 over a turn. `fits` says which models are small enough.
+
+    `followed` has a flag for each of those inputs: whether a target goes round with it.
+    """
+    circles = len(followed)
     turns = [Input.angle(column.name, 2.0, -1.0, 2.0) for column in data.inputs[:circles]]
     data = replace(
         data, inputs=(*turns, *data.inputs[circles:]), outputs=bounded(data.outputs, options)
     )
     refuse_shares_of_zero(data, options)
     screened = not (options.keep_outliers or options.max_error)
-    fit = _Fit.screened(data, circles) if screened else _Fit.of(data, circles)
+    fit = _Fit.screened(data, followed) if screened else _Fit.of(data, followed)
     specs = Specs.of(options, [c.name for c in data.inputs], [c.name for c in data.outputs])
     goal = goal_rmse(data, options)
     limits = None  # [rows, targets], less what float32 may add
@@ -116,32 +120,43 @@ class _Fit:
     """The posterior of each target, given the rows that are `kept`."""
 
     data: TrainingSet
-    circles: int
+    followed: Flags  # [circular inputs]
     kept: Flags
     posteriors: list[FourierPosterior]
 
     @classmethod
-    def of(cls, data: TrainingSet, circles: int, kept: Flags | None = None) -> Self:
+    def of(cls, data: TrainingSet, followed: Flags, kept: Flags | None = None) -> Self:
+        """Where a rig sets the target, noise in the angle that is read moves the remainder too.
+
+        A staircase would fit that noise exactly, and be wrong between the set points. So such an
+        angle is fitted at its set points, and each target is moved there along the fitted series.
+        """
         kept = np.ones(len(data), bool) if kept is None else kept
-        fit = cls(data, circles, kept, [])
+        fit = cls(data, followed, kept, [])
         rows = fit.fitted_rows
         weights = data.rows.weights[rows] / data.rows.weights[rows].mean()
         angles, others = fit.split(data.z[rows].T)
+        at_set_points = angles.copy()
+        for i in np.flatnonzero(followed):
+            at_set_points[i] = 2 * np.pi * set_angles(angles[i] / (2 * np.pi))
         for t in data.t[rows].T:
-            basis = FourierBasis.of(angles, others, t)
-            columns = basis.columns(angles, others)
+            basis = FourierBasis.of(at_set_points, others, t)
+            columns = basis.columns(at_set_points, others)
             spectrum = likeliest_spectrum(basis, columns, t, weights)
+            if (at_set_points != angles).any():
+                first_fit = FourierPosterior.of(spectrum, columns, t, weights)
+                t = t + (columns - basis.columns(angles, others)) @ first_fit.mean
             fit.posteriors.append(FourierPosterior.of(spectrum, columns, t, weights))
         return fit
 
     @classmethod
-    def screened(cls, data: TrainingSet, circles: int) -> Self:
+    def screened(cls, data: TrainingSet, followed: Flags) -> Self:
         """Without the rows that are mistakes.
 
         A mistake inflates the noise that it is judged by, so the median residual names suspects.
         They stay out only if the fit without them also finds them mistaken by its own deviations.
         """
-        fit = cls.of(data, circles)
+        fit = cls.of(data, followed)
         for _ in range(_SCREENING_ROUNDS):
             kept = np.ones(len(data), bool)
             for residuals in fit.standardised_residuals().T:
@@ -150,8 +165,12 @@ class _Fit:
                 kept &= ~mistaken(soundness(residuals, scales, freedom=len(data) / 2))
             if (kept == fit.kept).all():
                 break
-            fit = cls.of(data, circles, kept)
+            fit = cls.of(data, followed, kept)
         return fit
+
+    @property
+    def circles(self) -> int:
+        return len(self.followed)
 
     @cached_property
     def fitted_rows(self) -> Ints:
@@ -171,8 +190,9 @@ class _Fit:
         ):
             columns = posterior.spectrum.basis.columns(angles, others)
             parts[0, :, k] = output.offset + output.scale * (columns @ posterior.mean)
-            parts[1, :, k] = output.scale * np.sqrt(posterior.model_variance(columns))
-            parts[2, :, k] = output.scale * math.sqrt(posterior.spectrum.noise_variance)
+            scale = output.scale * posterior.spectrum.widening(len(self.fitted_rows))
+            parts[1, :, k] = scale * np.sqrt(posterior.model_variance(columns))
+            parts[2, :, k] = scale * math.sqrt(posterior.spectrum.noise_variance)
         return Prediction(*parts)
 
     def standardised_residuals(self) -> Floats:

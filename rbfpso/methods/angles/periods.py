@@ -9,13 +9,22 @@ import numpy as np
 from rbfpso.data.dataset import Dataset
 from rbfpso.errors import RbfpsoError
 from rbfpso.fit.training_set import TrainingSet
-from rbfpso.methods.angles.jumps import SAMPLED_ROWS, closes, familiar_periods, find_wrap
-from rbfpso.methods.angles.winding import FOLLOWS, covers_the_turn, likeliest_winding, wrapped_turns
+from rbfpso.methods.angles.harmonics import seam
+from rbfpso.methods.angles.jumps import SAMPLED_ROWS, familiar_periods, find_wrap, thinned
+from rbfpso.methods.angles.winding import (
+    FOLLOWS,
+    covers_the_turn,
+    likeliest_winding,
+    set_angles,
+    wrapped_turns,
+)
 from rbfpso.model import Floats
 from rbfpso.names import find_column
 from rbfpso.options import Options
 
 Periods = dict[str, float]  # by column; 0 where the user has said that it does not wrap
+
+_SIGNIFICANT = 4.0  # standard deviations
 
 
 def declared_periods(options: Options, names: tuple[str, ...]) -> Periods:
@@ -90,6 +99,15 @@ def _followed_period(x: Floats, target_turns: Floats) -> float | None:
         if covers_the_turn(turns := x / period):
             (winding,), agreement = likeliest_winding(turns[None], target_turns)
             left = wrapped_turns(target_turns - winding * turns)
-            if winding and agreement > FOLLOWS and closes(turns, left):
+            if winding and agreement > FOLLOWS and _closes(turns, left):
                 return period
     return None
+
+
+def _closes(turns: Floats, remainders: Floats) -> bool:
+    """Whether the remainders have no jump where the input passes from one turn to the next."""
+    points, remainders = thinned(turns[:, None], remainders)
+    if remainders.std() < 1e-7:  # of a turn, which is rounding
+        return True
+    jump, deviation = seam(set_angles(points[:, 0]), points[:, 0], remainders)
+    return abs(jump) <= _SIGNIFICANT * deviation

@@ -27,6 +27,8 @@ _MOST_TRIALS = 2000  # of all the angles' windings together
 _SAMPLED_ROWS = 1000
 _WIDEST_GAP = 1 / 8  # of a turn, unless the points are that far apart all the way round
 _MOST_OF_A_TURN = 2 / 3
+_CLUSTER_GAP = 3.0  # times any gap within a cluster: the least between two clusters
+_CLUSTER_REACH = 0.01  # of a turn: readings of one set point differ by a few degrees at most
 _CLEARLY_BETTER = 0.02  # of a resultant length: on a grid, a higher winding may be a mere alias
 
 
@@ -51,6 +53,24 @@ def covers_the_turn(turns: Floats) -> bool:
 def goes_round(turns: Floats) -> bool:
     """Whether the angles' two ends are near enough to tell of one another across their gap."""
     return covers_the_turn(turns) or covered_arc(turns)[1] > _MOST_OF_A_TURN
+
+
+def set_angles(turns: Floats) -> Floats:
+    """Each angle moved to the middle of its cluster, if they were read at a few set points."""
+    order = np.argsort(turns % 1)
+    gaps = np.diff(turns[order] % 1, append=turns[order[0]] % 1 + 1)
+    widest = np.sort(gaps)[::-1]
+    breaks = np.flatnonzero(widest[:-1] > _CLUSTER_GAP * widest[1:])
+    for count in breaks[breaks >= 2] + 1:
+        # The last cluster may run on through zero into the first.
+        labels = np.empty(len(turns), np.intp)
+        labels[order] = np.cumsum(np.roll(gaps, 1) >= widest[count - 1]) % count
+        middles = np.zeros(count, complex)
+        np.add.at(middles, labels, np.exp(2j * np.pi * turns))
+        offsets = (turns - np.angle(middles[labels]) / (2 * np.pi) + 0.5) % 1 - 0.5
+        if np.abs(offsets).max() <= _CLUSTER_REACH:
+            return turns - offsets
+    return turns
 
 
 def likeliest_winding(angles: Floats, target: Floats) -> tuple[Ints, float]:
