@@ -162,7 +162,9 @@ def wrapped(angles: Floats, start: float, period: float) -> Floats:
         # The first remainder is exact, however large the angle. Subtracting first would round it.
         within = np.mod(np.mod(angles, period) - start, period)
     # An angle a hair below the start is rounded up to a whole period.
-    return start + np.where(within == period, 0.0, within)
+    moved = start + np.where(within == period, 0.0, within)
+    # One that is already in the turn keeps its every bit, as it does in the exports.
+    return np.where((angles >= start) & (angles < start + period), angles, moved)
 
 
 def differences(outputs: Sequence[Output], predicted: Floats, measured: Floats) -> Floats:
