@@ -24,8 +24,8 @@ from rbfpso.exporters.integer.widths import (
 )
 from rbfpso.exporters.program import Program
 from rbfpso.exporters.routine import Routine
-from rbfpso.exporters.table.fitting import NoTableError, fit_table
-from rbfpso.exporters.table.pieces import Lookup
+from rbfpso.exporters.table.fitting import fit_table
+from rbfpso.exporters.table.pieces import Lookup, NoTableError
 from rbfpso.exporters.tolerance import Tolerance
 from rbfpso.model import FLOAT_TOLERANCE, Floats
 

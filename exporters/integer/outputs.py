@@ -1,4 +1,9 @@
-"""From an integer result to the caller's floats or integers, within the output's bounds."""
+"""From an integer result to the caller's floats or integers, within the output's bounds.
+
+An ordinary output is its sum, shifted and offset. An angle is then wrapped into its turn. A log
+output arrives as its octaves below the largest number of its type, y = largest · 2^−octaves: the
+fraction of the octaves gives the mantissa, and the whole part a shift or a float's exponent.
+"""
 
 import math
 from collections.abc import Callable
@@ -32,6 +37,7 @@ class Result:
         return Result(value, max(least + addend, -INT32_MAX), min(most + addend, INT32_MAX))
 
     def held(self, low: int, high: int) -> "Result":
+        """Within these bounds. A comparison that cannot matter is left out."""
         value = Op("no_less", self.value, low) if self.least < low else self.value
         value = Op("no_more", value, high) if self.most > high else value
         return Result(value, *np.clip([self.least, self.most], low, high))
@@ -91,6 +97,7 @@ class Writer:
         self.integer(Result(power, math.floor(0.99 * least), min(1.01 * most + 1, INT32_MAX)))
 
     def integer(self, result: Result) -> None:
+        """Writes the output of a `_q` call."""
         assert self.ten is not None
         ends = (round(Fraction(end) * self.ten) for end in self.bounds)
         low, high = (min(max(end, -INT32_MAX), INT32_MAX) for end in ends)

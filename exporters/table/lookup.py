@@ -1,4 +1,12 @@
-"""The Routine that reads a table. It takes and gives its numbers as the integer core does."""
+"""The Routine that reads a table. It takes and gives its numbers as the integer core does.
+
+Each input becomes a 32-bit position. The position gives a piece, and 16 bits of the way through it.
+The piece's d + 1 control points are then reduced to one by d rounds of
+
+    pointᵢ += (pointᵢ₊₁ − pointᵢ) · way / 2¹⁶,
+
+along one axis and then along the other. That is de Casteljau's algorithm.
+"""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +16,6 @@ from itertools import count, pairwise
 
 import numpy as np
 
-from rbfpso.errors import RbfpsoError
 from rbfpso.exporters.integer import inputs
 from rbfpso.exporters.integer.derived import bisect
 from rbfpso.exporters.integer.formats import WIDE, Units, ratio, shifted, top, up
@@ -33,6 +40,7 @@ from rbfpso.exporters.table.pieces import (
     Heights,
     Knots,
     Lookup,
+    NoTableError,
     Zones,
 )
 
@@ -55,27 +63,41 @@ class TableBuilder(Builder):
         self.fixed, self.units, self.pointers = fixed, units, count()
 
     def build(self, table: Lookup) -> Routine:
-        self.body.append("Positions: 32-bit numbers that rise from each input's lowest limit.")
+        self._positions(table)
+        self.body.append("Find the piece, and the way through it, from 0 to 65535.")
+        numbers, ways = zip(*map(self._locate, count(), table.grids), strict=True)
+        # With two inputs, the values are stored row by row, and a row runs along the second.
+        row = math.prod(table.shape[1:])
+        first = numbers[0] * (table.degree * row) + (numbers[1] * table.degree if row > 1 else 0)
+        first = self.set("first", "int", first)
+        step = "between32" if table.storage.long_steps else "between"
+        points = range(table.degree + 1)
+        for o, heights in enumerate(table.heights):
+            self.body.append(f"Output {o}, by de Casteljau's algorithm along each axis in turn.")
+            values, last_axis = self._from(self._values(o, table), first), []
+            for j in points:
+                point: Expression = Cell(values, j)
+                if row > 1:
+                    column = [Cell(values, i * row + j) for i in points]
+                    point = self.set(f"line{j}", "int", self._piece(column, ways[0], step))
+                last_axis.append(point)
+            value = self._piece(last_axis, ways[-1], step)
+            self._write(Writer(self, o, self.units), heights, value)
+        return self.body
+
+    def _positions(self, table: Lookup) -> None:
+        """Sets f[k] for each axis and, in a `_q` call, the status."""
         given, held = self.units and inputs.IntegerInputs(self, self.units.inputs), []
         for k, axis in enumerate(grid.axis for grid in table.grids):
+            scaled = f"x[{axis.slot}]" + f" * {axis.ten:g}" * (axis.ten != 1 and not given)
+            warped = f"log2({scaled}), straight between powers of two," if axis.octaves else scaled
+            self.body.append(
+                f"A position is {warped} less {axis.origin:.9g}, times 2^{axis.point}."
+            )
             value = self._of_integer(axis, *given.read(k)) if given else self._of_float(axis)
             held.append((self.set("f", "int", value, k), axis.limits.astype(np.int32).tolist()))
         if given:
             given.hold(held, apart=False)
-        self.body.append("Find the piece, and the way through it, from 0 to 65535.")
-        numbers, ways = zip(*map(self._locate, count(), table.grids), strict=True)
-        row, points = math.prod(table.shape[1:]), range(table.degree + 1)
-        first = numbers[0] * (table.degree * row) + (numbers[1] * table.degree if row > 1 else 0)
-        first = self.set("first", "int", first)
-        step = "between32" if table.storage.long_steps else "between"
-        for o, heights in enumerate(table.heights):
-            self.body.append(f"Output {o}, by de Casteljau's algorithm along each axis in turn.")
-            values, lines = self._from(self._values(o, table), first), []
-            for j in points if row > 1 else [0]:
-                line = self._piece([Cell(values, i * row + j) for i in points], ways[0], step)
-                lines.append(self.set(f"line{j}", "int", line) if row > 1 else line)
-            self._write(Writer(self, o, self.units), heights, self._piece(lines, ways[-1], step))
-        return self.body
 
     def _values(self, output: int, table: Lookup) -> Constants:
         heights, log = table.heights[output], self.program.sums[output].column.log
@@ -93,7 +115,7 @@ class TableBuilder(Builder):
         column, finer = axis.column, round(math.log2(unit / Fraction(axis.ten)))
         low, high = inputs.integers_within(column.range, unit)
         if high <= low:
-            raise RbfpsoError(f"{column.name!r} spans under two integers; give it more --decimals")
+            raise NoTableError(f"{column.name!r} spans under two integers; give it more --decimals")
         if axis.octaves:
             straight, bias = inputs.straight_log(q, *inputs.integers_within(column.limits, unit))
             return _position(axis, straight, 24, bias)
@@ -128,7 +150,10 @@ class TableBuilder(Builder):
             return self._in_zones(k, grid, position)
         assert isinstance(grid, Knots)
         starts = Constants(
-            f"starts{k}", "uint32", [*map(Bits, grid.edges[:-1])], comment="Of the pieces."
+            f"starts{k}",
+            "uint32",
+            [*map(Bits, grid.edges[:-1])],
+            comment="Where each piece starts.",
         )
         piece, (shifts, gains) = bisect(self, f"found{k}", position, starts), grid.stretches()
         meaning = "Each piece's width * 2^shift * (1 + gain / 65536) is 2^32."
