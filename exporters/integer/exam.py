@@ -16,13 +16,13 @@ from rbfpso.model import OK, Flags, Floats, Model
 
 @dataclass(frozen=True)
 class IntegerCore:
-    """A Routine with its measured errors, [outputs], as shares of the range."""
+    """A Routine with its measured errors, [outputs], beyond the rounding of its result."""
 
     routine: Routine
-    worst: Floats
-    rms: Floats
-    excess: Floats  # the most that it takes of any tolerance
-    overspent: Floats  # the same, of what a maximum error leaves
+    worst: Floats  # as a share of the range
+    rms: Floats  # the same
+    excess: Floats  # the largest ratio of an error to its tolerance
+    overspent: Floats  # the largest ratio of an error to what `--max-error` leaves
     wide: frozenset[int] = frozenset()  # the parts of a network that have 32-bit factors
 
     def within(self, margin: float) -> bool:

@@ -2,6 +2,9 @@
 
 An input's scale is a power of two times the unit that it arrives in. So centring it takes a shift
 and a subtraction, and the rest of its scaling is folded into the coefficients.
+
+A logarithm starts from a "straight log": the position of the top bit, followed by the bits below it
+as a fraction f. A float's own bits are just that. A series then turns f into log₂(1 + f).
 """
 
 import math
@@ -14,6 +17,7 @@ from rbfpso.exporters.integer.formats import (
     INT32_MAX,
     NARROW,
     OUTSIDE,
+    WIDE,
     Fixed,
     Word,
     point_within,
@@ -27,6 +31,7 @@ from rbfpso.model import Input
 FLOAT_BIAS = 127  # of a float32's exponent
 _FILL = 0.998  # leaves room for rounding to 16 bits, and for a log's series to overshoot
 _NARROW_LOG_POINT = 15
+_LOG_ERROR = {NARROW: 3e-4, WIDE: 1e-6}  # octaves: a bound on what each series adds
 ROUNDING = Fraction(1, 2)  # of a step: the ends of a range are still in it once they are rounded
 
 
@@ -171,7 +176,7 @@ def _logarithm(reading: InputFeature, word: Word, straight: Expression, middle: 
         raw = word.op("log", straight, point)
     scale = Fraction(2**point)
     fixed = _centred(reading, word, raw, scale, Fraction(middle) * scale)
-    slack = fixed.scale * reading.gain * (3e-4 if word is NARROW else 1e-6)  # the series' error
+    slack = fixed.scale * reading.gain * _LOG_ERROR[word]
     return replace(fixed, bound=word.holding(fixed.bound + slack))
 
 
@@ -180,7 +185,7 @@ def _centred(
 ) -> Fixed:
     """From `raw`, which counts in `unit` and need only be right modulo 2³², to fill a word."""
     reach = reading.reach / reading.gain
-    reach += 3e-4 * (reading.column.log and word is NARROW)
+    reach += _LOG_ERROR[NARROW] * (reading.column.log and word is NARROW)
     shift = min(point_within(reach * float(unit), _FILL * word.top), 31)
     scale = float(unit) * 2.0**shift / reading.gain
     cut = 0 if isinstance(raw, Variable) else 2 ** max(shift, 0)  # a float was cut to a whole count

@@ -25,6 +25,7 @@ _PROBES = 1000
 # Shares of the tolerance that 16 bits may use. A sample can miss the worst input. And a budget is
 # met before the decimals are known, so the first choice leaves room for any that come.
 _FIRST_MARGIN, _MARGIN = 0.6, 0.85
+HALF_STEP = 0.55  # of a `_q` unit: its rounding, and a little for the arithmetic before it
 
 Affordable = Callable[[Routine], bool]  # whether a call fits the model's budget on its chip
 
@@ -88,11 +89,11 @@ def wide_parts(program: Program) -> frozenset[int]:
 def require_fine_units(program: Program, units: Units) -> None:
     spare = spare_error(program.model)
     for column, unit, left in zip(program.model.outputs, units.outputs, spare, strict=True):
-        if 0.55 / unit > left > 0:
+        if HALF_STEP / unit > left > 0:
             raise RbfpsoError(
                 f"rounding {column.name!r} to steps of {1 / float(unit):g} would break its "
                 f"--max-error, of which the fit leaves {left:.2g}; give it at least "
-                f"{math.ceil(math.log10(0.55 / left))} decimals"
+                f"{math.ceil(math.log10(HALF_STEP / left))} decimals"
             )
 
 
