@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from networks import mixed_model, random_model, random_plant, random_rows
+from networks import curved_model, mixed_model, random_model, random_plant, random_rows
 from toolchains import require_target
 
 from rbfpso.exporters import to_c, to_onnx
@@ -83,6 +83,29 @@ def test_a_fresh_export_passes_on_every_kind_of_input(verify):
         for kind in ("in range", "near centres", "edge", "far", "non-finite", "data"):
             assert found[export, kind]["difference"] <= found[export, kind]["tolerance"] == 1e-5
         assert found[export, "data"]["rows"] == 30
+
+
+def test_differences_are_also_given_in_the_targets_units(verify):
+    model = random_model(0, 2, 0, linear=True)
+    [column] = model.outputs
+    moved = replace(model.network, bias=model.network.bias + 0.01)
+    header = to_c(replace(model, network=moved))
+    check = checks(verify(model, "--json", header=header), 1)["float C on host", "in range"]
+    assert check["column"] == column.name
+    assert check["difference_in_units"] == pytest.approx(0.01 * column.scale, rel=0.02)
+    assert check["tolerance_in_units"] == pytest.approx(1e-5 * column.span)
+    assert f"{check['difference_in_units']:.2g} of " in verify(model, header=header).out
+
+
+def test_an_angle_differs_the_short_way_round(verify):
+    """A hair below the start of the turn is as good as the start, but a degree is not."""
+    model = curved_model("encoder")
+    wrapper = """
+        static int turned(int status, float *y) {{ y[0] += {}f; return status; }}
+        #define model_predict(x, y) turned(model_predict(x, y), y)"""
+    assert checks(verify(model, "--json", header=to_c(model) + wrapper.format(-360.0)))
+    wrong = failures(verify(model, "--json", header=to_c(model) + wrapper.format(-359.0)))
+    assert ("float C on host", "in range") in wrong
 
 
 def test_the_report_gives_each_chip_its_own_unit(verify):

@@ -105,36 +105,39 @@ def command(
     if as_json:
         common.echo_json({"passed": verdict.passed, **asdict(verdict)})
     else:
-        _print_verdict(verdict)
+        _print_verdict(verdict, model.output_names)
     if verdict.faults:
         raise SystemExit(1)
     if verdict.not_checked:
         raise RbfpsoError(f"not every check could be made: {verdict.not_checked[0]['reason']}")
 
 
-def _in_units(check: "Check") -> str:
-    if check.column is None:
+def _in_units(check: "Check", targets: tuple[str, ...]) -> str:
+    """Slopes and hidden states have units that would say little."""
+    if check.column not in targets:
         return ""
-    return f"{check.column}: {check.difference_in_units:.2g} of {check.tolerance_in_units:.2g}"
+    name = f" in {check.column}" if len(targets) > 1 else ""
+    return f"{check.difference_in_units:.2g} of {check.tolerance_in_units:.2g}{name}"
 
 
-def _print_verdict(verdict: "Verdict") -> None:
+def _print_verdict(verdict: "Verdict", targets: tuple[str, ...]) -> None:
+    units = f"in {targets[0]}" if len(targets) == 1 else "in units"
     common.echo_table(
-        ["check", "rows", "difference", "tolerance", "in its units", "result"],
+        ["check", "rows", "difference", "tolerance", units, "result"],
         [
             [
                 f"{check.export}: {check.test}",
                 f"{check.rows:,}" if check.rows else "",
                 *("" if x is None else f"{x:.1e}" for x in (check.difference, check.tolerance)),
-                _in_units(check),
+                _in_units(check, targets),
                 "FAILED" if check.fault else "ok",
             ]
             for check in verdict.checks
         ],
     )
     echo()
-    echo("A difference is the worst from Python, beyond rounding, as a share of the range.")
-    echo("In its units, the same difference and tolerance follow the name of the column.")
+    echo("A difference is the worst from Python, beyond rounding, as a share of the range. It and")
+    echo("its tolerance are then given again in the target's units.")
     for use in verdict.usage:
         cycles = f", at most {use.worst_cycles:,} cycles in range" if use.cycles else ""
         if use.worst_slow_cycles:
