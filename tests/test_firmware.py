@@ -83,6 +83,10 @@ def test_the_kalman_filter_finds_the_state_of_charge(make_run):
     assert "never falls as soc_pct rises" in make_run("state_of_charge", "cortex-m4f")
 
 
+def test_the_learned_observer_finds_the_charge(make_run):
+    assert "hidden states" in make_run("charge_observer", "cortex-m4f")
+
+
 def test_cmake_exports_again_when_the_model_changes(tmp_path):
     require_tools("cmake", "make", "cc")
     (tmp_path / "CMakeLists.txt").write_text(f"""cmake_minimum_required(VERSION 3.18)

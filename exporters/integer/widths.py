@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from rbfpso.errors import RbfpsoError
-from rbfpso.exporters.integer.exam import Exam, IntegerCore, answers  # noqa: F401
+from rbfpso.exporters.integer.exam import Exam, IntegerCore
 from rbfpso.exporters.integer.formats import Units
 from rbfpso.exporters.integer.quantise import TAIL, all_parts, integer_routine
 from rbfpso.exporters.probes import probes
