@@ -14,13 +14,12 @@ from rbfpso.errors import RbfpsoError
 from rbfpso.exporters.integer.exam import IntegerCore
 from rbfpso.exporters.integer.formats import Units
 from rbfpso.exporters.integer.listing import with_tables
-from rbfpso.exporters.integer.quantise import integer_routine
+from rbfpso.exporters.integer.quantise import all_parts, integer_routine
 from rbfpso.exporters.integer.widths import (
     Affordable,
     always_wide,
     narrowest_core,
     require_fine_units,
-    wide_parts,
 )
 from rbfpso.exporters.program import Program
 from rbfpso.exporters.routine import Routine
@@ -58,23 +57,20 @@ def integer_code(
             return _table(program, fixed, units, Tolerance.of_integers, affordable)
     cores = [narrowest_core(program)]
     if units:
-        cores.append(narrowest_core(program, units, cores[0].wide, affordable))
+        cores.append(narrowest_core(program, units, affordable=affordable))
     listed = [replace(core, routine=with_tables(core.routine)) for core in cores]
     return IntegerCode(listed, None, Tolerance.of_integers(program.model))
 
 
 def likely_routine(
-    program: Program,
-    units: Units | None,
-    wide: frozenset[int] | None = None,
-    affordable: Affordable | None = None,
+    program: Program, units: Units | None, wide: frozenset[int] | None = None
 ) -> Routine:
-    """The one that `--fixed` would give. Naming the `wide` parts saves measuring anything."""
-    if wide is None and is_tabulated(program):
+    """The network's own arithmetic. Naming the `wide` parts saves measuring anything."""
+    if wide is None and not always_wide(program):
         with suppress(RbfpsoError):
-            return _table(program, True, units, Tolerance.of_integers, affordable).cores[-1].routine
+            wide = narrowest_core(program, units).wide
     if wide is None or always_wide(program):
-        wide = wide_parts(program)
+        wide = all_parts(program)
     return integer_routine(program, wide, units)
 
 

@@ -11,6 +11,7 @@ from rbfpso.errors import RbfpsoError
 from rbfpso.model import FLOAT_TOLERANCE, MAX_CONDITION, Floats, Model
 
 RMSE_GROWTH = 0.03  # the most that integers or a table may add to the model's own RMSE
+SQUARED_GROWTH = (1 + RMSE_GROWTH) ** 2 - 1  # the same, for the mean square
 WORST_TOLERANCE = 1e-3  # the worst difference may always be this, however exact the model
 # Of the range, about two float32 ulps at its top. Nothing finer is asked for small readings.
 FINEST_TOLERANCE = 2e-7
@@ -34,7 +35,7 @@ class Tolerance:
     def of_integers(cls, model: Model, floor: Floats | float = FLOAT_TOLERANCE) -> Self:
         """Rounding errors are independent of the model's own, so the two add in squares."""
         own = np.nan_to_num([c.rmse / c.warped_span for c in model.outputs], posinf=0)
-        rms = math.sqrt((1 + RMSE_GROWTH) ** 2 - 1) * own
+        rms = math.sqrt(SQUARED_GROWTH) * own
         return cls(np.maximum(2 * own, WORST_TOLERANCE), np.maximum(rms, floor))
 
     @classmethod

@@ -150,6 +150,21 @@ def test_integers_add_at_most_three_percent_to_the_rmse(share):
     assert np.sqrt(own**2 + np.mean(added**2)) <= 1.03 * own
 
 
+@pytest.mark.parametrize("step", [0.3, 1.0, 3.0, 10.0])
+def test_a_q_call_adds_at_most_three_percent_to_the_error_with_its_rounding(step):
+    """The output's unit is `step` times the model's RMSE, which 16 bits cannot quite keep."""
+    model = random_model(4, 3, 6, linear=True, degree=4, bell="compact")
+    model = replace(
+        model, outputs=(Output("y", (0.0, 300 / step), 0.0, 90 / step, rmse=0.01 / step),)
+    )
+    decimals = fine_decimals(model) | {"y": 2}
+    tens = 10.0 ** np.array([decimals[name] for name in model.input_names])
+    q = np.rint(random_rows(model, 20_000) * tens).astype(np.int64)
+    errors = reference.run(routine_of(model, decimals), q) / 100 - model.forward(q / tens)[0]
+    own = model.outputs[0].rmse ** 2
+    assert np.sqrt(own + np.mean(errors**2)) <= 1.03 * np.sqrt(own + 0.01**2 / 12)
+
+
 def test_outputs_keep_their_bounds_and_a_log_output_its_relative_accuracy():
     model = every_new_stage()
     x = np.nan_to_num(probe_rows(model))

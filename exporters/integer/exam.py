@@ -10,7 +10,13 @@ from rbfpso.exporters.integer import reference
 from rbfpso.exporters.integer.formats import INT32_MAX, Units, nearest_int32
 from rbfpso.exporters.probes import Probes
 from rbfpso.exporters.routine import Routine
-from rbfpso.exporters.tolerance import Tolerance, pins_at, small_readings_at, spare_at
+from rbfpso.exporters.tolerance import (
+    SQUARED_GROWTH,
+    Tolerance,
+    pins_at,
+    small_readings_at,
+    spare_at,
+)
 from rbfpso.model import OK, Flags, Floats, Model
 
 
@@ -63,7 +69,23 @@ class Exam:
         taken = np.maximum(likely / most, beyond / self.pinned).max(axis=0)
         overspent = (likely / np.maximum(self.spare - rounding, 1e-300)).max(axis=0)
         excess = np.maximum(taken, rms / allowed.rms)
+        if self.units:
+            excess = np.maximum(excess, self._added(errors, rounding, allowed))
         return IntegerCore(routine, shares.max(axis=0), rms, excess, overspent)
+
+    def _added(self, errors: Floats, half_unit: Floats, allowed: Tolerance) -> Floats:
+        """[outputs]: the RMS error that the arithmetic adds to rounding's, over what is allowed.
+
+        Errors beyond half a unit would hide most of it where the unit is coarse. Rounding is part
+        of the error that the user gets, so the allowance grows with it as with the model's own.
+        """
+        rows = slice(self.cuts[0])
+        y, spans = self.y[rows], self.spans[rows]
+        held = np.abs(y) < INT32_MAX * half_unit  # the others may have saturated
+        of_rounding = (np.rint(y / (2 * half_unit)) * 2 * half_unit - y) / spans
+        growth = np.mean(held * ((errors[rows] / spans) ** 2 - of_rounding**2), axis=0)
+        rounding = np.mean(held * (half_unit / spans) ** 2 / 3, axis=0)
+        return np.sqrt(np.maximum(growth, 0) / (allowed.rms**2 + SQUARED_GROWTH * rounding))
 
     def pin_misses(self, routine: Routine) -> Floats:
         """[outputs]: the mean error at the pinned points, on the network's own scale."""

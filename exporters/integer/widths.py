@@ -22,9 +22,8 @@ from rbfpso.exporters.tolerance import Tolerance, spare_error
 from rbfpso.model import Floats
 
 _PROBES = 1000
-# Shares of the tolerance that 16 bits may use. A sample can miss the worst input. And a budget is
-# met before the decimals are known, so the first choice leaves room for any that come.
-_FIRST_MARGIN, _MARGIN = 0.6, 0.85
+_MARGIN = 0.85  # of the tolerance, that 16 bits may use: a sample can miss the worst input
+_PLANNING_MARGIN = 0.6  # a budget is met before the decimals are known, and leaves room for any
 HALF_STEP = 0.55  # of a `_q` unit: its rounding, and a little for the arithmetic before it
 
 Affordable = Callable[[Routine], bool]  # whether a call fits the model's budget on its chip
@@ -35,10 +34,11 @@ def narrowest_core(
     units: Units | None = None,
     least: frozenset[int] = frozenset(),
     affordable: Affordable | None = None,
+    margin: float = _MARGIN,
 ) -> IntegerCore:
     """The first that holds the tolerance, as the noisiest parts are widened in turn.
 
-    With `units` it is for the `_q` call, and starts from the parts that the float call made wide.
+    With `units` it is for the `_q` call. It widens no fewer parts than `least` has.
     Rather than pass a budget, it uses all of the tolerance and leaves no margin.
     """
     model, kinds = program.model, probes(program.model, _PROBES)
@@ -58,7 +58,7 @@ def narrowest_core(
             return barely
         if core.within(1.0):
             barely = replace(core, wide=wide)
-        if core.within(1.0 if wide == all_parts(program) else _MARGIN if units else _FIRST_MARGIN):
+        if core.within(1.0 if wide == all_parts(program) else margin):
             return replace(core, wide=wide)
     o = int(np.maximum(core.excess, core.overspent).argmax())
     limit = f"{allowed.worst[o]:.0e} and {allowed.rms[o]:.1e} are allowed"
@@ -77,11 +77,11 @@ def always_wide(program: Program) -> bool:
 
 
 def wide_parts(program: Program) -> frozenset[int]:
-    """Those that `narrowest_core` would choose, or all of them if it would refuse."""
+    """Those that a budget must allow for: enough for any decimals, or else all of them."""
     if always_wide(program):
         return all_parts(program)
     try:
-        return narrowest_core(program).wide
+        return narrowest_core(program, margin=_PLANNING_MARGIN).wide
     except RbfpsoError:
         return all_parts(program)
 
