@@ -14,12 +14,13 @@ from rbfpso.errors import RbfpsoError
 from rbfpso.exporters.integer.exam import IntegerCore
 from rbfpso.exporters.integer.formats import Units
 from rbfpso.exporters.integer.listing import with_tables
-from rbfpso.exporters.integer.quantise import all_parts, integer_routine
+from rbfpso.exporters.integer.quantise import integer_routine
 from rbfpso.exporters.integer.widths import (
     Affordable,
     always_wide,
     narrowest_core,
     require_fine_units,
+    wide_parts,
 )
 from rbfpso.exporters.program import Program
 from rbfpso.exporters.routine import Routine
@@ -70,7 +71,7 @@ def likely_routine(
         with suppress(RbfpsoError):
             wide = narrowest_core(program, units).wide
     if wide is None or always_wide(program):
-        wide = all_parts(program)
+        wide = wide_parts(program)
     return integer_routine(program, wide, units)
 
 
