@@ -97,15 +97,18 @@ def test_differences_are_also_given_in_the_targets_units(verify):
     assert f"{check['difference_in_units']:.2g} of " in verify(model, header=header).out
 
 
-def test_an_angle_differs_the_short_way_round(verify):
-    """A hair below the start of the turn is as good as the start, but a degree is not."""
-    model = curved_model("encoder")
-    wrapper = """
-        static int turned(int status, float *y) {{ y[0] += {}f; return status; }}
-        #define model_predict(x, y) turned(model_predict(x, y), y)"""
-    assert checks(verify(model, "--json", header=to_c(model) + wrapper.format(-360.0)))
-    wrong = failures(verify(model, "--json", header=to_c(model) + wrapper.format(-359.0)))
-    assert ("float C on host", "in range") in wrong
+def test_an_angle_differs_the_short_way_round_but_must_be_in_its_turn(verify):
+    curved_model("encoder").save("encoder.json")
+    model = load("encoder.json")
+
+    def failed(degrees):
+        header = f"""{to_c(model)}
+            static int turned(int status, float *y) {{ y[0] -= {degrees}f; return status; }}
+            #define model_predict(x, y) turned(model_predict(x, y), y)"""
+        return {test for _, test in failures(verify(model, "--json", header=header))}
+
+    assert failed(360.0) == {"y1 within its turn"}
+    assert "in range" in failed(359.0)
 
 
 def test_the_report_gives_each_chip_its_own_unit(verify):
@@ -308,7 +311,7 @@ def test_a_steps_mean_cost_is_for_inputs_in_range(verify):
 @pytest.mark.parametrize(
     ("old", "new", "test"),
     [
-        ("return model_test_predict()", "return 1 + model_test_predict()", "self-test"),
+        ("return misses;", "return 1 + misses;", "self-test"),
         ("if (model_is_finite(y[MODEL_OUT_Y])) {", "if (y != 0) {", "lost readings"),
     ],
 )

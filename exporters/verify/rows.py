@@ -42,12 +42,25 @@ def check_rows(trial: Trial, predict: Predict, data: Floats | None, most: int | 
     for kind in kinds:
         if (rows := labels == kind).any():
             trial.compare(kind, run[rows], python[rows], tolerance[rows])
+    _check_turns(trial, run)
     ordinary, measured = labels == "in range", labels == "data"
     trial.compare_rms("in range", run[ordinary], python[ordinary])
     for output in range(targets.shape[1]):
         _check_max_error(trial, output, run[measured], python[measured], targets)
     trial.count("predict", run[ordinary], run)
     return run[~measured]
+
+
+def _check_turns(trial: Trial, run: Run) -> None:
+    """Differences go the short way round, so they cannot show an angle that was left unwrapped."""
+    for k, column in enumerate(trial.model.outputs):
+        if column.period:
+            y = trial.outputs.decode(run.y)
+            slack = trial.outputs.rounding(y)[:, k]
+            above = y[:, k] - column.turn_start
+            wrong = y[(above < -slack) | (above >= column.period + slack), k]
+            fault = f"it gave {wrong[0]:.9g}" if len(wrong) else None
+            trial.record(f"{column.name} within its turn", fault, len(y))
 
 
 def _split(model: Model, data: Floats) -> tuple[Floats, Floats]:
