@@ -10,9 +10,17 @@ BellName = Literal["gaussian", "compact"]
 
 
 class Bell(Protocol):
-    """Both methods overwrite the exponents, and keep their precision."""
+    """A bell is profile(gain · e + shift). Each method overwrites its argument, in its precision.
+
+    A network folds the gain and the shift into the product that makes its exponents, which saves
+    two passes over every node's rows.
+    """
 
     steepest: float  # the most that the value changes over one width
+    gain: float
+    shift: float
+
+    def profile(self, arguments: Reals) -> Reals: ...
 
     def value(self, exponents: Reals) -> Reals: ...
 
@@ -24,11 +32,15 @@ class Gaussian:
     """exp(e)."""
 
     steepest = float(np.exp(-0.5))
+    gain, shift = 1.0, 0.0
+
+    def profile(self, arguments: Reals) -> Reals:
+        # Under ε² nothing is lost, and products of fainter values would be slow subnormals.
+        faintest = -18.0 if arguments.dtype == np.float32 else -72.0
+        return np.exp(np.maximum(arguments, faintest, out=arguments), out=arguments)
 
     def value(self, exponents: Reals) -> Reals:
-        # Under ε² nothing is lost, and products of fainter values would be slow subnormals.
-        faintest = -18.0 if exponents.dtype == np.float32 else -72.0
-        return np.exp(np.maximum(exponents, faintest, out=exponents), out=exponents)
+        return self.profile(exponents)
 
     def value_and_slope(self, exponents: Reals) -> tuple[Reals, Reals]:
         value = self.value(exponents)
@@ -39,24 +51,27 @@ class Compact:
     """max(0, 1 + e/4)⁴: the Gaussian to first order, zero from √8 widths on, and table-free."""
 
     steepest = float((8 / 7) ** 0.5 * (6 / 7) ** 3)
+    gain, shift = 0.25, 1.0
+
+    def profile(self, arguments: Reals) -> Reals:
+        base = np.maximum(arguments, 0, out=arguments)
+        np.square(base, out=base)
+        return np.square(base, out=base)
 
     def value(self, exponents: Reals) -> Reals:
-        base = self._base(exponents)
-        base *= base
-        base *= base
-        return base
+        return self.profile(self._arguments(exponents))
 
     def value_and_slope(self, exponents: Reals) -> tuple[Reals, Reals]:
-        base = self._base(exponents)
+        base = np.maximum(self._arguments(exponents), 0, out=exponents)
         cube = base * base
         cube *= base
         base *= cube
         return base, cube
 
-    def _base(self, exponents: Reals) -> Reals:
-        exponents *= 0.25
-        exponents += 1
-        return np.maximum(exponents, 0, out=exponents)
+    def _arguments(self, exponents: Reals) -> Reals:
+        exponents *= self.gain
+        exponents += self.shift
+        return exponents
 
 
 BELLS: dict[BellName, Bell] = {"gaussian": Gaussian(), "compact": Compact()}

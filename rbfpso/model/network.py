@@ -162,21 +162,20 @@ class Network:
     def basis(self, z: Floats) -> Floats:
         """[inputs, rows] -> [1 + monomials + nodes, rows]: the outputs are linear in these."""
         v = self.variables(z)
-        activations = BELLS[self.bell].value(self._exponents(v))
-        return np.vstack([monomial_values(((), *self.monomials), v), activations])
+        return np.vstack([monomial_values(((), *self.monomials), v), self._activations(v)])
 
     def forward(self, z: Floats) -> Floats:
         v = self.variables(z)
-        t = self.bias[:, None] + self.weights.T @ BELLS[self.bell].value(self._exponents(v))
-        if self.monomials:
-            t += polynomial_values(self.monomials, self.coefficients, v)
+        t = polynomial_values(((), *self.monomials), self.output_weights[: -self.nodes or None], v)
+        if self.nodes:
+            t += self.weights.T @ self._activations(v)
         return t
 
     def jacobian(self, z: Floats) -> Floats:
         """By the chain rule, from the outputs back through exponents, features and variables."""
         v = self.variables(z)
-        square, first, _ = self._exponent
-        _, bell_slopes = BELLS[self.bell].value_and_slope(self._exponents(v))
+        square, first = np.hsplit(self._exponent[:, :-1], 2)
+        _, bell_slopes = BELLS[self.bell].value_and_slope(self._exponent @ self._powers(v))
         by_exponent = self.weights.T[:, :, None] * bell_slopes
         by_feature = first.T @ by_exponent + 2 * (square.T @ by_exponent) * (self.feature_map @ v)
         by_variable = self.feature_map.T @ by_feature
@@ -226,16 +225,34 @@ class Network:
         return largest @ np.abs(self.coefficients)
 
     @cached_property
-    def _exponent(self) -> tuple[Floats, Floats, Floats]:
-        """Coefficients of f², f and 1, which make all the exponents two matrix products."""
+    def _exponent(self) -> Floats:
+        """[nodes, 2 · features + 1]: times `_powers`, this gives each node's exponent."""
         precision = self.widths**-2.0
         first = precision * self.centres
-        return -0.5 * precision, first, -0.5 * (first * self.centres).sum(axis=1, keepdims=True)
+        constant = -0.5 * (first * self.centres).sum(axis=1, keepdims=True)
+        return np.hstack([-0.5 * precision, first, constant])
 
-    def _exponents(self, v: Floats) -> Floats:
-        features = v if self.projection is None else self.projection @ v
-        square, first, constant = self._exponent
-        exponents = square @ (features * features)
-        exponents += first @ features
-        exponents += constant
-        return exponents
+    @cached_property
+    def _bell_argument(self) -> Floats:
+        """The same, for the argument of the bell's profile."""
+        coefficients = BELLS[self.bell].gain * self._exponent
+        coefficients[:, -1] += BELLS[self.bell].shift
+        return coefficients
+
+    def _powers(self, v: Floats) -> Floats:
+        """[2 · features + 1, rows]: the features' squares, the features, and ones."""
+        count = self.centres.shape[1]
+        powers = np.empty((2 * count + 1, v.shape[1]))
+        if self.projection is None:
+            powers[count:-1] = v
+        else:
+            np.matmul(self.projection, v, out=powers[count:-1])
+        np.square(powers[count:-1], out=powers[:count])
+        powers[-1] = 1
+        return powers
+
+    def _activations(self, v: Floats) -> Floats:
+        """[nodes, rows]."""
+        if not self.nodes:
+            return np.empty((0, v.shape[1]))
+        return np.asarray(BELLS[self.bell].profile(self._bell_argument @ self._powers(v)))

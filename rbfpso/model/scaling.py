@@ -65,7 +65,7 @@ class Input:
         first, _ = _outward(middle - period / 2, middle)
         limits = _outward(first, first + period)
         covered = limits if arc >= period else _outward(start, start + arc)
-        return cls(name, covered, limits, _nearest(middle), period / 2, period=period)
+        return cls(name, covered, limits, _nearest(middle), period / 2, period=float(period))
 
     @property
     def turn_start(self) -> float:
@@ -130,7 +130,7 @@ class Output:
     def as_angle(self, period: float, centred: bool) -> Self:
         """Wrapped into [0, period) or, if `centred`, into [−period / 2, period / 2)."""
         start = -period / 2 if centred else 0.0
-        return replace(self, range=_outward(start, start + period), period=period)
+        return replace(self, range=_outward(start, start + period), period=float(period))
 
     @property
     def turn_start(self) -> float:
