@@ -161,3 +161,14 @@ def test_spikes_in_the_raw_readings_of_a_held_target_are_found(levels, repeats, 
 def test_a_coarse_target_is_not_taken_for_repeats():
     x = np.linspace(0, 1, 400)
     assert outliers(x, np.round(np.minimum(12 * x, 70 * (1 - x)))) == []
+
+
+@pytest.mark.parametrize(("rows", "inputs"), [(20, 1), (40, 1), (300, 2)])
+def test_a_slip_in_an_input_is_found_and_a_true_row_as_far_out_is_kept(rows, inputs):
+    for rng in map(np.random.default_rng, SEEDS):
+        x = rng.uniform(10, 50, (rows, inputs))
+        row, noise = np.argsort(x[:, 0])[rows // 2], rng.normal(0, 0.01, rows)
+        far = x.copy()
+        far[row, 0] *= 10
+        assert outliers(far, 5 * np.sqrt(x[:, 0]) + 0.1 * x[:, -1] + noise) == [row]
+        assert outliers(far, 5 * np.sqrt(far[:, 0]) + 0.1 * far[:, -1] + noise) == []

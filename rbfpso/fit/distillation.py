@@ -1,7 +1,12 @@
-"""Teaching one model what several agree on.
+"""Passing on to one model what an ensemble of models agrees on.
 
 Models from different starts err in different ways, so their trimmed mean beats any one of them.
-Made-up rows between the measured ones, labelled by that mean, pass most of the gain on.
+Made-up rows between the measured ones, labelled by that mean, pass most of the gain on to a single
+model (Buciluă, Caruana and Niculescu-Mizil, "Model compression", 2006). Together they weigh
+
+    weight · need · (the measured rows' weight),    need = min(1, 6 · parameters / values)³,
+
+less where the ensemble's members disagree. Arrays are [columns, rows].
 """
 
 from collections.abc import Sequence
@@ -17,30 +22,34 @@ from rbfpso.model import Reals
 _MADE_UP_ROWS = 1000  # bounds the time that they add to tuning
 _SWAPPED = 0.25  # the share of a made-up row's inputs that come from a second row
 _TRIES = 6  # swaps drawn for each, of which the most plausible is kept
-_TRIMMED = 0.2  # of the teachers' answers, at each end
-_DISCORD = 10.0  # a row's weight halves where the teachers' variance is a tenth of the noise
-_SMOOTHING = 0.5  # how far a measured target moves towards the teachers' answer
+_TRIMMED = 0.2  # of the members' answers, at each end
+_DISAGREEMENT = 10.0  # a row's weight halves where the members' variance is a tenth of the noise
+_SMOOTHING = 0.5  # how far a measured target moves towards the ensemble's answer
 _PLENTY = 6.0  # values a parameter, past which the measured rows soon need no help
 
 
 def with_made_up_rows(
     rows: RowErrors,
-    teachers: Sequence[Draft],
+    members: Sequence[Draft],
     weight: float,
     rng: np.random.Generator,
 ) -> RowErrors:
     """The rows, and made-up ones that weigh up to `weight` times as much in all."""
-    parameters = float(np.median([Layout(teacher).size for teacher in teachers]))
+    parameters = float(np.median([Layout(member).size for member in members]))
     need = min(1.0, _PLENTY * parameters / rows.count) ** 3
     if need * weight < 0.1:
         return rows
     u = np.hstack([rows.u, _made_up(rows.u, rng)])
-    answers = np.sort([teacher(u) for teacher in teachers], axis=0)
-    cut = int(_TRIMMED * len(teachers))
+    answers = np.sort([member(u) for member in members], axis=0)
+    cut = int(_TRIMMED * len(members))
     measured, labels = np.hsplit(answers[cut : len(answers) - cut].mean(axis=0), [len(rows)])
     misfit = measured - rows.t
-    discord = answers[:, :, len(rows) :].var(axis=0).mean(axis=0) / (np.mean(misfit**2) + 1e-30)
-    weights = weight * need * rows.weights.sum() / _MADE_UP_ROWS / (1 + _DISCORD * discord)
+    disagreement = answers[:, :, len(rows) :].var(axis=0).mean(axis=0) / (
+        np.mean(misfit**2) + 1e-30
+    )
+    weights = (
+        weight * need * rows.weights.sum() / _MADE_UP_ROWS / (1 + _DISAGREEMENT * disagreement)
+    )
     made_up = RowErrors(u[:, len(rows) :], labels, weights)
     return replace(rows, t=rows.t + _SMOOTHING * need * misfit).joined(made_up)
 

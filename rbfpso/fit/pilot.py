@@ -34,7 +34,11 @@ class Pilot:
     inflation: Floats  # the residual's standard deviation over the noise's
     noise: float  # the standard deviation of a sound row, with whatever the polynomial misses
     freedom: int  # the fitted rows less the terms
+    basis: Basis
     coefficients: Floats  # [terms]
+
+    def __call__(self, x: Floats) -> Floats:
+        return self.basis.evaluated(self.coefficients, x)
 
     @property
     def log_likelihood(self) -> float:
@@ -44,31 +48,32 @@ class Pilot:
 
 def pilot(x: Floats, y: Floats, least_noise: float) -> Pilot:
     """Errors smaller than `least_noise` are not worth a higher degree."""
-    fitted, y = sampled(np.arange(len(x)), _FITTED_ROWS), y - np.median(y)
+    fitted, middle = sampled(np.arange(len(x)), _FITTED_ROWS), np.median(y)
     basis = Basis.of(x, len(fitted) // _ROWS_PER_TERM)
-    degrees = _by_degree(basis(x[fitted]), y[fitted], (basis.ends + 1).tolist(), least_noise)
+    degrees = _by_degree(basis, x[fitted], y[fitted] - middle, least_noise)
     best = max(degrees, key=lambda each: each.log_likelihood)
+    best.coefficients[0] += middle
     if len(fitted) == len(x):
         return best
-    used = replace(basis, monomials=basis.monomials[: len(best.coefficients)])
-    residuals, inflation = y - used.evaluated(best.coefficients, x), np.ones(len(x))
+    residuals, inflation = y - best(x), np.ones(len(x))
     residuals[fitted], inflation[fitted] = best.residuals, best.inflation
     return replace(best, residuals=residuals, inflation=inflation)
 
 
-def _by_degree(
-    monomials: Reals, y: Floats, term_counts: list[int], least_noise: float
-) -> Iterator[Pilot]:
-    """A fit to the first so many of `monomials`, [terms, rows], for each count."""
-    weights = fitting_weights(y, max(robust_scale(y), least_noise))
-    for terms in term_counts:
+def _by_degree(basis: Basis, x: Floats, y: Floats, least_noise: float) -> Iterator[Pilot]:
+    """A fit of each degree that the basis holds."""
+    monomials, weights = basis(x), fitting_weights(y, max(robust_scale(y), least_noise))
+    for terms in (basis.ends + 1).tolist():
+        lower = replace(basis, monomials=basis.monomials[:terms])
         for _ in range(_STEPS):
-            fit = _weighted_fit(monomials[:terms], y, weights, least_noise)
+            fit = _weighted_fit(lower, monomials[:terms], y, weights, least_noise)
             weights = fitting_weights(fit.residuals, fit.noise * fit.inflation)
         yield fit
 
 
-def _weighted_fit(monomials: Reals, y: Floats, weights: Floats, least_noise: float) -> Pilot:
+def _weighted_fit(
+    basis: Basis, monomials: Reals, y: Floats, weights: Floats, least_noise: float
+) -> Pilot:
     gram = monomials * weights @ monomials.T
     factor = np.linalg.cholesky(gram + _RIDGE * gram.trace() * np.eye(len(gram)))
     whitened = solve_triangular(factor, monomials, lower=True, check_finite=False)
@@ -79,4 +84,4 @@ def _weighted_fit(monomials: Reals, y: Floats, weights: Floats, least_noise: flo
     inflation = np.sqrt(1 + variances / unexplained)
     noise = max(robust_scale(residuals / inflation), least_noise)
     coefficients = solve_triangular(factor.T, projections, check_finite=False)
-    return Pilot(residuals, inflation, noise, len(y) - len(gram), coefficients)
+    return Pilot(residuals, inflation, noise, len(y) - len(gram), basis, coefficients)

@@ -3,7 +3,8 @@
 Every cell is judged by the one likelihood of `rbfpso.model.likelihood`, which needs to be told what
 the other rows predict for it, and how surely:
 
-- for an input, the range of the others, or its repeats where the target was held and read again;
+- for an input, the range of the others; its repeats, where the target was held and read again; or
+  the target, if the input's decimal point may have slipped;
 - for a target, a pilot polynomial, corrected by the residuals of the nearest rows.
 
 Mistakes fall on rows at random. So if the rows that look wrong crowd into a band of one input, they
@@ -40,6 +41,8 @@ def without_outliers(data: TrainingSet) -> tuple[TrainingSet, Ints]:
     x, y = data.rows.x[:, data.varying], data.rows.y
     aside = stray_rows(x)
     aside[~aside] = _spikes_among_repeats(x[~aside], y[~aside])
+    for target in y.T:
+        aside[~aside] = _slipped_inputs(x[~aside], target[~aside])
     if aside.any():
         kept, names = data.rows.x[~aside], [column.name for column in data.inputs]
         inputs = map(Input.spanning, names, kept.min(axis=0).tolist(), kept.max(axis=0).tolist())
@@ -54,18 +57,54 @@ def without_outliers(data: TrainingSet) -> tuple[TrainingSet, Ints]:
     return data.take(~aside) if aside.any() else data, np.flatnonzero(aside)
 
 
-def stray_rows(x: Floats, spans: float = 30.0) -> Flags:
+def stray_rows(x: Floats) -> Flags:
     """[rows]: those with an input so far off that it would squeeze all the others into a point."""
     stray = np.zeros(len(x), bool)
-    for column in x.T if len(x) >= _LEAST_ROWS else ():
+    for offsets in _from_the_bulk(x).T if len(x) >= _LEAST_ROWS else ():
+        if np.abs(offsets).max() > _SUSPECT * _LEAP:
+            stray |= mistaken(soundness(offsets, _LEAP))
+    return stray
+
+
+def _slipped_inputs(x: Floats, y: Floats) -> Flags:
+    """[rows]: those far out in an input that fit the others exactly once its point is moved.
+
+    If such a row is sound, its target is near that at the edge of the others, or leaps from it.
+    """
+    beyond = np.abs(_from_the_bulk(x)) > 1 if len(x) > _LEAST_ROWS else np.zeros(x.shape, bool)
+    far = np.count_nonzero(beyond, axis=1) > 0
+    others = x[~far]
+    if not far.any() or len(others) < _LEAST_ROWS or not np.ptp(y[~far]):
+        return np.zeros(len(y), bool)
+    fit, low, high = _pilot(others, y[~far]), others.min(axis=0), others.max(axis=0)
+    residuals, scales = np.empty(len(y)), np.full(len(y), fit.noise)
+    residuals[~far] = fit.residuals / fit.inflation
+    residuals[far] = y[far] - fit(x[far].clip(low, high))
+    slipped = np.full((len(DECIMAL_SLIPS), len(y)), np.inf)
+    for repair, factor in zip(slipped, DECIMAL_SLIPS, strict=True):
+        moved = np.where(beyond[far], factor * x[far], x[far])
+        inside = (moved == moved.clip(low, high)).all(axis=1)
+        repair[far] = np.where(inside, y[far] - fit(moved.clip(low, high)), np.inf)
+    # The more rows there are, the less likely it is that a sound one would stand alone out there.
+    leaps = far * len(y) * np.abs(residuals)
+    weights = soundness(residuals, scales, freedom=fit.freedom, leaps=leaps, slipped=slipped)
+    return far & mistaken(weights)
+
+
+def _from_the_bulk(x: Floats) -> Floats:
+    """[rows, inputs]: the distance from the middle of the bulk of each column, in its spans.
+
+    A column whose bulk spans decades is taken by its logarithm.
+    """
+    offsets = np.zeros(x.shape)
+    for i, column in enumerate(x.T):
         usual = _within_the_bulk(column)
         if skewed(column[usual, None])[0] and column.min() > 0:
             column = np.log(column)
-        if reach := _LEAP * np.ptp(column[usual]) * spans / 30:
-            offsets = column - np.median(column[usual])
-            if np.abs(offsets).max() > _SUSPECT * reach:
-                stray |= mistaken(soundness(offsets, reach))
-    return stray
+        low, high = column[usual].min(), column[usual].max()
+        if high > low:
+            offsets[:, i] = (column - (low + high) / 2) / (high - low)
+    return offsets
 
 
 def _within_the_bulk(values: Floats) -> Flags:
