@@ -1,7 +1,7 @@
 """Between the points of simulated calibration benches: the default method against a hand fit.
 
 python benchmarks/calibration.py [seen|unseen|awkward]
-python benchmarks/calibration.py ablation       what each of the teacher's settings is worth
+python benchmarks/calibration.py ablation       what each of the ensemble's settings is worth
 """
 
 import sys
@@ -19,25 +19,33 @@ from threadpoolctl import threadpool_limits
 
 import rbfpso
 from rbfpso.fit.training_set import Rows, TrainingSet
-from rbfpso.methods.auto.gaussian_process import Prior
-from rbfpso.methods.auto.student import distilled, needs_teacher
-from rbfpso.methods.auto.teacher import Teaching
+from rbfpso.methods.auto.few_points import few_point_design, has_few_points
+from rbfpso.methods.posterior.ensemble import EnsembleSettings
+from rbfpso.methods.posterior.gaussian_process import Prior
+from rbfpso.methods.posterior.sensor_law import LawSettings
 from rbfpso.options import Options
 
 SEEDS, ABLATION_SEEDS = range(5), range(2)
+
+
+def _law(**prior):
+    return EnsembleSettings(LawSettings(Prior(**prior)))
+
+
 WITHOUT = {  # each with the bench that it is there for
-    "solving a reading for the target": (Teaching(inverses=False), "pressure, 3 temperatures"),
-    "warps": (Teaching(Prior(unwarped=inf)), "NTC divider"),
-    "a plain log among the warps": (Teaching(Prior(at_zero=-inf)), "ratio of photodiodes"),
-    "hypotheses with no warp at all": (Teaching(Prior(plain=inf)), "Pt100"),
-    "the toll on a warp": (Teaching(Prior(toll=(0, 0))), "gain and offset, 2 temperatures"),
-    "exact polynomials": (Teaching(Prior(exact=inf)), "pH"),
-    "the rough kernel": (Teaching(Prior(rough=inf)), "thermocouple"),
-    "ripples": (Teaching(Prior(rippled=-inf)), "cogging"),
-    "wiggles that favour one end": (Teaching(Prior(tilt=0)), "Pt100"),
-    "robust pooling": (Teaching(pooling=1), "cell voltage"),
-    "more tolerance off the data": (Teaching(off_the_data=1), "ratio to a sum"),
-    "logs in the student": (Teaching(log_price=1e6), "gas sensor"),
+    "solving a reading for the target": (
+        EnsembleSettings(LawSettings(inverses=False)),
+        "pressure, 3 temperatures",
+    ),
+    "warps": (_law(unwarped=inf), "NTC divider"),
+    "a plain log among the warps": (_law(at_zero=-inf), "ratio of photodiodes"),
+    "hypotheses with no warp at all": (_law(plain=inf), "Pt100"),
+    "the penalty on a pole": (_law(pole_penalty=(0, 0)), "gain and offset, 2 temperatures"),
+    "exact polynomials": (_law(exact=inf), "pH"),
+    "the rough kernel": (_law(rough=inf), "thermocouple"),
+    "ripples": (_law(rippled=-inf), "cogging"),
+    "robust pooling": (EnsembleSettings(LawSettings(pooling=1)), "cell voltage"),
+    "the other members": (EnsembleSettings(members=()), "edge on 8 points"),
 }
 
 
@@ -90,16 +98,16 @@ def part(name):
     )
 
 
-def taught(teaching, chosen, seeds, stream=0):
+def designed(settings, chosen, seeds):
     """The geometric means of the worst error, of the printed one's factor off, and of the size."""
     results = []
     for bench, seed in product(chosen, seeds):
         x, y = bench.table(seed)
         names = [f"x{i}" for i in range(len(x.T))]
         data = TrainingSet.of(names, ["y"], Rows(x, y[:, None], np.arange(len(y))))
-        if needs_teacher(data):
-            rng = np.random.default_rng([seed, stream])
-            design = distilled(data, Options(), None, rng, teaching)
+        if has_few_points(data):
+            rng = np.random.default_rng(seed)
+            design = few_point_design(data, Options(), None, rng, settings)
             worst, _, printed = scores(design.model, design.validation_rmse[0], bench, seed)
             results.append([worst, max(printed, 1 / printed), design.model.parameters])
     return gmean(results)
@@ -108,17 +116,13 @@ def taught(teaching, chosen, seeds, stream=0):
 def ablation():
     """Every figure is a ratio to that of the defaults."""
     every = benches.SEEN + benches.AWKWARD
-    usual = taught(Teaching(), every, ABLATION_SEEDS)
-
-    def overall(teaching, stream=0):
-        return [f"{v:.2f}" for v in taught(teaching, every, ABLATION_SEEDS, stream) / usual]
-
+    usual = designed(EnsembleSettings(), every, ABLATION_SEEDS)
     print_header("without", "worst error", "printed one off", "parameters", "on its own bench")
-    print_row("nothing, on other random streams", *overall(Teaching(), stream=1), "")
-    for title, (teaching, name) in WITHOUT.items():
+    for title, (settings, name) in WITHOUT.items():
         own = [bench for bench in every if bench.name == name]
-        worst = taught(teaching, own, SEEDS)[0] / taught(Teaching(), own, SEEDS)[0]
-        print_row(title, *overall(teaching), f"{name}: {worst:.2g}")
+        worst = designed(settings, own, SEEDS)[0] / designed(EnsembleSettings(), own, SEEDS)[0]
+        overall = designed(settings, every, ABLATION_SEEDS) / usual
+        print_row(title, *(f"{ratio:.2f}" for ratio in overall), f"{name}: {worst:.2g}")
 
 
 if __name__ == "__main__":

@@ -1,15 +1,24 @@
-"""What an engineer fits to a calibration table by hand: the yardstick for calibration.py."""
+"""What an engineer fits to a calibration table by hand: the yardstick for calibration.py and
+measured_tables.py. Each figure is that of the best of several fits, picked in hindsight.
+"""
 
+from functools import partial
 from itertools import product
 
 import numpy as np
 from scipy.cluster.hierarchy import fclusterdata
-from scipy.interpolate import CubicSpline, PchipInterpolator
+from scipy.interpolate import CubicSpline, PchipInterpolator, make_interp_spline
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import ConstantKernel, Matern, WhiteKernel
 
 
 def averaged(x, y):
     """One row for each set point: readings within 1% of one another on every input are repeats."""
     labels = fclusterdata(x / np.ptp(x, axis=0), 0.01, "distance", "chebyshev")
+    return _means(x, y, labels)
+
+
+def _means(x, y, labels):
     table = np.column_stack([x, y])
     means = np.array([table[labels == label].mean(axis=0) for label in np.unique(labels)])
     return means[:, :-1], means[:, -1]
@@ -43,3 +52,38 @@ def worst_error(x, y, between, truth):
         splines = (kind(x[order, 0], y[order]) for kind in (CubicSpline, PchipInterpolator))
         answers += [spline(between[:, 0]) for spline in splines]
     return min(np.abs(answer - truth).max() for answer in answers)
+
+
+def gaussian_process(x, y, between):
+    """Matérn 5/2 with a length for each input, and white noise, by maximum likelihood."""
+    u, v = ((a - x.mean(axis=0)) / x.std(axis=0) for a in (x, between))
+    kernel = ConstantKernel() * Matern(np.ones(len(x.T)), nu=2.5) + WhiteKernel(1e-3, (1e-10, 1))
+    process = GaussianProcessRegressor(
+        kernel, normalize_y=True, n_restarts_optimizer=2, random_state=0
+    )
+    return process.fit(u, y).predict(v)
+
+
+def curves(x, y, between):
+    """A spline, PCHIP and straight segments, each also on logarithmic axes where those exist."""
+    x, y = _means(x, y, x[:, 0])
+    plain, log = (np.asarray, np.asarray), (np.log, np.exp)
+    axes = ([plain, log] if values.min() > 0 else [plain] for values in (x, y))
+    for (to_x, _), (to_y, from_y) in product(*axes):
+        for kind in (CubicSpline, PchipInterpolator, partial(make_interp_spline, k=1)):
+            yield from_y(kind(to_x(x[:, 0]), to_y(y))(to_x(between[:, 0])))
+
+
+def best_rmse(x, y, between, truth):
+    """That of the best of a polynomial, a Gaussian process and, for one input, all the curves."""
+    target_was_set = len(np.unique(y)) <= len(y) / 3
+    means = _means(x, y, y) if target_was_set else averaged(x, y)
+    answers = [gaussian_process(x, y, between)]
+    if (wide := (x.max(axis=0) > 10 * x.min(axis=0)) & (x.min(axis=0) > 0)).any():
+        logs, logs_between = (np.log(a, out=a.copy(), where=wide) for a in (x, between))
+        answers.append(gaussian_process(logs, y, logs_between))
+    if len(means[1]) > len(x.T) + 1:
+        answers.append(polynomial(*means, between))
+    if x.shape[1] == 1:
+        answers += [*curves(x, y, between), *curves(*means, between)]
+    return np.nanmin([np.sqrt(np.mean((answer - truth) ** 2)) for answer in answers])

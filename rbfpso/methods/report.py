@@ -109,10 +109,6 @@ def polynomial_errors(data: TrainingSet, seed: int) -> tuple[dict[str, Floats], 
     return polynomial.errors(), polynomial.degrees
 
 
-def advice(data: TrainingSet, model: Model) -> tuple[str, ...]:
-    return ()
-
-
 def _level_notes(data: TrainingSet, between: Mapping[int, Floats]) -> tuple[str, ...]:
     """Which inputs need more levels, and where. `between` has each one's error between them."""
     notes = []

@@ -24,6 +24,7 @@ _LABELS_PER_POINT = 6  # along a curve, so that each piece between two points ha
 _TOLERANCE = 0.3  # of the mean's uncertainty: an RMS miss of this size adds 4% to the error
 _WORST_MISS = 3.0  # tolerances
 _LEAST_SHARE = 0.2  # of the median tolerance: at a precise point it would otherwise vanish
+_MOST = 0.01  # of a target's spread: the most leeway beyond the noise, however unsure the mean
 _MET = 1e-3  # of a target's spread: the leeway at a point that the model must pass through
 _OFF_THE_DATA = 4.0  # times the tolerance, where no measurement would fall
 _MARGIN = 0.005  # of a target's range: further out, a label is off the data
@@ -71,6 +72,9 @@ class Labels:
         values = np.where(rows.y.min(axis=0) > 0, np.abs(mean), size) + 1e-300
         usual, usual_share = (np.median(each[likely], axis=0) for each in (leeway, leeway / values))
         leeway = np.maximum(leeway, _LEAST_SHARE * np.minimum(usual, usual_share * values))
+        leeway = np.where(
+            likely[:, None], np.minimum(leeway, np.hypot(noise, _MOST * size)), leeway
+        )
         if ensemble.interpolates:
             leeway[-points:] = np.minimum(leeway, _MET * size)[-points:]
         self.tolerance = _TOLERANCE * np.hypot(leeway, FINEST * size)

@@ -1,1 +1,0 @@
-from rbfpso.methods.posterior.gaussian_process import Prior  # noqa: F401
