@@ -58,6 +58,25 @@ def goal_rmse(data: TrainingSet, options: Options) -> Floats | None:
     return goal
 
 
+def relative_rmse(design: Design, kept: Rows, given: Rows | None) -> Floats:
+    """[targets]: the validation error as a share of the reading, spread as it is on the rows."""
+    if "relative" in design.errors:
+        return design.errors["relative"]
+    model, rows = design.model, given or kept
+    shares = model.errors(model.forward(rows.x)[0], rows.y) / (np.abs(rows.y) + 1e-100)
+    return rows.rms(shares) * design.validation_rmse / (rows.rmse(model) + 1e-300)
+
+
+def goal_shares(design: Design, data: TrainingSet, options: Options) -> Floats:
+    """[targets]: each validation error over its --goal, or 0 where there is none."""
+    names = design.model.output_names
+    errors, relative = design.validation_rmse, shares_of(options.goal, names)
+    if relative.any():
+        shares = relative_rmse(design, design.kept(data.rows), data.given_validation)
+        errors = np.where(relative, shares, errors)
+    return errors / by_target(options.goal or np.inf, names)
+
+
 def shares_of(given: ByTarget | None, targets: Sequence[str]) -> Flags:
     """[targets]: those for which an option's limit is a share of the reading."""
     if not isinstance(given, Mapping):

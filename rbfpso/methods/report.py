@@ -12,7 +12,7 @@ from rbfpso.fit.splits import held_out_folds
 from rbfpso.fit.training_set import Rows, TrainingSet
 from rbfpso.methods.auto.plain_polynomial import PlainPolynomial
 from rbfpso.methods.between_levels import errors_between_levels
-from rbfpso.methods.contract import Design, by_target, rms, shares_of
+from rbfpso.methods.contract import Design, by_target, relative_rmse, rms, shares_of
 from rbfpso.model import Floats, Model, Report, Setting
 from rbfpso.options import Options
 
@@ -50,7 +50,7 @@ def report_of(data: TrainingSet, options: Options, design: Design) -> Report:
         reached, relative = errors["validation"], shares_of(options.goal, model.output_names)
         if relative.any():
             growth = errors["validation"] / (design.validation_rmse + 1e-300)
-            errors["relative"] = growth * relative_rmse(design, data)
+            errors["relative"] = growth * relative_rmse(design, data.rows, data.given_validation)
             reached = np.where(relative, errors["relative"], reached)
         met += (reached <= by_target(options.goal, model.output_names)).tolist()
     return Report(
@@ -65,16 +65,6 @@ def report_of(data: TrainingSet, options: Options, design: Design) -> Report:
         responses=design.responses,
         notes=notes,
     )
-
-
-def relative_rmse(design: Design, data: TrainingSet) -> Floats:
-    """[targets]: the validation error as a share of the reading, spread as on the kept rows."""
-    if "relative" in design.errors:
-        return design.errors["relative"]
-    model, rows = design.model, data.given_validation or data.rows
-    shares = model.errors(model.forward(rows.x)[0], rows.y) / (np.abs(rows.y) + 1e-300)
-    own = np.sqrt(np.average(shares.clip(-1e30, 1e30) ** 2, axis=0, weights=rows.weight))
-    return own * design.validation_rmse / (rows.rmse(model) + 1e-300)
 
 
 def _table_notes(data: TrainingSet, errors: dict[str, Floats]) -> tuple[str, ...]:

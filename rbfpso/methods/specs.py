@@ -19,6 +19,7 @@ from rbfpso.names import find_column, matching_columns
 from rbfpso.options import Options, flag
 
 _DIRECTIONS = {"increasing": 1, "decreasing": -1}
+_RMS_OF_A_LIMIT = 0.4  # of a worst error: about the RMSE of a model that only just meets it
 _LEAST_OWN_ERROR = 0.2  # of the validation error, which leans high on a table of few points
 
 
@@ -112,28 +113,34 @@ def refuse_shares_of_zero(data: TrainingSet, options: Options) -> None:
 
 
 def with_own_errors(model: Model, rows: Rows, validation_rmse: Floats) -> Model:
-    """With each output's `rmse`, which says how much error its exports may add.
+    """With each output's `rmse` and `worst_share`, which say how much error its exports may add.
 
-    That is its error on the rows. But a curve through every row has none there, and still errs
-    between them.
+    Those are its errors on the rows, with two floors. A curve through every row has none there,
+    and still errs between them. And a model far within its worst error must not need wider
+    arithmetic than one that only just meets it.
     """
-    predicted, outputs = model.forward(rows.x)[0], list(model.outputs)
-    training = rms(model.errors(predicted, rows.y))
-    least = _LEAST_OWN_ERROR * validation_rmse
-    for k, error in enumerate(np.clip(training, least, validation_rmse)):
-        if outputs[k].log:
-            share = rms(np.log(predicted[:, k] / rows.y[:, k])) * min(error / (training[k] or 1), 1)
-            error = max(share, least[k] / rms(rows.y[:, k]))
-        # What lets an export keep the accuracy of small readings.
-        nonzero = np.abs(rows.y[:, k]) > 0
-        sizes = np.abs(rows.y[nonzero, k])
-        shares = np.abs(model.errors(predicted, rows.y)[nonzero, k]) / sizes
-        worst_share = max(shares.max(), least[k] / rms(rows.y[:, k]))
-        outputs[k] = replace(
-            outputs[k],
-            rmse=float(error),
-            worst_share=float(worst_share),
-            least_size=float(sizes.min()),
+    predicted, outputs = model.forward(rows.x)[0], []
+    misses = np.abs(model.errors(predicted, rows.y))
+    for k, column in enumerate(model.outputs):
+        sizes, training = np.abs(rows.y[:, k]), rms(misses[:, k])
+        limit = (column.max_error or 0) * (sizes.min() if column.relative else 1)
+        least = max(_LEAST_OWN_ERROR * validation_rmse[k], _RMS_OF_A_LIMIT * limit)
+        error = max(min(training, validation_rmse[k]), least)
+        least_share = least / rms(sizes)
+        if column.relative:
+            least_share = max(least_share, _RMS_OF_A_LIMIT * (column.max_error or 0))
+        if column.log:
+            share = rms(np.log(predicted[:, k] / rows.y[:, k]))
+            error = max(share * min(error / (training or 1), 1), least_share)
+        nonzero = sizes > 0
+        worst_share = max((misses[nonzero, k] / sizes[nonzero]).max(), least_share)
+        outputs.append(
+            replace(
+                column,
+                rmse=float(error),
+                worst_share=float(worst_share),
+                least_size=float(sizes[nonzero].min()),
+            )
         )
     return replace(model, outputs=tuple(outputs))
 
@@ -189,4 +196,5 @@ def rescored(design: Design, model: Model, data: TrainingSet, least: Floats | fl
         # What it gains on the rows may be only their noise, so that earns nothing.
         loss = np.maximum(rows.rmse(model) ** 2 - rows.rmse(design.model) ** 2, least**2)
         estimate = np.maximum(np.sqrt(design.validation_rmse**2 + loss), rows.rmse(model))
-    return replace(design, model=model, validation_rmse=estimate)
+    errors = {kind: rmse for kind, rmse in design.errors.items() if kind != "relative"}
+    return replace(design, model=model, validation_rmse=estimate, errors=errors)

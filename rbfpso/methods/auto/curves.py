@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
-from itertools import islice
+from itertools import islice, starmap
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from rbfpso.fit.spline import Samples
 from rbfpso.fit.splits import held_out_folds
 from rbfpso.fit.training_set import Rows, TrainingSet
 from rbfpso.methods.contest import NEGLIGIBLE, Entry, winner
-from rbfpso.methods.contract import FINEST, Design, size_point
+from rbfpso.methods.contract import FINEST, Design, goal_shares, size_point
 from rbfpso.methods.specs import Specs, with_directions
 from rbfpso.model import MAX_CONDITION, Floats, Ints, Model, Network, OutputStage
 from rbfpso.model.curves import Curve
@@ -24,6 +24,7 @@ from rbfpso.options import Options
 
 _SEARCH_ROWS, _FINAL_ROWS = 4000, 100_000  # these bound the time
 _MEMORY_PRICE = 0.3  # of a parameter, against the time of one term of a node
+_OVERSHOOT = 1e-3  # of a target's range: what a polynomial or a network may pass it by
 _PATIENCE = 6  # steps of growth: a ripple gains nothing until there are knots enough for it
 
 
@@ -48,7 +49,20 @@ def directions_of(data: TrainingSet, options: Options) -> Ints:
 def admitted(model: Model, plan: Plan, directions: Ints) -> bool:
     """Whether it is within the plan, float32 can follow it, and it keeps to the directions."""
     exportable = model.condition <= MAX_CONDITION and plan.passed(model) is None
-    return exportable and is_monotone(model, directions)
+    return exportable and keeps_to(model, directions)
+
+
+def keeps_to(model: Model, directions: Ints) -> bool:
+    """Whether it is monotone, and stays within the table's values.
+
+    A line or a parabola may pass an end reading, since all that it can have left there is noise.
+    """
+    if not (directions.any() and (model.nodes or model.network.degrees.max() > 2)):
+        return is_monotone(model, directions)
+    ends = model.forward(np.transpose([column.range for column in model.inputs]))[0]
+    excess = np.abs(ends - ends.clip(*np.transpose([column.range for column in model.outputs])))
+    within = (excess <= _OVERSHOOT * model.spans) | ~directions.any(axis=1)
+    return bool(within.all()) and is_monotone(model, directions)
 
 
 def cost(model: Model, plan: Plan) -> float:
@@ -131,7 +145,7 @@ def _thinned(
 
 
 def cross_validated_curve(
-    data: TrainingSet, plan: Plan, directions: Ints, goal: Floats | None, seed: int
+    data: TrainingSet, plan: Plan, directions: Ints, options: Options
 ) -> Design | None:
     """For many rows: with as many knots as held-out rows can tell apart, or as the goal needs."""
 
@@ -139,7 +153,7 @@ def cross_validated_curve(
         rows = rows.take(sampled(np.arange(len(rows.x)), most))
         return samples_of(replace(data, rows=rows), directions, np.array(FINEST))
 
-    folds = held_out_folds(data, seed, plan.settings.starts)
+    folds = held_out_folds(data, options.seed, plan.settings.starts)
     growths = [
         spline.growing_curves(samples(data.rows.take(f.fitted), _SEARCH_ROWS)) for f in folds
     ]
@@ -153,22 +167,28 @@ def cross_validated_curve(
         scaled = np.hstack([m.network.forward(check.z.T) - check.t.T for m, check in pairs])
         squares = (scaled**2).mean(axis=0) * scored.weights + FINEST**2
         entries.append(Entry((step, rmse), squares, step))
-        if reached := goal is not None and (rmse <= goal).all():
-            break
         trend = [entry.mean_square for entry in entries]
         if plan.passed(models[0]) or stalled(trend, _PATIENCE, 1 - NEGLIGIBLE):
             break
 
     stretches = len(folds) * data.rows.time_series
-    last, _ = (entries[-1] if reached else winner(entries, stretches)).candidate
-    grown = list(islice(spline.growing_curves(samples(data.rows, _SEARCH_ROWS)), last + 1))
-    every_row = samples(data.rows, _FINAL_ROWS)
-    for step in reversed(range(len(grown))):
-        knots = (np.array(curve.knots) for curve in grown[step])
+    last, _ = winner(entries, stretches).candidate
+    every_row, finest = samples(data.rows, _FINAL_ROWS), None
+
+    def refitted(step: int, curves: Sequence[Curve]) -> Design:
+        knots = (np.array(curve.knots) for curve in curves)
         model = curve_model(data, list(map(spline.fitted_curve, every_row, knots)))
-        if admitted(model, plan, directions):
-            estimate = np.maximum(entries[step].candidate[1], data.rows.rmse(model))
-            if data.given_validation is not None:
-                estimate = data.given_validation.rmse(model)
-            return Design(model, estimate, (size_point(model, estimate),))
-    return None
+        estimate = np.maximum(entries[step].candidate[1], data.rows.rmse(model))
+        if data.given_validation is not None:
+            estimate = data.given_validation.rmse(model)
+        return Design(model, estimate, (size_point(model, estimate),))
+
+    growth = spline.growing_curves(samples(data.rows, _SEARCH_ROWS))
+    steps = list(enumerate(islice(growth, last + 1)))
+    # With a goal, the coarsest curve that reaches it. Otherwise the finest that is admitted.
+    for design in starmap(refitted, steps if options.goal else reversed(steps)):
+        if admitted(design.model, plan, directions):
+            finest = design
+            if (goal_shares(design, data, options) <= 1).all():
+                break
+    return finest

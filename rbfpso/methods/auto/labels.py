@@ -78,6 +78,12 @@ class Labels:
         if ensemble.interpolates:
             leeway[-points:] = np.minimum(leeway, _MET * size)[-points:]
         self.tolerance = _TOLERANCE * np.hypot(leeway, FINEST * size)
+        if ensemble.monotone.any():
+            # Noise can carry the mean past the last reading, where a monotone curve is held back.
+            x = self.x[:, varying]
+            inner = np.sort(ensemble.x[:, varying], axis=0)[[1, -2]]
+            overshoot = excess[-points:].max(axis=0) * ensemble.monotone
+            self.tolerance += overshoot / _WORST_MISS * ((x < inner[0]) | (x > inner[1]))
 
     def gap(self, model: Model) -> float:
         """How far the model is from following the labels, which it does at 1 or less."""

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from rbfpso.fit.monotone import is_monotone
 from rbfpso.fit.plan import Plan, Settings
 from rbfpso.fit.repeats import uncopied
 from rbfpso.fit.training_set import Rows, TrainingSet
@@ -16,7 +15,7 @@ from rbfpso.methods.auto.table import cross_validated
 from rbfpso.methods.auto.warp import with_logs
 from rbfpso.methods.between_levels import joined_levels
 from rbfpso.methods.contest import Entry, winner
-from rbfpso.methods.contract import Design, Progress, goal_rmse, refuse_unused, shares_of
+from rbfpso.methods.contract import Design, Progress, goal_shares, refuse_unused, shares_of
 from rbfpso.methods.specs import rescored
 from rbfpso.model import Output
 from rbfpso.options import Options
@@ -62,21 +61,17 @@ def _many_point_design(
     design = _straightened(fitted(data.rows), data, fitted)
     if not curves.takes_curves(data, plan):
         return design
-    directions, goal = curves.directions_of(data, options), goal_rmse(data, options)
-    if (curve := curves.cross_validated_curve(data, plan, directions, goal, options.seed)) is None:
+    directions = curves.directions_of(data, options)
+    if (curve := curves.cross_validated_curve(data, plan, directions, options)) is None:
         return design
 
     def entry(rival: Design) -> Entry[Design]:
-        # Past the goal, only the cost counts.
-        errors = (
-            rival.validation_rmse
-            if goal is None
-            else np.maximum(rival.validation_rmse, np.where(np.isfinite(goal), goal, 0))
-        )
-        squares = np.mean((errors / data.target_scales) ** 2, keepdims=True)
-        return Entry(rival, squares, curves.cost(rival.model, plan))
+        squares = np.mean((rival.validation_rmse / data.target_scales) ** 2, keepdims=True)
+        # Once the goal is reached, only the cost counts.
+        reached = options.goal is not None and (goal_shares(rival, data, options) <= 1).all()
+        return Entry(rival, squares * (not reached), curves.cost(rival.model, plan))
 
-    rivals = [curve, design] if is_monotone(design.model, directions) else [curve]
+    rivals = [curve, design] if curves.keeps_to(design.model, directions) else [curve]
     best = winner(list(map(entry, rivals))).candidate
     model, sizes = curves.promising(best.model, directions), design.sizes + curve.sizes
     return replace(design, model=model, validation_rmse=best.validation_rmse, sizes=sizes)

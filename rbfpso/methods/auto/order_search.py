@@ -9,6 +9,7 @@ from rbfpso.fit.tuner import Fit
 FULL_STEPS = 2 * STEPS
 _TAIL_DEGREE = 3  # trying other degrees as well found no smaller models
 _CUBIC_INPUTS = 4  # in more, a cubic has so many terms that a plane is the better start
+_REFUSED = 1e30  # in place of an infinite gap, so that a run of them counts as no progress
 _PATIENCE = 4  # nodes
 
 
@@ -40,7 +41,7 @@ class OrderSearch(Search):
         for fit in fits:
             if fit.draft.nodes in self.plan.sizes and self.allows(fit):
                 gaps[fit] = gap(fit)
-                grown = [value for each, value in gaps.items() if each.draft.nodes]
+                grown = [min(value, _REFUSED) for each, value in gaps.items() if each.draft.nodes]
                 if gaps[fit] <= 1 or stalled(grown, _PATIENCE, progress):
                     break
         return gaps

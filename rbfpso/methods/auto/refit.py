@@ -30,7 +30,7 @@ from rbfpso.fit.training_set import Rows, TrainingSet
 from rbfpso.fit.tuner import Fit
 from rbfpso.methods.auto import curves
 from rbfpso.methods.auto.order_search import FULL_STEPS, OrderSearch
-from rbfpso.methods.contract import Design, goal_rmse, rms, size_point
+from rbfpso.methods.contract import Design, goal_shares, rms, size_point
 from rbfpso.methods.predictive import Prediction
 from rbfpso.methods.residuals import Distribution, probes, target_units
 from rbfpso.methods.specs import (
@@ -202,22 +202,23 @@ class Refit:
             model = clamped_in_time(model, self.directions, self.rng)
         design = rescored(self.free, self.specs.stamped(model, self.data), self.data, between)
         size = size_point(model, design.validation_rmse)
-        errors = {kind: rmse for kind, rmse in design.errors.items() if kind != "relative"}
-        return replace(design, sizes=(size,), errors=errors, notes=notes)
+        return replace(design, sizes=(size,), notes=notes)
 
     def _admits(self, model: Model) -> bool:
         return model.nodes in self.plan.sizes and not self.plan.passed(model)
 
     def _ranked(self, model: Model, gap: float) -> tuple[Rank, Model]:
         chip = gap <= 1 and self.options.mcu
-        cost = ceiling(model, chip).instructions if chip else curves.cost(model, self.plan)
+        cost = ceiling(model, chip).cycles if chip else curves.cost(model, self.plan)
         return Rank(not self._admits(model), max(gap, 1), cost), model
 
     def _goal_share(self, model: Model) -> float:
         """The greatest validation error over its --goal, or 0 if there is none."""
-        if (goal := goal_rmse(self.kept, self.options)) is None:
+        if self.options.goal is None:
             return 0.0
-        return float((rescored(self.free, model, self.data).validation_rmse / goal).max())
+        return float(
+            goal_shares(rescored(self.free, model, self.data), self.data, self.options).max()
+        )
 
     def _search(self, free: Model) -> SpecSearch:
         space, rows = self.space, self.space.rows(self.kept)

@@ -27,7 +27,7 @@ from rbfpso.methods.posterior.members import KINDS, SMOOTHED_POINTS, fitted_memb
 from rbfpso.methods.posterior.sensor_law import LawSettings, SensorLaw
 from rbfpso.methods.posterior.set_points import SetPoints, nearness
 from rbfpso.methods.predictive import Prediction
-from rbfpso.model import Floats
+from rbfpso.model import Flags, Floats
 
 _EXACT = 1e-7  # of a target's range: float32 blurs any smaller error
 _DECADES = 100.0  # the ratio of a target's ends beyond which its errors go with its size
@@ -41,7 +41,7 @@ class EnsembleSettings:
 
     law: LawSettings = field(default_factory=LawSettings)
     members: tuple[str, ...] = KINDS
-    law_odds: float = 2.0  # the law's prior weight, against that of all the other members together
+    law_credit: float = 0.9  # log odds for the law, for each unit of its support
     overall: float = 0.5  # the sum of the counts that are the same everywhere, over √points
     nearby: float = 2.5  # the sum of the counts that fade with distance
     reach: float = 4.0  # points along one input, over which they fade by a factor of e
@@ -79,6 +79,11 @@ class Ensemble:
             _Mixture(points, k, settings, fitted[:, k], law.left_out(k)[order], between)
             for k in range(y.shape[1])
         ]
+
+    @property
+    def monotone(self) -> Flags:
+        """[targets]: those whose points only rise or only fall with a lone input."""
+        return np.array([mixture.direction != 0 for mixture in self._mixtures])
 
     def __call__(self, x: Floats) -> Prediction:
         return self.predictions(x)[1]
@@ -161,7 +166,8 @@ class _Mixture:
     def _log_errors(self, law_between: Prediction) -> Floats:
         """[members, scored points]: ln(eₖᵢ² + floorᵢ), with what else counts against a member."""
         points, settings, between = self.points, self.settings, self.points.half_a_level_inward()
-        faults = (self.fitted - self.y) ** 2 * points.weights  # missing the points it was given
+        # An end is not left out, but a member that misses it even so is charged for that.
+        faults = (self.fitted - self.y) ** 2 * points.weights * ~self.scored
         if points.is_curve:
             answers = self._answers(between, law_between.mean[:, self.target])
             overshoots = answers - self._between_neighbours(between, answers)
@@ -187,8 +193,23 @@ class _Mixture:
         counts = settings.nearby * softmax(-steps / settings.reach, axis=1)
         counts += settings.overall / np.sqrt(steps.shape[1])
         scores = -self.log_errors @ counts.T
-        scores[0] += np.log(settings.law_odds * max(len(self.members), 1))
+        scores[0] += np.log(max(len(self.members), 1)) + settings.law_credit * self._law_support()
         return scores
+
+    def _law_support(self) -> float:
+        """The law starts with the weight of all the others together, and this adds to it.
+
+        On pure noise an interpolant's error is only a quarter larger than the law's, which a few
+        points hardly show. A law that has many degrees of freedom to spare, and leaves residuals of
+        one size all along, has explained the table. Among several inputs nothing interpolates.
+        """
+        if not self.points.is_curve:
+            return 0.0
+        residuals = np.abs(self.fitted[0] - self.y) * np.sqrt(self.points.weights)
+        spare = np.minimum(np.abs(self.fitted[0] - self.y) / (self.left_out[0] + 1e-300), 1).sum()
+        # The square of Geary's ratio is 2/π for normal errors, and less if a few stand out.
+        evenness = residuals.mean() ** 2 / (np.mean(residuals**2) + 1e-300) * np.pi / 2
+        return float(np.sqrt(spare) * min(evenness, 1) ** 2)
 
     def _variances(self, steps: Floats, mean: Floats) -> Floats:
         """[2, members, rows]: the variances of the curve and of the noise, from nearby errors.
