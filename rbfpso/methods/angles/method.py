@@ -11,6 +11,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import compress
 
 import numpy as np
 
@@ -30,7 +31,7 @@ from rbfpso.methods.angles.periodic import periodic
 from rbfpso.methods.contract import Design, by_target
 from rbfpso.methods.pins import Designer, Pins, through_pins
 from rbfpso.methods.specs import Specs, bounded
-from rbfpso.model import FLOAT_TOLERANCE, Budget, Flags, Model, Output
+from rbfpso.model import FLOAT_TOLERANCE, Budget, Conventions, Flags, Model, Output
 from rbfpso.names import find_column
 from rbfpso.options import Options, Share
 
@@ -179,7 +180,12 @@ class _Problem:
         budget = Budget(
             options.mcu, options.max_instructions, options.max_flash, options.max_cycles
         )
-        return not overspent(ceiling(replace(model, budget=budget), budget.chip), budget)
+        # A turn of whole counts may be a power of two, which an integer export wraps for nothing.
+        names, rows = model.input_names + model.output_names, self.data.rows
+        values = np.hstack([rows.x, rows.y])
+        whole = tuple(compress(names, (values == np.rint(values)).all(axis=0)))
+        model = replace(model, budget=budget, conventions=Conventions(whole_columns=whole))
+        return not overspent(ceiling(model, budget.chip), budget)
 
     def composed(self, inner: Model) -> Model:
         """A finished model of the columns, as one of the user's inputs."""
