@@ -7,7 +7,7 @@ each reference in turn is made wrong by five times the limit, up and down.
 five-hole probes, measured by NASA (nasa/multihole-probe-calibration). `folds` leaves out three of
 the 15 at a time instead, and never opens the second file.
 
-    python benchmarks/unit_verdicts.py simulated | folds FOLDER | probes FOLDER
+    python benchmarks/unit_verdicts.py simulated [seeds] | folds FOLDER | probes FOLDER
 """
 
 import sys
@@ -66,7 +66,7 @@ def simulated(seeds=3, new_units=200):
     """The limits are 10 and 30 times the RMSE that 12 points leave."""
     print_header("sensor", "limit", *VERDICTS)
     for sensor in SENSORS:
-        frames = [characterise(sensor, np.random.default_rng(seed)) for seed in range(seeds)]
+        frames = [characterise(sensor, np.random.default_rng(seed)) for seed in range(int(seeds))]
         options = sensor.options
         least = rbfpso.train(frames[0], **options).report.errors["points_12"][0]
         for limit in (10 * least, 30 * least):

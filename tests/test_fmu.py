@@ -108,7 +108,9 @@ def test_verify_runs_the_exported_file(fmpy, run, tmp_path, model):
     assert run("export", tmp_path / "m.json", "--fmu").code == 0
     result = run("verify", tmp_path / "m.json", "--fmu", tmp_path / "m.fmu", "--json")
     assert result.code == 0, result.out
-    assert sum(check["rows"] or 0 for check in json.loads(result.out)["checks"]) >= 100
+    checks = json.loads(result.out)["checks"]
+    assert sum(check["rows"] or 0 for check in checks) >= 100
+    assert max(check["tolerance"] or 0 for check in checks) < 0.005
 
 
 def test_verify_fails_a_foreign_a_damaged_and_a_wrong_unit(fmpy, run, tmp_path, monkeypatch):

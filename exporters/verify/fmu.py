@@ -5,6 +5,7 @@ The library in an FMU is native code, so it runs in a process of its own, in `fm
 
 import json
 import sys
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -20,7 +21,8 @@ from rbfpso.model import FLOAT_TOLERANCE, OK, OUT_OF_RANGE, Floats, Model, State
 
 _SAMPLES = 100  # of a free run
 _HELD_SAMPLES = 5  # that each level of a made-up input lasts
-_NUDGE = 1e-6  # of a range: about ten roundings to float32
+_NUDGE = 1e-6  # of each weight: about ten roundings to float32
+_MOST_STRAY = 0.02  # of the range: a chaotic run is compared until it may have strayed this far
 _MOST_ROWS = 20_000  # of the user's: each takes several calls through ctypes
 
 
@@ -76,18 +78,21 @@ def _check_free_runs(trial: Trial, folder: Path, data: Floats | None) -> None:
     if data is not None:
         runs["free run on data"] = data[:_SAMPLES, : len(low)]
 
-    def in_python(u: Floats, nudge: float = 0.0) -> Run:
-        start = np.array([column.offset for column in model.outputs]) + nudge * model.spans
-        first = np.append(u[0], start if nudge else np.nan * start)
-        return Run(*State(model, first).advance(u + nudge * (high - low)))
+    weights = model.network.output_weights
+    nudges = _NUDGE * rng.choice([-1, 1], weights.shape)
+    nudged = replace(model, network=model.network.with_output_weights(weights * (1 + nudges)))
+    not_given = np.full(len(model.outputs), np.nan)
 
     for kind, exact in runs.items():
         u = exact.astype(np.float32).astype(float)
-        run, python = _run(folder, model, u), in_python(u)
-        strayed = np.abs(in_python(u, _NUDGE).y - python.y) / model.spans_at(python.y)
-        tolerance = np.maximum.accumulate(np.nan_to_num(strayed)) * FLOAT_TOLERANCE / _NUDGE
+        first = np.append(u[0], not_given)
+        run = _run(folder, model, u)
+        python, other = (Run(*State(each, first).advance(u)) for each in (model, nudged))
+        strayed = np.nan_to_num(np.abs(other.y - python.y) / model.spans_at(python.y))
+        tolerance = np.maximum.accumulate(strayed) * FLOAT_TOLERANCE / _NUDGE
         tolerance += FLOAT_TOLERANCE * np.arange(1, len(u) + 1)[:, None]
+        kept = (tolerance <= _MOST_STRAY).all(axis=1) | (np.arange(len(u)) == 0)
         # A value that is fed back may fall just inside its range in one, and outside in the other.
         answered = np.isin([python.status, run.status], (OK, OUT_OF_RANGE)).all(axis=0)
         run = Run(run.y, np.where(answered, python.status, run.status))
-        trial.compare(kind, run, python, tolerance)
+        trial.compare(kind, run[kept], python[kept], tolerance[kept])

@@ -101,7 +101,7 @@ def _bands(findings: Findings) -> Floats:
     model, recordings = findings.model, findings.dataset.recordings
     if findings.records:
         return _DEVIATIONS * model.calibrator.noise(findings.comparison.x)
-    if model.error_bars:
+    if model.error_bars or (model.dynamics and model.dynamics.observer):
         how = findings.simulate, findings.warmup
         answers, _ = predict_recordings(model, recordings, *how, std=True)
         return _DEVIATIONS * answers[:, len(model.outputs) :]
