@@ -180,7 +180,7 @@ class Calibrator:
                 rows = order[starts[block, None] + np.arange(count)]
                 update = Update.of(*self.whitened(x[rows], y[rows]))
                 weights[block] += np.einsum("uoj,ojk->uko", update.mean, self.modes)
-                errors[block] = self._expected_rmse(update)
+                errors[block] = self.expected_rmse(update, _own_variance(update))
                 if limits:
                     limit_used[block] = self.limit_used(update, limits)
                 misfit[block] = update.misfit.max(axis=1) / (MISFIT_BASE + MISFIT_SLOPE * count)
@@ -212,9 +212,10 @@ class Calibrator:
             r = np.fmin(np.fmax(residuals / noise, -_FAR_OFF), _FAR_OFF)
         return h.transpose(2, 0, 1, 3), r.transpose(1, 0, 2)
 
-    def _expected_rmse(self, update: Update) -> Floats:
+    def expected_rmse(self, update: Update, variance: Floats | float = 1.0) -> Floats:
+        """[units, outputs], for units whose s² is `variance`."""
         unexplained = (update.covariance * self._moments).sum(axis=(2, 3))
-        return np.sqrt(_own_variance(update) * (unexplained + self._mean_noise) + self._between)
+        return np.sqrt(variance * (unexplained + self._mean_noise) + self._between)
 
     def deviations(self, update: Update) -> Floats:
         """[..., outputs, set points]: of a new measurement's error, in the user's units."""

@@ -1,4 +1,17 @@
-"""The monomials and nodes that the units share, kept while they explain any unit's residuals."""
+"""The monomials and nodes that the units share, found by forward selection.
+
+A basis is scored by the mixed model of `mixed.py`, summed over the targets:
+
+    score = −2 ln likelihood + penalty · (monomials + 2 · nodes)
+
+A part can lower it through its typical weight, or through how that weight varies among the units.
+Each round ranks the candidates by `Mixed.gains`, and adds the first whose refit lowers the score.
+Monomials come from those next to the basis, and a node from a particle swarm. At the end, each part
+in turn is taken out and the search resumed, in case another does better in its place.
+
+A basis is ruled out if float32 could not hold its weights, or if it holds a function that is far
+larger between the set points than at them.
+"""
 
 from dataclasses import dataclass
 
@@ -13,9 +26,11 @@ from rbfpso.model.tail import by_degree, divisors
 from rbfpso.options import Options
 
 Part = Monomial | Floats  # a node is its centre and the logs of its widths
-Offer = tuple[float, list[Part]]  # the deviance that the parts may save, for a monomial's price
+Offer = tuple[float, list[Part]]  # the deviance that the parts may save, per monomial's penalty
 
 _SWARM = Swarm(12, 8)  # small, since each particle is scored on every unit
+_FARTHEST_CENTRE = 1.5  # of a node, in half-ranges from the middle
+_FAR_UNIT = 3.0  # deviations from the typical weights, at which a unit must still suit float32
 _SEARCH_ROWS = 2000  # more would only take longer
 
 
@@ -46,7 +61,7 @@ class SharedBasis:
     parts: list[Part]
     network: Network
     fits: list[Mixed]  # by target
-    score: float  # the deviance and the price of the parts; infinite if it cannot be relied on
+    score: float  # the deviance and the parts' penalties; infinite if it cannot be relied on
 
 
 class BasisSearch:
@@ -56,7 +71,7 @@ class BasisSearch:
         self.run, self._sample = run, run.sample(_SEARCH_ROWS)
         self._options, self._settings = options, settings
         self._inputs, self._targets = len(run.data.inputs), len(run.data.outputs)
-        self._price = max(settings.least_gain, settings.least_share * self._sample.real.sum())
+        self._penalty = max(settings.least_gain, settings.least_share * self._sample.real.sum())
         self._rng = np.random.default_rng(options.seed)
         self._polynomial = self._grown([], range(1))
 
@@ -72,7 +87,7 @@ class BasisSearch:
         return float(self._polynomial.score + chance + 2 * np.log(slopes).sum()) / t.shape[1]
 
     def best(self) -> Network:
-        """The polynomial, unless nodes do better; then each part has to defend its place."""
+        """The polynomial, unless nodes do better; then each part is tried against others."""
         options = self._options
         if self.run.turns.derived and options.nodes:
             raise RbfpsoError("units whose angle goes round share harmonics, so --nodes must be 0")
@@ -93,18 +108,23 @@ class BasisSearch:
         return best.network
 
     def _grown(self, parts: list[Part], nodes: range) -> SharedBasis:
-        """With more parts, the best first, while they pay. Nodes that are owed come last."""
+        """With more parts, the best first, while the score falls.
+
+        `nodes` is the range that their number must end in. Any that are still lacking come last.
+        """
         best = self._fitted(parts)
         while True:
-            owed = max(nodes.start - best.network.nodes, 0)
-            offers = [o for o in self._monomials(best) if self._has_room(best, len(o[1]), owed)]
-            if best.network.nodes < nodes[-1] and (owed or self._has_room(best, 0, 1)):
+            lacking_nodes = max(nodes.start - best.network.nodes, 0)
+            offers = [
+                o for o in self._monomials(best) if self._has_room(best, len(o[1]), lacking_nodes)
+            ]
+            if best.network.nodes < nodes[-1] and (lacking_nodes or self._has_room(best, 0, 1)):
                 offers.append(node := self._node(best))
             offers.sort(key=lambda offer: -offer[0])
-            paying = (self._fitted(best.parts + p) for gain, p in offers if gain > self._price)
-            if larger := next((each for each in paying if each.score < best.score), None):
+            promising = (self._fitted(best.parts + p) for gain, p in offers if gain > self._penalty)
+            if larger := next((each for each in promising if each.score < best.score), None):
                 best = larger
-            elif owed:
+            elif lacking_nodes:
                 best = self._fitted(best.parts + node[1])
             else:
                 return best
@@ -131,8 +151,8 @@ class BasisSearch:
         basis = run.basis(network)
         fits = [Mixed.fit(basis, t, run.real.astype(float)) for t in run.t]
         size = len(network.monomials) + settings.node_price * network.nodes
-        score = sum(fit.deviance for fit in fits) + self._price * size
-        far = np.transpose([np.abs(fit.weights) + 3 * fit.deviations for fit in fits])
+        score = sum(fit.deviance for fit in fits) + self._penalty * size
+        far = np.transpose([np.abs(fit.weights) + _FAR_UNIT * fit.deviations for fit in fits])
         exportable = run.data.model(network.with_output_weights(far)).condition <= MAX_CONDITION
         sound = exportable and run.set_points.amplification(network) <= settings.most_amplification
         return SharedBasis(parts, network, fits, score if sound else np.inf)
@@ -144,8 +164,8 @@ class BasisSearch:
         """
         have, settings = {(), *best.network.monomials}, self._settings
 
-        def lacking(m: Monomial) -> set[Monomial]:
-            return {m}.union(*map(lacking, set(divisors(m)) - have))
+        def with_divisors(m: Monomial) -> set[Monomial]:
+            return {m}.union(*map(with_divisors, set(divisors(m)) - have))
 
         # A harmonic takes two monomials, a cosine's and a sine's.
         near, turns = set(have), self.run.turns
@@ -153,7 +173,9 @@ class BasisSearch:
         for _ in range(lookahead):
             near |= {tuple(sorted((*m, i))) for m in near for i in turns.factors}
         near = set(filter(turns.allows, near))
-        chains = {m: lacking(m) for m in by_degree(near - have) if len(m) <= settings.most_degree}
+        chains = {
+            m: with_divisors(m) for m in by_degree(near - have) if len(m) <= settings.most_degree
+        }
         pool = [m for m, chain in chains.items() if len(chain) <= lookahead]
         gains = zip(pool, self._gains(best, [*pool]).tolist(), strict=True)
         return [(gain / len(chains[m]), [*by_degree(chains[m])]) for m, gain in gains]
@@ -161,7 +183,7 @@ class BasisSearch:
     def _node(self, best: SharedBasis) -> Offer:
         """The best that a swarm finds. None is narrow enough to hide between set points."""
         swarm = _SWARM.resized(self._options.swarm, self._options.iterations)
-        high = np.repeat([1.5, np.log(self._settings.widest)], self._inputs)
+        high = np.repeat([_FARTHEST_CENTRE, np.log(self._settings.widest)], self._inputs)
         low = np.append(-high[: self._inputs], np.log(self.run.set_points.gaps))
         start = self._rng.uniform(low, high, (swarm.particles, len(low)))
         found = swarm.minimise(lambda p: -self._gains(best, [*p]), start, low, high, self._rng)

@@ -22,6 +22,7 @@ from rbfpso.methods.posterior.gaussian_process import Prior
 from rbfpso.methods.posterior.sensor_law import LawSettings, SensorLaw
 from rbfpso.methods.production.run import ProductionRun, SetPoints, places, rows_by_unit
 from rbfpso.model import Floats, Model
+from rbfpso.model.calibration import Update
 from rbfpso.model.columns import has_angles
 from rbfpso.model.population import MAX_SET_POINTS
 
@@ -47,7 +48,10 @@ def between_set_points(run: ProductionRun, model: Model, seed: int) -> tuple[Row
     expected, mean_unit = law.predict(x), calibrator.calibrate(means.x, means.y, one_unit, 1)
     astray = rms(expected.mean - calibrator.predict(x, mean_unit.weights.repeat(len(x), axis=0)))
     uncertainty = np.hypot(rms(expected.model_std), hidden)
-    if (np.hypot(astray, uncertainty) < mean_unit.expected_rmse).all():
+    at_best = calibrator.expected_rmse(
+        Update.of(*calibrator.whitened(means.x[None], means.y[None]))
+    )
+    if (np.hypot(astray, uncertainty) < at_best).all():
         return None, np.hypot(off_levels, hidden)
     rows = run.data.rows.take(run.index[run.real])
     for unit in [rows.take(each) for each in rows_by_unit(rows) if 2 * len(each) > len(one_unit)]:

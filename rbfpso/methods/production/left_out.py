@@ -29,7 +29,8 @@ _LEAST_MARGIN = 1.0  # deviations, so that a noisy unit's bound always grows wit
 _WRONG_BY = 5.0  # limits: the error in one reference that a plan has to expose
 # A plan is to be right about 95% of units. It aims at 98%, as it is chosen on only a few dozen.
 _MOST_MISSED, _SOUND_DEVIATIONS = 0.02, 2.05
-_NEARLY_BEST = 1.05  # where no plan meets the limit, more points are not worth 5% of the error
+_HEADROOM = 0.75  # of the limit is to be used, since a later lot may differ more than these did
+_NEARLY_BEST = 1.05  # more points are not worth 5% of the bound
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,7 +147,7 @@ class LeftOutUnits:
         """
         judges = [_bounded_as(model, population) for model, _ in self._folds]
         counts = [size for size in _PLAN_SIZES if size <= 2 * self._most_rows]
-        rng, reached = np.random.default_rng(0), []
+        rng, reached, exposes = np.random.default_rng(0), [], []
         for count in counts:
             sound, missed = [], []
             for fold, _, unit, used in self._trials(count):
@@ -156,10 +157,14 @@ class LeftOutUnits:
             # So few units cannot show a high quantile themselves, so it is a log-normal's.
             logs = np.log(np.clip(sound, np.finfo(float).eps, 1 / np.finfo(float).eps))
             reached.append(np.exp(logs.mean(axis=0) + _SOUND_DEVIATIONS * logs.std(axis=0)))
-            if reached[-1].max() <= 1 and np.mean(missed) <= _MOST_MISSED:
+            exposes.append(np.mean(missed) <= _MOST_MISSED)
+            if exposes[-1] and reached[-1].max() <= _HEADROOM:
                 return count, reached[-1]
+        # No plan leaves that much room, so take the first that is nearly as good as any.
         worst = np.max(reached, axis=1)
-        best = -1 if worst.min() <= 1 else int((worst <= _NEARLY_BEST * worst.min()).argmax())
+        worst[~np.array([*exposes[:-1], True])] = np.inf
+        enough = _NEARLY_BEST * worst.min()
+        best = int((worst <= (min(enough, 1) if worst.min() <= 1 else enough)).argmax())
         return counts[best], reached[best]
 
 

@@ -29,6 +29,8 @@ _NEWTON_STEPS, _LONGEST_STEP = 6, 0.1  # in half-ranges: the mean reading is alr
 _STANDARD_ERRORS = (
     3.0  # a round number this near to the mean of a rig's readings is what it was set to
 )
+_TARGET_HALF_RANGE = 1.7  # of a standardised target that is spread evenly: √3
+_LEAST_GAP = 0.01  # of the mean gap between sorted values, so that equal ones have a finite entropy
 _FAR = 1e6  # half-ranges
 
 
@@ -240,9 +242,9 @@ def _readings(z: Floats, t: Floats, followed: Flags) -> Flags:
 def _entropy(values: Floats) -> Floats:
     """[columns]: Vasicek's estimate, from the gaps between sorted values."""
     gaps = np.diff(np.sort(values), axis=1) / (np.ptp(values, axis=1, keepdims=True) + 1e-300)
-    return np.log(gaps * gaps.shape[1] + 1e-2).mean(axis=1)
+    return np.log(gaps * gaps.shape[1] + _LEAST_GAP).mean(axis=1)
 
 
 def places(z: Floats, t: Floats, read: Flags) -> Floats:
-    """[rows, coordinates]: each one's set point. A standardised target spans about 2 x 1.7."""
-    return np.vstack([z[~read], t / 1.7]).T if read.any() else z.T
+    """[rows, coordinates]: each one's set point."""
+    return np.vstack([z[~read], t / _TARGET_HALF_RANGE]).T if read.any() else z.T
