@@ -38,7 +38,7 @@ _SEARCH_ROWS = 2000  # more would only take longer
 class BasisSettings:
     """`benchmarks/production_line.py ablation` measures what the last six are worth."""
 
-    most_weights: int = 30  # of each output: with a fingerprint and a checksum, 128 bytes
+    most_weights: int = 30  # of one output or of two: with a fingerprint and a checksum, 128 bytes
     most_degree: int = 12
     least_gain: float = 14.0  # of deviance: more than the best of many candidates gains by chance
     least_share: float = 0.02  # of the residual variance: less is not worth a word of EEPROM
@@ -132,7 +132,7 @@ class BasisSearch:
     def _has_room(self, best: SharedBasis, monomials: int, nodes: int) -> bool:
         more = (monomials + nodes) * self._targets + nodes * 2 * self._inputs
         weights = 1 + len(self.run.turns.windings) + len(best.parts) + monomials + nodes
-        in_record = weights <= self._settings.most_weights
+        in_record = weights * min(self._targets, 2) <= self._settings.most_weights
         return in_record and best.network.parameters + more <= (self._options.max_params or np.inf)
 
     def _network(self, parts: list[Part]) -> Network:
