@@ -16,7 +16,7 @@ from rbfpso.fit.search import Search
 from rbfpso.fit.splits import Fold
 from rbfpso.fit.training_set import Rows
 from rbfpso.methods.auto.starts import Size, Start
-from rbfpso.methods.contest import Entry, is_close, most_accurate, winner
+from rbfpso.methods.contest import Entry, is_close, most_accurate, standard_error, winner
 from rbfpso.model import Floats, OutputStage, SizePoint
 
 _ENSEMBLE_SIZES = 8  # more would only take longer
@@ -72,16 +72,16 @@ class HeldOutErrors:
         """The one or two sizes for the final refit to choose from.
 
         That is the cheapest to reach the goal, if any does. With a budget to spend, it is the best
-        polynomial and the best network. Otherwise it is the contest's winner; and, as the final
-        refit has more rows to go by, the best network, or a polynomial as good.
+        polynomial and the best network. Otherwise it is the cheapest that may be the best; and, as
+        the final refit has more rows to go by, the best network, or a polynomial as good.
         """
         for margin, size in product((_GOAL_MARGIN, 1.0), self.entries):
             if goal is not None and (margin * self.rmse(size) <= goal).all():
                 return [size]
         entries = list(self.entries.values())
-        cheapest = winner(entries, self.stretches)
         if self.stretches:
-            return [cheapest.candidate]
+            return [winner(entries, self.stretches).candidate]
+        cheapest = next(filter(self._may_be_best, entries))
         kinds = ([e for e in entries if bool(e.candidate.nodes) == kind] for kind in (False, True))
         bests = list(map(most_accurate, filter(None, kinds)))  # a polynomial, then a network
         if not self._plan.thrifty:
@@ -96,6 +96,12 @@ class HeldOutErrors:
         ranked = sorted(self.entries.values(), key=lambda entry: entry.mean_square)
         good = [entry.candidate for entry in ranked[:_ENSEMBLE_SIZES] if self._is_good(entry)]
         return [start.fits[size].draft for start in self.starts for size in good]
+
+    def _may_be_best(self, entry: Entry[Size]) -> bool:
+        """The best of so many sizes was also the luckiest, so it is given two standard errors."""
+        losses = entry.squares - self._best.squares
+        within_luck = losses.mean() <= standard_error(2 * losses, self.least_mse)
+        return bool(within_luck) or is_close(entry, self._best)
 
     def _is_good(self, entry: Entry[Size]) -> bool:
         return entry.mean_square <= _GOOD * self.least_mse
