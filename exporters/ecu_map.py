@@ -23,7 +23,7 @@ from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
 from rbfpso.errors import RbfpsoError
-from rbfpso.model import OK, Flags, Floats, Model, Output
+from rbfpso.model import OK, Flags, Floats, Input, Model, Output
 from rbfpso.model.scaling import differences, wrapped
 
 MAP_MARK = " (map)"  # ends the name of each target, by which `export` knows its own file
@@ -86,13 +86,15 @@ def to_map(model: Model, map: Mapping[str, Sequence[float]]) -> Map:
     if model.dynamics:
         raise RbfpsoError("a map has no memory, so --map takes a model without lags")
     axes, held = _axes(model, map)
-    grid = [_finer(breakpoints, _GRID_POINTS[len(axes)]) for breakpoints in axes.values()]
+    columns = dict(zip(model.input_names, model.inputs, strict=True))
+    grid = [_finer(axes[name], columns[name], _GRID_POINTS[len(axes)]) for name in axes]
     y, inside = _answers(model, dict(zip(axes, grid, strict=True)), held)
     if not inside.any():
         raise RbfpsoError("the breakpoints and values of --map lie outside the training range")
     corners = np.ix_(*(g.searchsorted(b) for g, b in zip(grid, axes.values(), strict=True)))
     hats = _hats(list(axes.values()), grid)
-    areas = reduce(np.multiply.outer, [np.gradient(points) for points in grid]).ravel()
+    lengths = [_lengths(points, columns[name]) for name, points in zip(axes, grid, strict=True)]
+    areas = reduce(np.multiply.outer, lengths).ravel()
 
     tables = []
     for column, own in zip(model.outputs, y, strict=True):
@@ -135,11 +137,22 @@ def _axes(
     return axes, held
 
 
-def _finer(breakpoints: Floats, points: int) -> Floats:
-    """About so many points, with equally many between each two breakpoints."""
-    steps = 2 * math.ceil(max(points / (len(breakpoints) - 1), _LEAST_STEPS) / 2)
-    inner = np.linspace(breakpoints[:-1], breakpoints[1:], steps, endpoint=False, axis=1)
-    return np.append(inner, breakpoints[-1])
+def _finer(breakpoints: Floats, column: Input, points: int) -> Floats:
+    """About so many points, with equally many between each two breakpoints or ends of the range."""
+    ends = np.union1d(breakpoints, np.clip(column.range, breakpoints[0], breakpoints[-1]))
+    steps = 2 * math.ceil(max(points / (len(ends) - 1), _LEAST_STEPS) / 2)
+    inner = np.linspace(ends[:-1], ends[1:], steps, endpoint=False, axis=1)
+    return np.union1d(inner, ends)
+
+
+def _lengths(points: Floats, column: Input) -> Floats:
+    """The stretch that each point stands for. None outside the range outweighs those within it."""
+    in_range = (column.range[0] <= points) & (points <= column.range[1])
+    if column.period or in_range.sum() < 2:
+        return np.gradient(points)
+    lengths = np.full(len(points), np.diff(points[in_range]).mean())
+    lengths[in_range] = np.gradient(points[in_range])
+    return lengths
 
 
 def _rows(model: Model, grid: dict[str, Floats], held: dict[str, float]) -> Floats:

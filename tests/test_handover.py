@@ -203,6 +203,11 @@ def test_a_map_of_an_angle_has_no_jump_and_closes_its_turn():
     assert found.worst_in_range[0] < 0.03
 
 
+def test_breakpoints_far_beyond_the_range_do_not_hide_the_error_within_it():
+    errors = [to_map(smooth_map(), {"load": [0, top], "rpm": [2000]}).worst for top in (100, 1e5)]
+    assert errors[1] == pytest.approx(errors[0], rel=0.1)
+
+
 def test_a_map_holds_other_inputs_and_says_where_it_stops_short():
     found = to_map(smooth_map(), {"rpm": [2000, 3000, 4000], "load": [50]})
     assert found.values[0] == pytest.approx(

@@ -96,6 +96,12 @@ def test_a_plan_is_in_round_numbers_and_says_what_the_rig_sets(run, tmp_path):
     assert result.err.startswith("The rig sets celsius, kpa. Log each unit's own counts")
 
 
+def test_a_condition_is_still_set_where_two_targets_share_one_reading():
+    frame = characterised(0, 6).assign(psi=lambda rows: rows.kpa / 6.895)
+    model = rbfpso.train(frame, ["kpa", "psi"], unit="serial", nodes=0)
+    assert model.population.set_columns == ("celsius", "kpa", "psi")
+
+
 def test_each_unit_is_told_its_own_error():
     """One unit's converter is four times as noisy as the others'."""
     rng, model = np.random.default_rng(0), trained()

@@ -44,7 +44,7 @@ MOST_SUGGESTIONS = 200
 _CANDIDATES = 1000  # places that may be suggested; the error is averaged over the same ones
 _MOST_MEASURED = 400  # set points: more are merged with their neighbours
 _EXCHANGE_ROUNDS = 3
-_MOST_IN_GAP = 24  # candidates
+_STEPS_IN_GAP = 24  # a finer choice gains nothing, unless very many points are wanted
 _MOST_DIMENSIONS = 3  # a gap stands for its length to this power at most, or one would outweigh all
 _LENGTH = 2.0  # of the kernel, in ranges of an input: so long that only its smoothness matters
 _LEAST_VARIANCE = 1e-12  # of a target's span squared: rounding blurs any smaller one
@@ -78,7 +78,7 @@ def next_points(model: Model, rows: Rows, count: int) -> Floats:
     """[count, inputs + outputs], in rising order of the inputs."""
     data = TrainingSet.of(model.input_names, model.output_names, rows)
     region = _Region(model, rows.x)
-    x, gap, volumes = region.candidates()
+    x, gap, volumes = region.candidates(count)
     # Where the rows are many, or go round, the model's own error bars say where it is least sure.
     ensemble = Ensemble(rows) if has_few_points(data) and not has_angles(model) else None
     mean, model_std, noise = ensemble(x) if ensemble else _from_error_bars(model, rows, x)
@@ -151,14 +151,15 @@ class _Region:
         first, second = np.nonzero(np.triu(detours >= least_detours, 1))
         return first, second
 
-    def candidates(self) -> tuple[Floats, Ints, Floats]:
+    def candidates(self, count: int) -> tuple[Floats, Ints, Floats]:
         """Points in the gaps, [candidates, inputs], in tidy numbers and in rising order.
 
         With them come each one's gap, numbered from 0, and the volume that it stands for.
         """
         first, second = self._neighbours()
         kept = sampled(np.arange(len(first)), _CANDIDATES)
-        first, second, each = first[kept], second[kept], min(_CANDIDATES // len(kept), _MOST_IN_GAP)
+        first, second, finest = first[kept], second[kept], max(_STEPS_IN_GAP, count)
+        each = min(_CANDIDATES // len(kept), finest)
         gap = np.arange(len(kept)).repeat(each)
         steps = (self._x[second] - self._x[first])[gap]
         periods = {i: column.period for i, column in enumerate(self._model.inputs) if column.period}
@@ -168,7 +169,7 @@ class _Region:
         x = self._model.stages[0].wrapped((self._x[first][gap] + shares * steps).T).T
 
         # An input that is the same at both ends of a gap keeps its value, as does a switch.
-        x = np.array(np.vectorize(shortest_decimal)(x, np.abs(steps) / _MOST_IN_GAP / 2))
+        x = np.array(np.vectorize(shortest_decimal)(x, np.abs(steps) / (2 * finest + 1)))
         is_switch = np.isin(self._x, (0, 1)).all(axis=0)
         x = np.where(is_switch, np.rint(x), x)
 

@@ -31,6 +31,7 @@ _STANDARD_ERRORS = (
 )
 _TARGET_HALF_RANGE = 1.7  # of a standardised target that is spread evenly: √3
 _LEAST_GAP = 0.01  # of the mean gap between sorted values, so that equal ones have a finite entropy
+_COMPARABLE = 0.5  # of the strongest input's effect on a target
 _FAR = 1e6  # half-ranges
 
 
@@ -235,7 +236,9 @@ def _readings(z: Floats, t: Floats, followed: Flags) -> Flags:
     free = _entropy(z) > _entropy(t)[:, None] - _CLEARLY_SET
     found = followed & free.any(axis=0)
     for strengths in (np.abs(slopes) * free)[np.count_nonzero(found) :]:
-        found[(strengths * ~found).argmax()] |= (strengths * ~found).any()
+        # Where its strongest is another target's, a much weaker one is only a condition.
+        left = strengths * ~found
+        found[left.argmax()] |= left.max() > _COMPARABLE * strengths.max()
     return found
 
 
