@@ -172,3 +172,12 @@ def test_a_slip_in_an_input_is_found_and_a_true_row_as_far_out_is_kept(rows, inp
         far[row, 0] *= 10
         assert outliers(far, 5 * np.sqrt(x[:, 0]) + 0.1 * x[:, -1] + noise) == [row]
         assert outliers(far, 5 * np.sqrt(far[:, 0]) + 0.1 * far[:, -1] + noise) == []
+
+
+def test_noisy_readings_of_a_held_target_are_its_repeats_and_a_rail_is_not():
+    rng = np.random.default_rng(0)
+    y = np.repeat(np.arange(20.0), 10)
+    counts = np.round(200 * y + 8 * rng.standard_t(2, len(y)).clip(-9, 9))
+    counts[-10:] += 200 * np.arange(10)
+    labels = Rows(counts[:, None], y[:, None], np.arange(len(y))).set_points
+    assert np.bincount(labels).tolist() == [10] * 19 + [1] * 10

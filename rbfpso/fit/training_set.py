@@ -10,6 +10,7 @@ import pandas as pd
 
 from rbfpso.data.dataset import Dataset
 from rbfpso.errors import RbfpsoError
+from rbfpso.fit.held_targets import repeated_readings
 from rbfpso.fit.repeats import levels, sampled, set_points
 from rbfpso.limits import MAX_INPUTS, MAX_ROWS, MAX_TARGETS, check_limit
 from rbfpso.model import (
@@ -55,12 +56,22 @@ class Rows:
     @cached_property
     def levels(self) -> list[Floats]:
         """For each input, the values that it was set to."""
-        return list(map(levels, sampled(self.x, _LEVEL_ROWS).T))
+        return list(map(levels, sampled(self._steadied, _LEVEL_ROWS).T))
 
     @cached_property
     def set_points(self) -> Ints:
         """[rows]: a label from 0 that is shared by repeated readings."""
-        return set_points(self.x)
+        return set_points(self._steadied)
+
+    @cached_property
+    def _steadied(self) -> Floats:
+        """x, with each raw reading of a held target moved to the median of its repeats."""
+        if len(self.x) > _LEVEL_ROWS or self.unit is not None:  # each unit has its own readings
+            return self.x
+        x = self.x.copy()
+        for repeats in repeated_readings(self.x, self.y):
+            x[repeats.repeated, repeats.column] = repeats.medians[repeats.repeated]
+        return x
 
     def take(self, index: Ints | Flags | slice) -> Self:
         return replace(

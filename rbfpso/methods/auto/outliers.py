@@ -14,20 +14,17 @@ are a peak or a rare mode, and they stay. Inputs x are [rows, inputs], and y is 
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 from scipy.special import bdtrc
 
+from rbfpso.fit.held_targets import repeated_readings
 from rbfpso.fit.pilot import Pilot, pilot
-from rbfpso.fit.repeats import set_points
 from rbfpso.fit.training_set import TrainingSet
 from rbfpso.methods.auto.warp import skewed, wide
 from rbfpso.model import Flags, Floats, Input, Ints
-from rbfpso.model.likelihood import DECIMAL_SLIPS, mistaken, soundness
+from rbfpso.model.likelihood import DECIMAL_SLIPS, fitting_weights, mistaken, soundness
 
 _LEAST_ROWS = 5  # with fewer, those that are left could not check one another
-_LEAST_REPEATS = 3  # of two readings that differ, either may be the wrong one
 _LEAST_NOISE = 1e-4  # of a column's spread: to follow a smaller error would do no harm
-_ONE_DEVIATION = 0.68  # the share of normal errors that are within it
 _SUSPECT = 3.0  # standard deviations: nearer rows are sound, so their neighbours are not sought
 _NEIGHBOURS = 8  # on a grid of two inputs, the ring around a row
 _LEAP = 4.0  # the scale of a step beyond the last row, over the range of the rows before it
@@ -121,24 +118,12 @@ def _spikes_among_repeats(x: Floats, y: Floats) -> Flags:
     reading may land between two set points, where no other row could contradict its target.
     """
     spikes = np.zeros(len(x), bool)
-    levels = set_points(y).max() + 1
-    if not 1 < levels <= len(x) / _LEAST_REPEATS:
-        return spikes
-    for i, readings in enumerate(x.T):
-        labels = set_points(np.column_stack([np.delete(x, i, axis=1), y]))
-        repeated = np.bincount(labels)[labels] >= _LEAST_REPEATS
-        if repeated.mean() <= 0.5:
-            continue
-        readings, labels = readings[repeated], labels[repeated]
-        middles = pd.Series(readings).groupby(labels).transform("median").to_numpy()
-        offsets, step = readings - middles, np.ptp(middles) / levels
-        sizes, one_count = pd.Series(np.abs(offsets)), float((readings % 1 == 0).all())
-        noise = max(sizes.quantile(_ONE_DEVIATION), _LEAST_NOISE * step, one_count)
-        # Where a coarse target merely holds its value while the input moves, those fill the step.
-        if 2 * _SUSPECT * noise < step:
-            # A set point has its own scale if many of its readings lie apart, as on a rail.
-            own = sizes.groupby(labels).transform("quantile", _ONE_DEVIATION, "lower").to_numpy()
-            spikes[repeated] |= mistaken(soundness(offsets, np.maximum(own, noise)))
+    for repeats in repeated_readings(x, y):
+        # A large offset cannot be a bend in the curve here. So a reading is set aside once the
+        # heavy tail would give it almost no weight in their mean, however common spikes are.
+        offsets = (x[:, repeats.column] - repeats.medians)[repeats.repeated]
+        weights = soundness(offsets, repeats.noise) * fitting_weights(offsets, repeats.noise)
+        spikes[repeats.repeated] |= mistaken(weights)
     return spikes
 
 
