@@ -24,10 +24,10 @@ from rbfpso.exporters.program import Program
 from rbfpso.exporters.step import with_state_decimals
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from chip_costs import measured, some_decimals, typical_curved_model, typical_model
+from chip_costs import measured, small_model, some_decimals, typical_curved_model, typical_model
 from plants_with_states import typical_observed_model
 
-MODELS, CURVED_MODELS, OBSERVED_MODELS = 120, 40, 20
+MODELS = {typical_model: 120, typical_curved_model: 40, typical_observed_model: 20, small_model: 12}
 KINDS = [kind.name for kind in fields(cost.Cost)]
 SAFETY = {
     "straight": 1.3,
@@ -122,8 +122,7 @@ def main():
     parser.add_argument("--chip", action="append", choices=cost.CHIPS)
     parser.add_argument("--write", action="store_true")
     given = parser.parse_args()
-    models = [*map(typical_model, range(MODELS)), *map(typical_curved_model, range(CURVED_MODELS))]
-    models += map(typical_observed_model, range(OBSERVED_MODELS))
+    models = [make(seed) for make, count in MODELS.items() for seed in range(count)]
     models += [replace(rbfpso.load(path), error_bars=None, budget=None) for path in given.models]
     decimals = [some_decimals(model, seed) for seed, model in enumerate(models)]
     pairs = list(zip(models, decimals, strict=True))

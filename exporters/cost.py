@@ -190,6 +190,7 @@ def parts_of(model: Model, program: Program, routine: Routine, floats: bool) -> 
     around = {
         "call": 1,
         "input": used,
+        "any input": used > 0,
         "input from zero": floats * sum(low == 0 for low, _ in ranges),
         "input around zero": floats * sum(low < 0 <= high for low, high in ranges),
         # The compiler unrolls the clamp of a few inputs, and needs a table to skip any.

@@ -40,6 +40,15 @@ def typical_model(seed):
     return Model(inputs, tuple(targets), network, dynamics)
 
 
+def small_model(seed):
+    """What the tightest budgets give: the mean, or a plane through one to three inputs."""
+    rng, used = np.random.default_rng(seed), seed % 4
+    inputs = tuple(_input(rng, f"x{i}", False) for i in range(max(used, 1) + rng.integers(2)))
+    monomials = tuple((i,) for i in range(used))
+    network = Network.polynomial(len(inputs), monomials, rng.normal(0, 0.5, (1 + used, 1)))
+    return Model(inputs, (_output(rng, "y", 0.03, False),), network)
+
+
 def typical_curved_model(seed):
     """With curves, phases or angles; a lone curve has from 3 to 60 knots."""
     rng, kind = np.random.default_rng(seed), CURVED_KINDS[seed % len(CURVED_KINDS)]

@@ -5,7 +5,7 @@ from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
-from chip_costs import measured, some_decimals, typical_curved_model, typical_model
+from chip_costs import measured, small_model, some_decimals, typical_curved_model, typical_model
 from toolchains import require_target
 
 from rbfpso.exporters.cost import CHIPS, ceiling, estimate, prices, slow_multiplier_cycles
@@ -29,6 +29,15 @@ def test_the_ceiling_holds_for_curves_and_angles(chip, seed):
     cost = np.array(measured(model, chip, some_decimals(model, seed)))
     assert (cost <= astuple(ceiling(model, chip))).all()
     assert estimate(model, chip).cycles == pytest.approx(cost[1], rel=0.3)
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+@pytest.mark.parametrize("seed", [1000, 1001])
+def test_the_ceiling_holds_for_the_mean_and_a_line(chip, seed):
+    require_target(chip)
+    model = small_model(seed)
+    cost = np.array(measured(model, chip, some_decimals(model, seed)))
+    assert (cost <= astuple(ceiling(model, chip))).all()
 
 
 def test_the_slow_multiplier_is_estimated_within_a_tenth():
