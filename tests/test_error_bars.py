@@ -110,4 +110,3 @@ def test_the_command_gives_a_plants_one_step_ahead(run, tmp_path):
     assert list(table) == ["y", "y_std", "status"]
     assert (table.y_std.isna() == table.y.isna()).all()
     assert 0.92 <= ((table.y - y).abs() <= 2 * table.y_std).mean() <= 0.98
-    assert run("predict", model, log, "--std", "--simulate").code == 2

@@ -21,7 +21,8 @@ from rbfpso.model import Floats, Model
 
 _LABELS = 160  # times the inputs to the power 1.5
 _LABELS_PER_POINT = 6  # along a curve, so that each piece between two points has its own
-_TOLERANCE = 0.3  # of the mean's uncertainty: an RMS miss of this size adds 4% to the error
+_END_SHARES = np.resize([0.3, 0.05, 0], 64)  # of the labels' spacing, from an end of the range
+_TOLERANCE = 0.25  # of the mean's uncertainty: an RMS miss of this size adds 3% to the error
 _WORST_MISS = 3.0  # tolerances
 _LEAST_SHARE = 0.2  # of the median tolerance: at a precise point it would otherwise vanish
 _MOST = 0.01  # of a target's spread: the most leeway beyond the noise, however unsure the mean
@@ -68,7 +69,7 @@ class Labels:
         # An uncertainty far above the noise is often overstated, so it counts for less.
         tempered = np.sqrt(model_std * np.clip(noise, 0.1 * model_std, model_std))
         leeway = np.where(likely[:, None], tempered, _OFF_THE_DATA * model_std)
-        size = np.where(self.decades, np.abs(mean), mean[likely].std(axis=0)) + 1e-300
+        size = np.where(self.decades, np.abs(mean), rows.y.std(axis=0)) + 1e-100
         values = np.where(rows.y.min(axis=0) > 0, np.abs(mean), size) + 1e-300
         usual, usual_share = (np.median(each[likely], axis=0) for each in (leeway, leeway / values))
         leeway = np.maximum(leeway, _LEAST_SHARE * np.minimum(usual, usual_share * values))
@@ -123,6 +124,8 @@ class Labels:
 
 def _spread_over(steps: Floats, count: int) -> Floats:
     """`count` values spread evenly over the range, and as many over the gaps between the steps."""
-    places = np.clip(np.linspace(-0.03, 1.03, count), 0, 1)  # the ends take a few more
+    # A curve is often steepest at an end, so the ends take a few more, ever closer to them.
+    closer = _END_SHARES[: count // 32] / count
+    places = np.r_[closer, np.linspace(0, 1, count - 2 * len(closer)), 1 - closer]
     by_gap = np.interp((np.arange(count) + 0.5) / count, np.linspace(0, 1, len(steps)), steps)
     return np.append(steps[0] + places * np.ptp(steps), by_gap)

@@ -32,6 +32,9 @@ from rbfpso.model import Flags, Floats
 _EXACT = 1e-7  # of a target's range: float32 blurs any smaller error
 _DECADES = 100.0  # the ratio of a target's ends beyond which its errors go with its size
 _MEAN_OVER_MEDIAN = 2.2  # of the square of a normal variable
+_LEAST_GROWTH = 0.3  # of a leave-one-out error's square; half-way between points it is 0.5
+_FEW_ERRORS = 6.0  # over the readings: what Student's t adds to a variance that so few have shown
+_MOST_CAUTION = 5.0  # times the claimed deviation: a hopeless member must not set the error
 _STRAY, _ROUNDS = 4.0, 3  # deviations from the mean, at which a member's weight halves; and passes
 
 
@@ -137,7 +140,9 @@ class _Mixture:
         law_mean, law_std, law_noise = (part[:, self.target] for part in law)
         answers = self._between_neighbours(x, self._answers(x, law_mean))
         scores = self._log_weights(steps[:, self.scored])
-        variances, noises = self._variances(steps, (softmax(scores, 0) * answers).sum(axis=0))
+        variances, noises, least = self._variances(
+            steps, (softmax(scores, 0) * answers).sum(axis=0)
+        )
         # The law knows its own variances. Its errors may show more than those explain.
         unexplained = np.maximum(variances[0] + noises[0] - law_std**2 - law_noise**2, 0)
         noises += law_noise**2 * self.points.averaged_out
@@ -147,8 +152,13 @@ class _Mixture:
         variances += (answers - mean) ** 2
         claimed = (shares * [variances, noises]).sum(axis=1)
         variances[0] += unexplained * (len(self.y) >= SMOOTHED_POINTS)
+        variances[1:] = np.maximum(variances, least)[1:]
         flatter = softmax(scores / self.settings.caution, axis=0)
-        published = (flatter * [variances, noises]).sum(axis=1)
+        published = (flatter * [variances, noises]).sum(axis=1) * (
+            1 + _FEW_ERRORS / self.points.readings
+        )
+        widest = _MOST_CAUTION**2 * claimed.sum(axis=0)
+        published *= np.minimum(widest / (published.sum(axis=0) + 1e-300), 1)
         return np.array([[mean, *np.sqrt(claimed)], [mean, *np.sqrt(published)]])
 
     def _answers(self, x: Floats, law_mean: Floats) -> Floats:
@@ -212,25 +222,33 @@ class _Mixture:
         return float(np.sqrt(spare) * min(evenness, 1) ** 2)
 
     def _variances(self, steps: Floats, mean: Floats) -> Floats:
-        """[2, members, rows]: the variances of the curve and of the noise, from nearby errors.
+        """[3, members, rows]: the variances of the curve and of the noise, from nearby errors.
 
         For a linear smoother, a residual times its leave-one-out error estimates the noise. The
         rest of that error is the curve's, at the distance from the point to its nearest neighbour.
-        Its variance is taken to grow in proportion to that distance.
+        Its variance is taken to grow in proportion to that distance. The third part is the least
+        that may be published for the curve, since a new reading is never exactly an old one.
         """
         y, inner = self.y, self.points.inner
-        # Over decades, an error says more of its surroundings as a share of the value.
-        decades = wide(y[:, None], _DECADES)[0]
-        sizes, size = (y, mean.clip(min=y.min())) if decades else (np.ones(len(y)), 1.0)
-        left_out, near = (self.left_out / sizes)[:, inner], nearness(steps[:, inner]).T
-        residuals = np.abs((self.fitted - y) / sizes)[:, inner]
-        noise = (left_out * np.minimum(residuals, left_out)) @ near
-        # A few small errors may be luck, so no place is taken to be better than the typical one.
-        typical = _MEAN_OVER_MEDIAN * np.median(left_out**2, axis=1, keepdims=True)
-        total = np.maximum(left_out**2 @ near, typical) + 1e-300
+        near = nearness(steps[:, inner]).T
+
+        def local(sizes: Floats) -> Floats:
+            """The mean square error and the noise, as shares of the points' sizes."""
+            left_out = (self.left_out / sizes)[:, inner]
+            residuals = np.abs((self.fitted - y) / sizes)[:, inner]
+            # A few small errors may be luck, so no place is taken to be better than a typical one.
+            typical = _MEAN_OVER_MEDIAN * np.median(left_out**2, axis=1, keepdims=True)
+            total = np.maximum(left_out**2 @ near, typical)
+            return np.array([total, (left_out * np.minimum(residuals, left_out)) @ near])
+
+        total, noise = local(np.ones(len(y)))
+        if wide(y[:, None], _DECADES)[0]:
+            # Large values would swamp the small ones in plain units, and the reverse in shares.
+            total, noise = np.minimum([total, noise], local(y) * mean.clip(min=y.min()) ** 2)
         spacings = np.sort(self.points.steps[inner], axis=1)[:, 1] @ near + 1e-9
-        growth = np.maximum(steps.min(axis=1) / spacings, noise / total)
-        return np.array([np.maximum(total - noise, 0) * growth, noise]) * size**2
+        growth = np.maximum(steps.min(axis=1) / spacings, noise / (total + 1e-300))
+        curve = np.maximum(total - noise, 0)
+        return np.array([curve * growth, noise, curve * _LEAST_GROWTH])
 
 
 def _consensus(answers: Floats, scores: Floats, variances: Floats) -> tuple[Floats, Floats]:
