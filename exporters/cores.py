@@ -80,8 +80,9 @@ def is_tabulated(program: Program) -> bool:
     model = program.model
     if len(program.readings) != 1 or model.dynamics or model.population:
         return False
-    logs = program.readings[0].column.log or any(column.log for column in model.outputs)
-    return bool(logs or program.derived or program.nodes or model.network.degrees.max() > 1)
+    columns = program.readings[0].column, *model.outputs
+    warped = any(column.log or column.period for column in columns)
+    return bool(warped or program.derived or program.nodes or model.network.degrees.max() > 1)
 
 
 def _table(
