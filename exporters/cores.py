@@ -27,7 +27,7 @@ from rbfpso.exporters.routine import Routine
 from rbfpso.exporters.table.fitting import fit_table
 from rbfpso.exporters.table.pieces import Lookup, NoTableError
 from rbfpso.exporters.tolerance import Tolerance
-from rbfpso.model import FLOAT_TOLERANCE, Floats
+from rbfpso.model import FLOAT_TOLERANCE, Floats, Input, Output
 
 _FINE_FOR_FLOATS = 1e-6  # of the range: about what the float header's own rounding comes to
 _FINE_SHARE_OF_STEP = 0.1  # of a `_q` unit, whose own rounding is three times that
@@ -80,7 +80,7 @@ def is_tabulated(program: Program) -> bool:
     model = program.model
     if len(program.readings) != 1 or model.dynamics or model.population:
         return False
-    columns = program.readings[0].column, *model.outputs
+    columns: list[Input | Output] = [program.readings[0].column, *model.outputs]
     warped = any(column.log or column.period for column in columns)
     return bool(warped or program.derived or program.nodes or model.network.degrees.max() > 1)
 

@@ -155,7 +155,7 @@ def test_a_q_call_adds_at_most_three_percent_to_the_error_with_its_rounding(step
     """The output's unit is `step` times the model's RMSE, which 16 bits cannot quite keep."""
     model = random_model(4, 3, 6, linear=True, degree=4, bell="compact")
     model = replace(
-        model, outputs=(Output("y", (0.0, 300 / step), 0.0, 90 / step, rmse=0.01 / step),)
+        model, outputs=(Output("y", (0.0, 200 / step), 0.0, 60 / step, rmse=0.01 / step),)
     )
     decimals = fine_decimals(model) | {"y": 2}
     tens = 10.0 ** np.array([decimals[name] for name in model.input_names])

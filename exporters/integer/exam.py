@@ -90,7 +90,8 @@ class Exam:
     def pin_misses(self, routine: Routine) -> Floats:
         """[outputs]: the mean error at the pinned points, on the network's own scale."""
         pinned = np.isfinite(self.pinned)
-        if not (rows := pinned.any(axis=1)).any():
+        rows = np.asarray(pinned.any(axis=1))
+        if not rows.any():
             return np.zeros(len(self.model.outputs))
         errors, rounding = self._errors(routine, rows)
         shares = np.where(pinned[rows] & (np.abs(errors) > rounding), errors, 0) / self.spans[rows]

@@ -22,8 +22,9 @@ from rbfpso.exporters.tolerance import Tolerance, spare_error
 from rbfpso.model import Floats
 
 _PROBES = 1000
-_MARGIN = 0.85  # of the tolerance, that 16 bits may use: a sample can miss the worst input
-_PLANNING_MARGIN = 0.6  # a budget is met before the decimals are known, and leaves room for any
+# Shares of the tolerance that 16 bits may use, since a sample can miss the worst input. A budget is
+# planned on the float call's widths, which must leave room for any decimals that come.
+_FLOAT_MARGIN, _MARGIN = 0.6, 0.85
 HALF_STEP = 0.55  # of a `_q` unit: its rounding, and a little for the arithmetic before it
 
 Affordable = Callable[[Routine], bool]  # whether a call fits the model's budget on its chip
@@ -34,7 +35,6 @@ def narrowest_core(
     units: Units | None = None,
     least: frozenset[int] = frozenset(),
     affordable: Affordable | None = None,
-    margin: float = _MARGIN,
 ) -> IntegerCore:
     """The first that holds the tolerance, as the noisiest parts are widened in turn.
 
@@ -48,6 +48,7 @@ def narrowest_core(
     samples = [kinds.pop("in range"), kinds.pop("near centres")]
     del kinds["non-finite"]
     exam, allowed = Exam(model, units, samples, [*kinds.values()]), Tolerance.of_integers(model)
+    margin = _MARGIN if units else _FLOAT_MARGIN
     barely: IntegerCore | None = None
     for wide in _widenings(program, least):
         routine = integer_routine(program, wide, units)
@@ -81,7 +82,7 @@ def wide_parts(program: Program) -> frozenset[int]:
     if always_wide(program):
         return all_parts(program)
     try:
-        return narrowest_core(program, margin=_PLANNING_MARGIN).wide
+        return narrowest_core(program).wide
     except RbfpsoError:
         return all_parts(program)
 
