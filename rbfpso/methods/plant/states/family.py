@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +20,14 @@ from rbfpso.model import Floats, Ints
 
 _MOST_RUNS = 16  # each has a starting state of its own to fit
 _MOST_SAMPLES = 65_536  # in the final refit, whose sensitivities are all held in memory
+_SHORT_RECORD = 2500  # rows
+
+
+class Form(NamedTuple):
+    system: System
+    disturbed: bool  # as in `Runs`
+    places: Ints  # [samples]: in the timeline, of the runs that it was fitted to
+    x: Floats  # [samples, states]: along those runs
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,20 +38,26 @@ class StatesFamily:
     rng: np.random.Generator
 
     def searches(self) -> list[Search]:
-        rngs = self.rng.spawn(FOLDS)
-        return [partial(self._candidates, fold, rng) for fold, rng in enumerate(rngs)]
+        """In a short record, a disturbance can pass for the plant. It is fitted both ways."""
+        short = len(self.record.sample) <= _SHORT_RECORD
+        kinds = list(product((False, True) if short else (False,), range(FOLDS)))
+        rngs = self.rng.spawn(len(kinds))
+        return [
+            partial(self._candidates, *kind, rng) for kind, rng in zip(kinds, rngs, strict=True)
+        ]
 
-    def _candidates(self, fold: int, rng: np.random.Generator) -> list[Candidate]:
+    def _candidates(self, disturbed: bool, fold: int, rng: np.random.Generator) -> list[Candidate]:
         record, origins = self.record, self.record.sample.rows.origin
         pieces = self._pieces(origins)
         held = np.isin(np.concatenate(pieces), origins[record.held(fold)])
-        runs = self.frame.runs(record.timeline, pieces).without(held)
+        runs = replace(self.frame.runs(record.timeline, pieces), disturbed=disturbed).without(held)
         return [self._scored(runs, pieces, each, fold) for each in search(runs, self.room, rng)]
 
     def refitted(self, rivals: Sequence[Candidate]) -> list[Candidate]:
         pieces, found = self._pieces(self.record.origins), []
-        runs = self.frame.runs(self.record.timeline, pieces)
-        for system, places, x in (rival.form for rival in rivals):
+        whole = self.frame.runs(self.record.timeline, pieces)
+        for system, disturbed, places, x in (rival.form for rival in rivals):
+            runs = replace(whole, disturbed=disturbed)
             nearest = [np.abs(places - piece[0]).argmin() for piece in pieces]
             system = refitted(runs, replace(system, starts=x[nearest]), self.room)
             found.append(self._scored(runs, pieces, system, None))
@@ -49,7 +65,7 @@ class StatesFamily:
 
     def recordings(self, candidate: Candidate) -> tuple[list[Floats], Floats]:
         """The logged pieces that it was fitted to, and the state that each began in."""
-        _, places, x = candidate.form
+        places, x = candidate.form.places, candidate.form.x
         logged = ~self.record.assumed[places]
         places, x = places[logged], x[logged]
         firsts = np.flatnonzero(np.diff(places, prepend=-2) != 1)
@@ -99,4 +115,6 @@ class StatesFamily:
         t = clamped.simulate(replace(system, starts=starts), of_states.copy())[1][scored]
         offsets, scales = np.array([(c.offset, c.scale) for c in model.outputs]).T
         squares = self.record.checks.squares(offsets + scales * t)
-        return Candidate(model, squares, (system, np.concatenate(pieces), x), fold)
+        return Candidate(
+            model, squares, Form(system, runs.disturbed, np.concatenate(pieces), x), fold
+        )

@@ -30,7 +30,7 @@ from rbfpso.methods.plant.states.fitting import (
 from rbfpso.methods.plant.states.likelihood import Likelihood, Runs
 from rbfpso.methods.plant.states.poles import Section
 from rbfpso.methods.plant.states.system import Layout, System
-from rbfpso.model import Flags, Floats, Ints
+from rbfpso.model import Floats, Ints
 
 Kind = Literal["integrator", "first order", "second order", "product", "bell"]
 
@@ -41,7 +41,6 @@ _DAMPING_RATIOS = (0.05, 1.0)
 _MOST_WEIGHTS = 6  # that one step adds
 _FAINT = 1e-3  # of a new weight: it starts with almost no effect, and the fit takes it from there
 _RECTIFIER_DEPTH, _RECTIFIER_SLOPE = 3.0, 0.6  # about the bell nearest to a standardised |x|
-_NEAR_ZERO = 0.1  # of a driver's range: one that comes so near can be zero
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +92,7 @@ def widened(likelihood: Likelihood, fit: Fit) -> System:
     system = fit.system
     free = np.ones(system.gains.shape, bool)
     free[: system.states, system.state_columns] = free[system.integrating] = False
-    free[system.integrating, 1 : 1 + system.drivers] = _can_be_zero(likelihood)
+    free[system.integrating, 1 : 1 + system.drivers] = likelihood.runs.can_be_zero
     layout = Layout(system, free, True)
     theta, precisions = layout.pack(system), prior(fit.trial, layout)[1]
     new = np.zeros(layout.size, bool)
@@ -159,20 +158,11 @@ def _forward_selection(curvature: Floats, descent: Floats, at_least: int) -> tup
     return total, weights
 
 
-def _can_be_zero(likelihood: Likelihood) -> Flags:
-    """[drivers]."""
-    runs = likelihood.runs
-    low, high = runs.ranges
-    margin = _NEAR_ZERO * (high - low)
-    return np.asarray((low - margin <= runs.zeros) & (runs.zeros <= high + margin))
-
-
 class _Parts:
     """Draws the offers for one fit."""
 
     def __init__(self, likelihood: Likelihood, fit: Fit, rng: np.random.Generator) -> None:
         self.runs, self.system, self.rng = likelihood.runs, fit.system, rng
-        self.can_be_zero = _can_be_zero(likelihood)
         self.basis = np.ascontiguousarray(fit.trial.basis.T)
         self.variables = self.basis[1 : 1 + self.system.variables]
         self.outputs = np.arange(self.system.states, len(self.system.gains))
@@ -209,7 +199,7 @@ class _Parts:
             yield Offer(signal, self.rows, 2 * len(terms), build)
 
     def integrators(self) -> Iterator[Offer]:
-        drivers = self.drivers[self.can_be_zero[self.drivers]]
+        drivers = self.drivers[self.runs.can_be_zero[self.drivers]]
         if len(drivers):
             sources = self.variables[drivers] - self.runs.zeros[drivers, None]
             yield from self._filtered(Section(), 1 + drivers, sources)

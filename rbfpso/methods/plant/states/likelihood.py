@@ -1,17 +1,17 @@
 """How probable a system makes a record: its free runs, and a model of their errors.
 
-A run's error is taken to be white noise plus a slow disturbance, for each output. A Kalman filter
-turns it into innovations e, and with the noise level left free,
+A run's error is taken to be white noise, for each output, or that plus a slow disturbance. A Kalman
+filter turns it into innovations e, and with the noise level left free,
 
     −2 ln likelihood = Σ_outputs count · ln(Σ e²) + a constant.
 
-This is the prediction-error method for a Box-Jenkins model (Ljung, System Identification, 1999).
-The innovations of a real plant are still not independent, so `count` is the number of independent
-ones that they are worth.
+This is the prediction-error method for an output-error or a Box-Jenkins model (Ljung, System
+Identification, 1999). The innovations of a real plant are still not independent, so `count` is the
+number of independent ones that they are worth.
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 from typing import Self
 
@@ -23,10 +23,13 @@ from rbfpso.methods.plant.states.system import Layout, System
 from rbfpso.model import Flags, Floats, Ints
 
 _LEAST_COUNT = 100.0  # with fewer, the priors would allow no part at all
-_MOST_DISCOUNT = 30.0
-_TIME_CONSTANTS = (3.0, 12.0, 50.0, 200.0)
+_TIME_CONSTANTS = (3.0, 12.0, 50.0, 200.0)  # of a disturbance, in samples
+# How many times less the slowest errors count than the fastest. They may be the model's own fault,
+# and a free run is judged on them, so they are never discounted by more than this.
+_DISCOUNTS = (5.0, 30.0)
+_NEAR_ZERO = 0.1  # of a driver's range: one that comes so near can be zero
 _RUNAWAY = 1e6  # deviations: a trial step may be unstable, and must not overflow
-_WELL_FITTED = 0.01
+_WELL_FITTED = 0.01  # of the outputs' mean square error: no part is spent on one that is so exact
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +43,7 @@ class Runs:
     zeros: Floats  # [drivers]: the z at which each is zero in the user's units
     leading: Ints  # the column of z that stands for each driver: the lag at which it first acts
     bounds: Floats  # [2, outputs]: the outputs saturate there
+    disturbed: bool = False  # whether their errors may hold a slow disturbance
 
     def without(self, held: Flags) -> Self:
         """With the measurements of these samples taken away. The runs go on through them."""
@@ -54,9 +58,11 @@ class Runs:
         return basis, y.clip(*self.bounds) if self.saturates else y
 
     @cached_property
-    def ranges(self) -> Floats:
-        """[2, drivers]: the least and the greatest z."""
-        return np.array([self.z.min(axis=0), self.z.max(axis=0)])
+    def can_be_zero(self) -> Flags:
+        """[drivers]."""
+        low, high = self.z.min(axis=0), self.z.max(axis=0)
+        margin = _NEAR_ZERO * (high - low)
+        return np.asarray((low - margin <= self.zeros) & (self.zeros <= high + margin))
 
     @cached_property
     def saturates(self) -> bool:
@@ -79,8 +85,13 @@ class Noise:
 
     def whiten(self, values: Floats) -> Floats:
         """[samples, columns], in place."""
-        loops.whiten(values, self.firsts, self.pole, self.gains, self.scales)
+        if not self._is_plain:
+            loops.whiten(values, self.firsts, self.pole, self.gains, self.scales)
         return values
+
+    @cached_property
+    def _is_plain(self) -> bool:
+        return bool((self.scales == 1).all() and not self.gains.any())
 
     def innovations(self, errors: Floats) -> Floats:
         """[samples] -> [samples]."""
@@ -116,24 +127,18 @@ class Likelihood:
     def of(cls, runs: Runs, system: System) -> Self:
         """With the noise that this system's errors have."""
         errors = (runs.y - runs.simulate(system)[1]).T
-        noises, counts, levels = [], [], []
+        noises, counts, levels, sizes = [], [], [], (runs.weights > 0).sum(axis=1)
         for error, weights in zip(errors, runs.weights, strict=True):
-            shapes = [(1.0, 0.0)] + [
-                (time, (discount - 1) / (2 * time))
-                for time, discount in product(
-                    _TIME_CONSTANTS, (_MOST_DISCOUNT**0.5, _MOST_DISCOUNT)
-                )
-            ]
-            filters = [Noise.of(weights, runs.firsts, *shape) for shape in shapes]
-            noises.append(min(filters, key=lambda noise: noise.deviance(error)))
+            noises.append(Noise.of(weights, runs.firsts, 1.0, 0.0))
+            for time, discount in product(_TIME_CONSTANTS, _DISCOUNTS) if runs.disturbed else ():
+                rival = Noise.of(weights, runs.firsts, time, (discount - 1) / (2 * time))
+                noises[-1] = min(noises[-1], rival, key=partial(Noise.deviance, errors=error))
             innovations = noises[-1].innovations(error)[weights > 0]
             measured = len(innovations)
             independent = measured / persistence(innovations[:, None]) if measured else 0
             counts.append(max(independent, min(measured, _LEAST_COUNT)))
             levels.append(innovations @ innovations / max(measured, 1))
-        floor = (_WELL_FITTED * np.mean(levels) + 1e-12) * np.maximum(
-            (runs.weights > 0).sum(axis=1), 1
-        )
+        floor = (_WELL_FITTED * np.mean(levels) + 1e-12) * np.maximum(sizes, 1)
         return cls(runs, tuple(noises), np.array(counts), floor)
 
     def trial(self, system: System) -> Trial:

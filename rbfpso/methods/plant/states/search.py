@@ -23,9 +23,11 @@ _TRIED = 3  # kinds of part that are really fitted, in each step of a chain
 _GENERATIONS = 10
 _PATIENCE = 2  # draws of parts that may fail, or orders that may gain nothing
 _SURVIVING = 0.7  # the share of the chains that go on, from the third generation
+_LEAST_LEAK = 1.0  # time constants in a run, under which a state may as well be an integrator
+_REST_LOSS = 2.5  # the factor of the mean square error that an integrator may cost
 # The effort is in samples times chains or rectifiers, so a short record gets more of each.
-_CHAIN_EFFORT, _CHAINS = 12_000, (3, 6)
-_RECTIFIER_EFFORT, _RECTIFIERS = 16_000, (2, 48)
+_CHAIN_EFFORT, _CHAINS = 12_000, (3, 4)
+_RECTIFIER_EFFORT, _RECTIFIERS = 10_000, (2, 32)
 
 
 @dataclass(frozen=True)
@@ -73,9 +75,6 @@ def search(runs: Runs, room: Room, rng: np.random.Generator) -> list[System]:
             break
         following = _ranked(runs, following)
         chains = following[: max(round(width * _SURVIVING ** (generation - 1)), 1)]
-        # A slow leak fits a record as well as an integrator does, but only that rests at zero.
-        if not any(system.integrating.any() for system in chains):
-            chains += [system for system in following if system.integrating.any()][:1]
 
     found = [system for system in dict.fromkeys(found) if system.gains[:, 1:].any()]
     small = [system for system in _ranked(runs, [*found, constant]) if not room.holds(system)]
@@ -88,7 +87,7 @@ def refitted(runs: Runs, system: System, room: Room) -> System:
     """Tuned on other runs, and without the parameters that do not pay there."""
     likelihood, fit = _with_own_noise(runs, system)
     fit = tune(likelihood, fit.system, 2 * _STEPS, fit.damping)
-    smaller = _lightened(likelihood, fit).system
+    smaller = _lightened(likelihood, _at_rest(likelihood, fit)).system
     return smaller if room.holds(smaller) else fit.system
 
 
@@ -144,7 +143,25 @@ def _with_own_noise(runs: Runs, system: System) -> tuple[Likelihood, Fit]:
 
 def _settled(likelihood: Likelihood, fit: Fit) -> Fit:
     """Tuned, with the absent parameters that pay, and without those that do not."""
-    return _lightened(likelihood, tune(likelihood, widened(likelihood, fit), _STEPS, fit.damping))
+    fit = tune(likelihood, widened(likelihood, fit), _STEPS, fit.damping)
+    return _lightened(likelihood, _at_rest(likelihood, fit))
+
+
+def _at_rest(likelihood: Likelihood, fit: Fit) -> Fit:
+    """With an integrator in place of a state that hardly leaks within a run, if that fits at all.
+
+    The record cannot show where such a state would settle. Left free, it becomes a clock for the
+    record's own course, which fits a little better and means nothing on another. An integrator
+    rests when its drivers are zero, as a charge or a position does.
+    """
+    runs, system = likelihood.runs, fit.system
+    leaks = [1 - s.block()[0, 0] if len(s.logits) == 1 else np.inf for s in system.sections]
+    slow = min(leaks, default=np.inf) * np.diff(runs.firsts).max() < _LEAST_LEAK
+    if not (slow and runs.can_be_zero.any()):
+        return fit
+    resting = system.with_integrator(int(np.argmin(leaks)), runs.can_be_zero)
+    rival = tune(likelihood, resting, _STEPS)
+    return rival if (rival.trial.squares < _REST_LOSS * fit.trial.squares).all() else fit
 
 
 def _lightened(likelihood: Likelihood, fit: Fit) -> Fit:

@@ -139,6 +139,14 @@ class System:
         gains = np.column_stack([self.gains, weights])
         return replace(self, gains=gains, mixing=features, slopes=tables[0], shifts=tables[1])
 
+    def with_integrator(self, section: int, drivers: Flags) -> Self:
+        """With that first-order section made an integrator, fed by none but these drivers."""
+        gains, row = self.gains.copy(), self.section_of.tolist().index(section)
+        gains[row] = 0
+        gains[row, 1 : 1 + self.drivers] = self.gains[row, 1 : 1 + self.drivers] * drivers
+        sections = tuple(Section() if k == section else s for k, s in enumerate(self.sections))
+        return replace(self, sections=sections, gains=gains).tidied()
+
     def rescaled(self, scales: Floats) -> Self:
         """The same plant, with each state over its scale. A section's states must share one."""
         of_variables = np.append(np.ones(self.drivers), scales)

@@ -18,8 +18,8 @@ from rbfpso.methods.plant.states.likelihood import Runs
 from rbfpso.methods.plant.states.system import Layout, System
 from rbfpso.model import Floats
 
-_ROUNDS = 3
-_MOST_CORRELATION = 0.999  # of neighbouring errors, so that R can be inverted
+_ROUNDS = 4
+_WHITE_SHARE = 0.2  # of the errors: a start must not rest on small differences between them
 
 
 def estimated_starts(system: System, x: Floats, errors: Floats, warmups: Runs) -> Floats:
@@ -51,13 +51,14 @@ def estimated_starts(system: System, x: Floats, errors: Floats, warmups: Runs) -
 
 
 def _noise(errors: Floats, known: Floats) -> Floats:
-    """R for the measurements `known`, [outputs, samples]: each output's errors are AR(1)."""
+    """R for the measurements `known`, [outputs, samples]: each output's errors are mostly AR(1)."""
     squares, pairs = errors**2, errors[1:] * errors[:-1]
     variances, shared = (
         np.nansum(each, axis=0) / np.maximum(np.isfinite(each).sum(axis=0), 1) + 1e-14
         for each in (squares, pairs)
     )
-    correlations = np.clip(shared / variances, 0, _MOST_CORRELATION)
+    correlations = np.clip(shared / variances, 0, 1)
     outputs, times = np.nonzero(known)
     fading = correlations[outputs] ** np.abs(times[:, None] - times)
+    fading = (1 - _WHITE_SHARE) * fading + _WHITE_SHARE * np.eye(len(times))
     return np.asarray(variances[outputs] * fading * (outputs[:, None] == outputs))
