@@ -10,6 +10,7 @@ import numpy as np
 from scipy.signal import lfilter
 
 import rbfpso
+from rbfpso.model import State
 
 NOISE = 0.02  # of the spread of each output
 
@@ -69,7 +70,7 @@ def trial(plant: str, log: str, seed: int, **options) -> tuple[rbfpso.Model, flo
     elif log == "every 50th":
         y[np.arange(len(y)) % 50 > 0] = np.nan
     model = rbfpso.train(u, y, lags="auto", seed=seed, jobs=1, **options)
-    warmup, squares = model.dynamics.longest_lag, []
+    warmup, squares = State(model).warmup, []
     for _ in range(8):  # a run's error depends on the noise in its warm-up
         u, y, _ = log_of(PLANTS[plant], 3000, rng, noise)
         squares.append((model.simulate(u, y).reshape(y.shape) - y)[warmup:] ** 2)

@@ -23,7 +23,7 @@ from rbfpso.model.state import feed_back
 FOLDS = 4
 STRETCHES = 8  # two for each fold, so that a fold misses no whole regime
 WARMUP = 20  # samples that a user measures before a free run
-_RUN_STRETCHES = 4  # the length of a run
+_RUN_STRETCHES = 4  # the length of each run but the first, which covers the record
 _LONGEST_RUN = 8192  # samples: this bounds the time that scoring takes
 _ALWAYS_FITTED, _NEVER_FITTED = -1, -2  # in place of a stretch
 
@@ -57,14 +57,16 @@ class Checks:
         rows = data.given_validation or data.rows
         breaks = np.flatnonzero(np.diff(rows.origin, prepend=-2) != 1)
         ends = np.append(breaks[1:], len(rows.origin))
-        labels, begins, length = np.full(len(rows.origin), _NEVER_FITTED), breaks, len(rows.origin)
+        labels, begins, length = np.full(len(rows.origin), _NEVER_FITTED), breaks, ends - breaks
         if data.given_validation is None:
             labels[np.searchsorted(rows.origin, fitted)] = stretches
             logged = np.flatnonzero(labels != _ALWAYS_FITTED)
             spread = logged[np.arange(STRETCHES) * len(logged) // STRETCHES]
             evenly = np.linspace(0, len(breaks) - 1, 2 * STRETCHES).astype(int)
             begins = np.union1d(spread, np.maximum(breaks[evenly], logged[0]))
-            length = min(-(-len(logged) * _RUN_STRETCHES // STRETCHES), _LONGEST_RUN)
+            lengths = np.full(len(begins), -(-len(logged) * _RUN_STRETCHES // STRETCHES))
+            lengths[0] = len(logged)
+            length = np.minimum(lengths, _LONGEST_RUN)
         piece = np.searchsorted(breaks, begins, "right") - 1
         runs = list(map(np.arange, begins, np.minimum(begins + length, ends[piece])))
         places = np.concatenate(runs)

@@ -29,6 +29,7 @@ from rbfpso.model import MAX_CONDITION, Flags, Floats, Model, SizePoint
 Pools = dict[Family, list[Candidate]]
 
 _PARAMETER_PRICE = 1.006  # the factor of the mean square error that each has to take off
+_CLEARLY = 0.9  # of the mean's error: a smaller gain may be chance, and seldom lasts on later data
 _SEARCH_SHARE = 0.8  # of the progress bar
 
 
@@ -51,26 +52,30 @@ class Tier:
     @cached_property
     def squares(self) -> Floats:
         """[rows, outputs]: each check's, by the winners that had not seen it."""
-        parts = [(each, self.checks.unseen(fold)) for fold, each in enumerate(self.winners)]
-        return _joined(parts)
+        return _joined([(each, self.checks.unseen(k)) for k, each in enumerate(self.winners)])
 
     @cached_property
-    def rmse(self) -> Floats:
-        """[outputs], in the user's units. No winner is scored on the stretch that picked it."""
+    def nested_squares(self) -> Floats:
+        """The same, with each winner picked on one of its stretches and scored on the other."""
         parts, early = [], self.checks.stretches < STRETCHES // 2
         for fold in range(FOLDS):
             halves = self.checks.unseen(fold) & early, self.checks.unseen(fold) & ~early
             for picking, scored in (halves, halves[::-1]):
                 parts.append((self._winner(fold, picking if picking.any() else scored), scored))
-        return np.sqrt(mean_square(_joined(parts))) * self.checks.scales
+        return _joined(parts)
+
+    @property
+    def rmse(self) -> Floats:
+        """[outputs], in the user's units."""
+        return np.sqrt(mean_square(self.nested_squares)) * self.checks.scales
 
     def entry(self, plan: Plan) -> contest.Entry["Tier"]:
-        squares = self.squares[np.isfinite(self.squares).any(axis=1)]
-        shares = len(squares) / np.maximum(
-            np.isfinite(squares).sum(axis=0), 1
-        )  # for sparse targets
+        """The best of many flatters a tier, and a pick from half the rows wrongs it. Both count."""
+        squares = (self.squares + self.nested_squares) / 2
+        squares = squares[np.isfinite(squares).any(axis=1)]
+        rarity = len(squares) / np.maximum(np.isfinite(squares).sum(axis=0), 1)  # of each target
         cost = float(np.mean([plan.cost(each.model) for each in self.winners]))
-        return contest.Entry(self, np.nan_to_num(squares * shares).mean(axis=1), cost)
+        return contest.Entry(self, np.nan_to_num(squares * rarity).mean(axis=1), cost)
 
     def _winner(self, fold: int, rows: Flags) -> Candidate:
         own = [each for each in self.candidates if each.fold == fold]
@@ -118,12 +123,15 @@ class Contest:
         mean = Tier(self.mean, pools[self.mean], self.checks)
         linear = self._tiers(pools, lambda candidate: not candidate.size[1])
         tier, tiers, overruled = self._best_allowed(pools)
+        beats_the_mean = bool((tier.rmse < _CLEARLY * mean.rmse).any())
+        if not beats_the_mean and all(map(self._is_eligible, mean.winners)):
+            tier = mean
         chosen = self._refitted(tier)
         progress(1.0)
 
         # A refit cannot be expected to do better on new rows than on those that it has seen.
         rmse = np.maximum(tier.rmse, np.sqrt(mean_square(chosen.squares)) * self.checks.scales)
-        best_linear = self._most_accurate(linear) if chosen.size[1] else tier
+        best_linear = self._most_accurate(linear) if chosen.size[1] or tier is mean else tier
         sizes = {
             size: size_point(t.largest.model, t.rmse) for size, t in self._by_size(tiers).items()
         }
@@ -135,7 +143,7 @@ class Contest:
             rmse,
             rmse if best_linear is tier else best_linear.rmse,
             mean.rmse,
-            not contest.is_close(mean.entry(self.plan), tier.entry(self.plan), STRETCHES),
+            beats_the_mean,
             tuple(sizes[size] for size in sorted(sizes)),
             overruled,
         )

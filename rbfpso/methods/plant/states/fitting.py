@@ -6,14 +6,13 @@ prior suits every plant. `pruned` is the Optimal Brain Surgeon (Hassibi and Stor
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy.linalg.lapack import dposv
 
 from rbfpso.methods.plant.states.likelihood import Likelihood, Trial
 from rbfpso.methods.plant.states.system import Layout, System
-from rbfpso.model import Floats
+from rbfpso.model import Flags, Floats
 
 # Of a parameter, in deviance. This is Schwarz's ln(count) for a few hundred independent errors.
 PRICE = 6.0
@@ -47,11 +46,6 @@ class Fit:
     def score(self) -> float:
         """The cost with a price on each parameter. Less is better."""
         return self.cost + PRICE * self.system.complexity
-
-    @cached_property
-    def covariance(self) -> Floats:
-        """Of θ, by Laplace's approximation."""
-        return solve(self.curvature, np.eye(self.layout.size))
 
 
 def solve(matrix: Floats, right: Floats) -> Floats:
@@ -117,21 +111,40 @@ def tune(likelihood: Likelihood, system: System, steps: int, damping: float = 1.
     return Fit(trial, layout, float(cost), curvature, descent, damping)
 
 
-def pruned(fit: Fit, price: float = PRICE) -> System:
+def pruned(fit: Fit) -> System:
     """Without the gains and mixes that are not worth their price. The rest move to make up."""
     layout, theta = fit.layout, fit.layout.pack(fit.system)
-    covariance = fit.covariance.copy()
+    free = ~_scale_setters(fit.system, layout)
+    covariance = np.zeros_like(fit.curvature)
+    covariance[np.ix_(free, free)] = solve(fit.curvature[np.ix_(free, free)], np.eye(free.sum()))
     removable, present = np.zeros(layout.size, bool), np.ones(layout.size, bool)
     removable[layout.mix], removable[layout.gain] = True, layout.gains[:, 1] > 0
+    removable &= free
     while removable.any():
         losses = np.where(removable, theta**2 / np.maximum(covariance.diagonal(), 1e-300), np.inf)
-        if losses[weakest := losses.argmin()] >= price:
+        if losses[weakest := losses.argmin()] >= PRICE:
             break
         column = covariance[weakest] / max(covariance[weakest, weakest], 1e-300)
         theta -= column * theta[weakest]
         covariance -= np.outer(column, covariance[weakest])
         removable[weakest] = present[weakest] = False
     return fit.system if present.all() else layout.unpack(theta * present).tidied()
+
+
+def _scale_setters(system: System, layout: Layout) -> Flags:
+    """[parameters]: each section's strongest feed, and the shapes of the bells.
+
+    A state's feeds can all shrink while its readers grow, and so can a wide bell's slope while its
+    weight grows. To first order, any one of them would then seem to be of no use.
+    """
+    setters = np.zeros(layout.size, bool)
+    setters[layout.slope] = setters[layout.shift] = True
+    strongest = np.zeros(system.gains.shape, bool)
+    for section in range(len(system.sections)):
+        rows = np.flatnonzero(system.section_of == section)
+        strongest[rows, 1 + np.abs(system.gains[rows, 1:]).sum(axis=0).argmax()] = True
+    setters[layout.gain] = strongest[layout.is_gain]
+    return setters
 
 
 def _normalised(likelihood: Likelihood, system: System) -> Trial:
