@@ -162,3 +162,13 @@ def test_a_glitch_of_an_input_costs_only_itself():
     log = pd.DataFrame({"u": np.where(np.arange(500) == 200, 100, u), "y": y})
     model = rbfpso.train(log, "y", lags={"u": [1], "y": [1]}, nodes=0, jobs=1)
     assert free_run_error(model, u, y) < 0.006
+
+
+@pytest.mark.parametrize(("top", "step", "bounds"), [(0.5, 1e-4, (None, 0.5)), (9, 0.1, None)])
+def test_a_rail_bounds_the_model_and_a_coarse_sensor_does_not(top, step, bounds):
+    rng = np.random.default_rng(0)
+    u = steps(rng, 600, 60)
+    y = np.round((lag(u, 0.9) + rng.normal(0, 0.002, 600)) / step) * step
+    model = train(u, np.minimum(y, top), lags={"x1": [0]}, states=1, nodes=0)
+    assert model.outputs[0].bounds == (bounds or (None, None))
+    assert free_run_error(model, u, np.minimum(y, top)) < max(step / 2, 0.003)

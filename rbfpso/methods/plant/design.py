@@ -19,6 +19,7 @@ from rbfpso.methods.plant.glitches import without_glitches
 from rbfpso.methods.plant.lagged import without_unused_lags
 from rbfpso.methods.plant.lost import with_lost_estimated
 from rbfpso.methods.plant.method import Outcome
+from rbfpso.methods.plant.rails import with_rails
 from rbfpso.methods.plant.record import Record, RowsFor
 from rbfpso.methods.plant.scores import evaluated, one_step_rows, range_notes, run_errors
 from rbfpso.methods.plant.signs import Signs
@@ -30,6 +31,7 @@ from rbfpso.model import Model, Setting
 from rbfpso.options import Options, flag
 
 NO_BETTER_THAN_THE_MEAN = "no better than the mean"
+_NO_STEADY_STATE = "an unstable plant has no steady state, so the signs of its gains were left free"
 _PILOT_NODES, _PILOT_SHARE = 6, 0.5  # a pilot chooses the lags for a one-step method
 
 
@@ -42,9 +44,11 @@ def design_with_lags(
 ) -> tuple[TrainingSet, Design]:
     """The measured rows as the model sees them one step ahead, and the design with its errors."""
     assert options.lags is not None
-    cleaned, glitches = dataset, ()
+    cleaned = dataset
+    glitches: tuple[str, ...] = ()
     if options.method == "auto" and not options.keep_outliers:
         cleaned, glitches = without_glitches(dataset)
+    options, rails = with_rails(options, cleaned) if options.method == "auto" else (options, ())
     record = _record(cleaned, options, validation)
     if _runs_freely(record, options):
         design, horizon = _fitted_on_runs(record, options, progress)
@@ -69,7 +73,7 @@ def design_with_lags(
         design,
         validation_rmse=estimate,
         errors=design.errors | errors,
-        notes=glitches + design.notes + strays,
+        notes=glitches + rails + design.notes + strays,
     )
 
 
@@ -117,6 +121,8 @@ def _fitted_on_runs(
         # The one-step fit only suspects it. A fit on short runs, which noise biases less, decides.
         short = record.for_horizon(horizon)
         outcome = best_plant(short, options, Signs.of(Options(), record.timeline), progress)
+        if signs.directions.any():
+            outcome = replace(outcome, notes=(_NO_STEADY_STATE,))
         if outcome.beats_the_mean and unstable_pole(outcome.chosen.model, record):
             return _designed(short, outcome), horizon
     return _designed(record, best_plant(record, options, signs, progress)), record.horizon

@@ -56,7 +56,7 @@ def _contest(record: Record, options: Options, signs: Signs) -> Contest:
         families.append(StatesFamily(record, frame, room, for_states))
     if not options.states:
         families.append(LaggedFamily(record, plan, choosing, goal is None, for_lags))
-        families.append(ArxFamily(record, dense_lags(record) if choosing else [record.lags]))
+    families.append(ArxFamily(record, dense_lags(record) if choosing else [record.lags]))
     mean = ArxFamily(record, [record.lags[:1] if choosing else record.lags], constant=True)
     return Contest(record.checks, plan, mean, families, options.states, signs.broken_by, goal)
 

@@ -46,7 +46,8 @@ def without_glitches(dataset: Dataset) -> tuple[Dataset, tuple[str, ...]]:
         if suspects.any():
             glitches = _convicted(dataset, np.where(suspects, smooth, values), suspects)
             notes += [
-                _note(dataset, k, glitches[:, k]) for k in np.flatnonzero(glitches.any(axis=0))
+                _note(dataset, k, glitches[:, k])
+                for k in np.flatnonzero(glitches.any(axis=0)).tolist()
             ]
             dataset = _with_values(dataset, np.where(glitches, np.nan, values))
     return dataset, tuple(notes)

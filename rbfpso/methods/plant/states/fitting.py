@@ -104,10 +104,10 @@ def tune(likelihood: Likelihood, system: System, steps: int, damping: float = 1.
         else:
             damping = 1.0
             break
-        predicted = step @ (descent + damping * precisions * step)
-        damping *= max(0.2, 1 - (2 * min(gain / predicted, 1) - 1) ** 3)
+        predicted = float(step @ (descent + damping * precisions * step))
+        damping *= max(0.2, 1 - (2 * min(float(gain) / predicted, 1.0) - 1) ** 3)
         theta, trial, cost = theta + step, attempt, cost - gain
-        steps, slow_steps = steps - 1, (slow_steps + 1) * (gain < _TOLERANCE)
+        steps, slow_steps = steps - 1, slow_steps + 1 if gain < _TOLERANCE else 0
     return Fit(trial, layout, float(cost), curvature, descent, damping)
 
 

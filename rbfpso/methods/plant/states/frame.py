@@ -12,7 +12,7 @@ from rbfpso.fit.lags import Timeline
 from rbfpso.fit.training_set import TrainingSet
 from rbfpso.methods.plant.states.likelihood import Runs
 from rbfpso.methods.plant.states.system import System
-from rbfpso.model import Dynamics, Floats, Input, Ints, Lag, Model, Network, Output
+from rbfpso.model import Dynamics, Flags, Floats, Input, Ints, Lag, Model, Network, Output
 from rbfpso.model.tail import Monomial, by_degree
 
 
@@ -92,13 +92,14 @@ class Frame:
         used = system.used_variables | (np.arange(len(inputs)) >= system.drivers)
         used[0] |= not used.any()
         network = _network(system, gains, levels, used)
-        inputs = list(map(Input.for_degree, compress(inputs, used), network.degrees.tolist()))
+        degrees = zip(compress(inputs, used), network.degrees.tolist(), strict=True)
+        inputs = [column.for_degree(degree) for column, degree in degrees]
         dynamics = self.data.dynamics
         dynamics = Dynamics(dynamics.drivers, tuple(compress(lags, used)), dynamics.sample_period)
         return Model(tuple(inputs), (*self.data.outputs, *hidden), network, dynamics).hiding(states)
 
 
-def _network(system: System, gains: Floats, levels: Floats, used: Ints) -> Network:
+def _network(system: System, gains: Floats, levels: Floats, used: Flags) -> Network:
     """Of the `used` z, with the targets first and each state scaled as its input is."""
     states, variables, places = system.states, system.variables, (used.cumsum() - 1).tolist()
     matrix = system.matrix.copy()

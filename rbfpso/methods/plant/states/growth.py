@@ -141,7 +141,8 @@ def _after_the_others(
 
 def _forward_selection(curvature: Floats, descent: Floats, at_least: int) -> tuple[float, Floats]:
     """The gain, less their price, of the weights that pay, and those weights."""
-    left, pull, chosen, total = curvature, descent, [], 0.0
+    left, pull, total = curvature, descent, 0.0
+    chosen: list[int] = []
     while len(chosen) < min(len(descent), _MOST_WEIGHTS):
         gains = pull**2 / np.maximum(left.diagonal(), 1e-9 * curvature.diagonal())
         gains[chosen] = -1
@@ -243,9 +244,9 @@ class _Parts:
     def _filtered(self, section: Section, columns: Ints, sources: Floats) -> Iterator[Offer]:
         responses = self._responses(section, sources)
         spreads = responses.std(axis=1, keepdims=True) + 1e-12
-        for output in self.outputs:
+        for output in self.outputs.tolist():
             build = partial(self._with_section, section, columns, spreads, output)
-            yield Offer(responses / spreads, output[None], 2 * section.states, build)
+            yield Offer(responses / spreads, np.array([output]), 2 * section.states, build)
 
     def _feeding(self, weights: Floats) -> Floats:
         """[1, rows that may be fed] -> a faint column of gains."""

@@ -26,7 +26,7 @@ _RIDGE = 1e-8  # for each row: steps and sweeps leave the regressors dependent
 def subspace_systems(runs: Runs, inputs: Ints, orders: Sequence[int]) -> Iterator[System]:
     """One for each order that the record can support, driven by these columns of z."""
     z, y, outputs = runs.z[:, inputs], runs.y, runs.y.shape[1]
-    measured = (runs.weights > 0).all(axis=0)
+    measured = np.asarray((runs.weights > 0).all(axis=0))
     regressors = min(measured.sum() // _ROWS_PER_REGRESSOR, _MOST_REGRESSORS)
     window = min(regressors // (2 * len(inputs) + outputs), _LONGEST_WINDOW)
     if window < 1:
@@ -54,7 +54,8 @@ def subspace_systems(runs: Runs, inputs: Ints, orders: Sequence[int]) -> Iterato
 
 
 def _regression(x: Floats, y: Floats) -> Floats:
-    return np.linalg.solve(x.T @ x + _RIDGE * len(x) * np.eye(x.shape[1]), x.T @ y)
+    curvature = x.T @ x + _RIDGE * len(x) * np.eye(x.shape[1])
+    return np.asarray(np.linalg.solve(curvature, x.T @ y), float)
 
 
 def _in_sections(runs: Runs, inputs: Ints, by_state: Floats, by_input: Floats) -> System:

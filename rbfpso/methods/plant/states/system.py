@@ -106,9 +106,8 @@ class System:
     @cached_property
     def used_variables(self) -> Flags:
         """[variables]: those that a gain, a product or a bell reads."""
-        used = self.gains[:, 1 : 1 + self.variables].any(axis=0) | self.mixing.any(axis=0)
-        used[self.products] = True
-        return np.asarray(used)
+        linear = self.gains[:, 1 : 1 + self.variables].any(axis=0)
+        return linear | self.mixing.any(axis=0) | np.isin(np.arange(self.variables), self.products)
 
     def with_section(self, section: Section) -> Self:
         """With further states, which nothing feeds or reads yet."""
@@ -159,7 +158,7 @@ class System:
 
     def tidied(self) -> Self:
         """Without the parts that nothing reads, and the sections that nothing feeds."""
-        weighted = self.gains.any(axis=0)
+        weighted = np.asarray(self.gains.any(axis=0))
         products = weighted[1 + self.variables : self.first_bell]
         bells = weighted[self.first_bell :] & self.slopes.any(axis=1)
         features = self.slopes[bells].any(axis=0) & self.mixing.any(axis=1)

@@ -16,7 +16,7 @@ import numpy as np
 from rbfpso.methods.plant.states import loops
 from rbfpso.methods.plant.states.likelihood import Runs
 from rbfpso.methods.plant.states.system import Layout, System
-from rbfpso.model import Floats
+from rbfpso.model import Flags, Floats
 
 _ROUNDS = 4
 _WHITE_SHARE = 0.2  # of the errors: a start must not rest on small differences between them
@@ -50,7 +50,7 @@ def estimated_starts(system: System, x: Floats, errors: Floats, warmups: Runs) -
     return system.starts
 
 
-def _noise(errors: Floats, known: Floats) -> Floats:
+def _noise(errors: Floats, known: Flags) -> Floats:
     """R for the measurements `known`, [outputs, samples]: each output's errors are mostly AR(1)."""
     squares, pairs = errors**2, errors[1:] * errors[:-1]
     variances, shared = (
