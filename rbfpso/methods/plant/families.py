@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from rbfpso.errors import NoRoomError
+from rbfpso.fit.objective import persistence
 from rbfpso.fit.plan import Plan
 from rbfpso.limits import MAX_INPUTS, MAX_STATES
 from rbfpso.methods.contract import Progress, goal_rmse
@@ -21,6 +22,8 @@ from rbfpso.methods.plant.states.frame import Frame
 from rbfpso.methods.plant.states.search import Room
 from rbfpso.model import Lag
 from rbfpso.options import Options
+
+_PARAMETERS_PER_DRIVER = 3  # about a gain, a time constant and a bend
 
 
 def best_plant(record: Record, options: Options, signs: Signs, progress: Progress) -> Outcome:
@@ -53,12 +56,38 @@ def _contest(record: Record, options: Options, signs: Signs) -> Contest:
         least, most = options.states or 0, options.states or MAX_STATES
         frame = Frame.of(record.timeline, data, *_state_lags(record, choosing, MAX_INPUTS - most))
         room = Room(range(least, most + 1), plan.sizes)
-        families.append(StatesFamily(record, frame, room, for_states))
+        families.append(states := StatesFamily(record, frame, room, for_states))
+        families += filter(None, [states.without_weak_drivers()] if choosing else [])
     if not options.states:
         families.append(LaggedFamily(record, plan, choosing, goal is None, for_lags))
     families.append(ArxFamily(record, dense_lags(record) if choosing else [record.lags]))
     mean = ArxFamily(record, [record.lags[:1] if choosing else record.lags], constant=True)
-    return Contest(record.checks, plan, mean, families, options.states, signs.broken_by, goal)
+    return Contest(
+        record.checks,
+        plan,
+        mean,
+        families,
+        options.states,
+        signs.broken_by,
+        goal,
+        _optimism(record),
+    )
+
+
+def _optimism(record: Record) -> dict[str, float]:
+    """For each driver, the factor by which held-out stretches flatter a model that reads it.
+
+    A slow driver holds few independent values, and the stretches on both sides of a held-out one
+    have nearly the same. This is Akaike's final prediction error for so many values.
+    """
+    factors = {}
+    for name in record.varying_drivers:
+        values = record.timeline.complete[
+            record.origins, record.timeline.dataset.columns.index(name)
+        ]
+        independent = len(values) / persistence((values - values.mean())[:, None])
+        factors[name] = 1 + 2 * _PARAMETERS_PER_DRIVER / independent
+    return factors
 
 
 def _state_lags(record: Record, choosing: bool, most: int) -> tuple[Sequence[Lag], Sequence[Lag]]:

@@ -10,7 +10,8 @@ The error that is reported is that of step 2, with each winner picked on one of 
 and scored on the other. The best of many on the same rows would look better than it is.
 """
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -24,7 +25,7 @@ from rbfpso.methods.contract import Progress, first_to_reach, size_point
 from rbfpso.methods.parallel import run_all
 from rbfpso.methods.plant.checks import FOLDS, STRETCHES, Checks
 from rbfpso.methods.plant.family import Candidate, Family
-from rbfpso.model import MAX_CONDITION, Flags, Floats, Model, SizePoint
+from rbfpso.model import MAX_CONDITION, Flags, Floats, Model, SizePoint, State
 
 Pools = dict[Family, list[Candidate]]
 
@@ -49,6 +50,11 @@ class Tier:
     def largest(self) -> Candidate:
         return max(self.winners, key=lambda each: each.size)
 
+    @property
+    def is_confirmed(self) -> bool:
+        """Whether two folds agree on its largest size. What only one fold wants may be chance."""
+        return sum(each.size == self.largest.size for each in self.winners) > 1
+
     @cached_property
     def squares(self) -> Floats:
         """[rows, outputs]: each check's, by the winners that had not seen it."""
@@ -69,13 +75,15 @@ class Tier:
         """[outputs], in the user's units."""
         return np.sqrt(mean_square(self.nested_squares)) * self.checks.scales
 
-    def entry(self, plan: Plan) -> contest.Entry["Tier"]:
+    def entry(self, plan: Plan, optimism: Mapping[str, float]) -> contest.Entry["Tier"]:
         """The best of many flatters a tier, and a pick from half the rows wrongs it. Both count."""
         squares = (self.squares + self.nested_squares) / 2
         squares = squares[np.isfinite(squares).any(axis=1)]
         rarity = len(squares) / np.maximum(np.isfinite(squares).sum(axis=0), 1)  # of each target
         cost = float(np.mean([plan.cost(each.model) for each in self.winners]))
-        return contest.Entry(self, np.nan_to_num(squares * rarity).mean(axis=1), cost)
+        read = [{lag.column for lag in State(each.model).lags_in_use} for each in self.winners]
+        factor = np.mean([math.prod(optimism.get(name, 1.0) for name in sorted(r)) for r in read])
+        return contest.Entry(self, factor * np.nan_to_num(squares * rarity).mean(axis=1), cost)
 
     def _winner(self, fold: int, rows: Flags) -> Candidate:
         own = [each for each in self.candidates if each.fold == fold]
@@ -110,6 +118,7 @@ class Contest:
     states: int | None
     wrong_signs: Callable[[Model], list[str]]
     goal: Floats | None
+    optimism: Mapping[str, float]  # by driver: a factor of the mean square error, for reading it
 
     def run(self, jobs: int | None, progress: Progress) -> Outcome:
         searches = [(f, search) for f in (*self.families, self.mean) for search in f.searches()]
@@ -181,15 +190,16 @@ class Contest:
     def _tiers(self, pools: Pools, keep: Callable[[Candidate], bool]) -> list[Tier]:
         tiers = []
         for family, pool in pools.items():
-            kept = list(filter(keep, pool))
+            kept, own = list(filter(keep, pool)), []
             for size in sorted({candidate.size for candidate in kept}):
                 within = [candidate for candidate in kept if candidate.size <= size]
                 if len({candidate.fold for candidate in within}) == FOLDS:
-                    tiers.append(Tier(family, within, self.checks))
+                    own.append(Tier(family, within, self.checks))
+            tiers += [tier for tier in own if tier is own[0] or tier.is_confirmed]
         return tiers
 
     def _chosen(self, tiers: list[Tier]) -> Tier:
-        entries = [tier.entry(self.plan) for tier in tiers]
+        entries = [tier.entry(self.plan, self.optimism) for tier in tiers]
         if self.goal is None:
             return contest.winner(entries).candidate
         tiers = [entry.candidate for entry in sorted(entries, key=lambda entry: entry.cost)]
@@ -202,7 +212,9 @@ class Contest:
         return min(rivals, key=lambda each: _priced(each.error, each.model))
 
     def _most_accurate(self, tiers: list[Tier]) -> Tier:
-        return contest.most_accurate([tier.entry(self.plan) for tier in tiers]).candidate
+        return contest.most_accurate(
+            [tier.entry(self.plan, self.optimism) for tier in tiers]
+        ).candidate
 
     def _by_size(self, tiers: list[Tier]) -> dict[tuple[int, bool], Tier]:
         """The best tier of each size."""

@@ -44,10 +44,15 @@ class Runs:
     leading: Ints  # the column of z that stands for each driver: the lag at which it first acts
     bounds: Floats  # [2, outputs]: the outputs saturate there
     disturbed: bool = False  # whether their errors may hold a slow disturbance
+    integrating: bool = False  # whether the plant is known to hold an integrator
 
     def without(self, held: Flags) -> Self:
         """With the measurements of these samples taken away. The runs go on through them."""
         return replace(self, weights=self.weights * ~held)
+
+    def without_drivers(self, drivers: Flags) -> Self:
+        """With these columns of z at their means, so that no part can read them."""
+        return replace(self, z=self.z * ~drivers, leading=self.leading[~drivers[self.leading]])
 
     def simulate(self, system: System, limits: Floats | None = None) -> tuple[Floats, Floats]:
         """The basis, [samples, columns], and the outputs, [samples, outputs]."""
