@@ -22,11 +22,10 @@ from rbfpso.model.state import feed_back
 
 FOLDS = 4
 STRETCHES = 8  # two for each fold, so that a fold misses no whole regime
-SHORT_RECORD = 2500  # rows
 WARMUP = 20  # samples that a user measures before a free run
 _RUN_STRETCHES = 4  # the length of each run but the first, which covers the record
 _LONGEST_RUN = 8192  # samples: this bounds the time that scoring takes
-_ALWAYS_FITTED, _NEVER_FITTED, _UNSCORED = -1, -2, -3  # in place of a stretch
+_ALWAYS_FITTED, _NEVER_FITTED = -1, -2  # in place of a stretch
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +60,7 @@ class Checks:
         labels, begins, length = np.full(len(rows.origin), _NEVER_FITTED), breaks, ends - breaks
         if data.given_validation is None:
             labels[np.searchsorted(rows.origin, fitted)] = stretches
-            logged = np.flatnonzero(labels != _UNSCORED)
+            logged = np.flatnonzero(labels != _ALWAYS_FITTED)
             spread = logged[np.arange(STRETCHES) * len(logged) // STRETCHES]
             evenly = np.linspace(0, len(breaks) - 1, 2 * STRETCHES).astype(int)
             begins = np.union1d(spread, np.maximum(breaks[evenly], logged[0]))
@@ -72,7 +71,7 @@ class Checks:
         runs = list(map(np.arange, begins, np.minimum(begins + length, ends[piece])))
         places = np.concatenate(runs)
         weight = None if rows.weight is None else rows.weight[places]
-        y = np.where(labels[places, None] == _UNSCORED, np.nan, rows.y[places])
+        y = np.where(labels[places, None] == _ALWAYS_FITTED, np.nan, rows.y[places])
         return cls(
             timeline,
             Rows(np.empty((len(places), 0)), y, rows.origin[places], weight),
@@ -124,17 +123,9 @@ class Checks:
 
 
 def stretches_of(logged: Flags) -> Ints:
-    """[rows]: equal stretches of the rows that were logged. The others are never held out.
-
-    Nor are the ends of a long record. What happens only there, such as a cell running empty, is a
-    surprise to any model that missed it, and that would swamp all their other differences. A short
-    record says little but its trend, and its ends are the best test of that.
-    """
-    stretches, rows = np.full(len(logged), _UNSCORED), np.flatnonzero(logged)
-    end = len(rows) // (2 * STRETCHES) if len(rows) > SHORT_RECORD else 0
-    inner = rows[end : len(rows) - end]
-    stretches[rows] = _ALWAYS_FITTED
-    stretches[inner] = np.arange(len(inner)) * STRETCHES // max(len(inner), 1)
+    """[rows]: equal stretches of the rows that were logged. The others are never held out."""
+    stretches = np.full(len(logged), _ALWAYS_FITTED)
+    stretches[logged] = np.arange(logged.sum()) * STRETCHES // max(logged.sum(), 1)
     return stretches
 
 

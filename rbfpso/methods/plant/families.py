@@ -24,6 +24,7 @@ from rbfpso.model import Lag
 from rbfpso.options import Options
 
 _PARAMETERS_PER_DRIVER = 3  # about a gain, a time constant and a bend
+_SLOW_DRIVER = 1.3  # its optimism: it holds fewer than 20 independent values
 
 
 def best_plant(record: Record, options: Options, signs: Signs, progress: Progress) -> Outcome:
@@ -48,16 +49,20 @@ def _contest(record: Record, options: Options, signs: Signs) -> Contest:
     measured = int(np.isfinite(record.timeline.y[record.origins]).any(axis=1).sum())
     plan = Plan.of(options, measured, len(data.outputs), SETTINGS)
     plan = plan if plan.sizes[-1] else plan.with_settings(degree=1)
-    goal = goal_rmse(data, options)
+    goal, optimism = goal_rmse(data, options), _optimism(record)
     for_lags, for_states = np.random.default_rng(options.seed).spawn(2)
 
     families: list[Family] = []
     if options.states or (options.states is None and choosing and record.horizon is None):
         least, most = options.states or 0, options.states or MAX_STATES
-        frame = Frame.of(record.timeline, data, *_state_lags(record, choosing, MAX_INPUTS - most))
         room = Room(range(least, most + 1), plan.sizes)
-        families.append(states := StatesFamily(record, frame, room, for_states))
-        families += filter(None, [states.without_weak_drivers()] if choosing else [])
+        # A slow driver can serve as a clock for this one record, so the rest also compete alone.
+        drivers = record.varying_drivers
+        quick = [name for name in drivers if optimism[name] < _SLOW_DRIVER]
+        for names in [drivers, quick] if choosing and 0 < len(quick) < len(drivers) else [drivers]:
+            lags = _state_lags(record, names, choosing, MAX_INPUTS - most)
+            frame = Frame.of(record.timeline, data, *lags)
+            families.append(StatesFamily(record, frame, room, for_states.spawn(1)[0]))
     if not options.states:
         families.append(LaggedFamily(record, plan, choosing, goal is None, for_lags))
     families.append(ArxFamily(record, dense_lags(record) if choosing else [record.lags]))
@@ -70,7 +75,7 @@ def _contest(record: Record, options: Options, signs: Signs) -> Contest:
         options.states,
         signs.broken_by,
         goal,
-        _optimism(record),
+        optimism,
     )
 
 
@@ -90,9 +95,10 @@ def _optimism(record: Record) -> dict[str, float]:
     return factors
 
 
-def _state_lags(record: Record, choosing: bool, most: int) -> tuple[Sequence[Lag], Sequence[Lag]]:
+def _state_lags(
+    record: Record, drivers: Sequence[str], choosing: bool, most: int
+) -> tuple[Sequence[Lag], Sequence[Lag]]:
     """The drivers' lags that hidden states may read, and one of each to start from."""
-    drivers = record.varying_drivers
     if choosing:
         lags, leading = state_lags(record.timeline, drivers, most)
     else:

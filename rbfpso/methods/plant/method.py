@@ -165,7 +165,8 @@ class Contest:
         kept = {each for pool in pools.values() for each in pool if self._is_eligible(each)}
         overruled: list[str] = []
         while tiers := self._tiers(pools, kept.__contains__):
-            tier = self._chosen(tiers)
+            # The mean is chosen by its own rule, in `run`.
+            tier = self._chosen([each for each in tiers if each.family is not self.mean] or tiers)
             wrong = {each: self.wrong_signs(each.model) for each in tier.winners}
             if not any(wrong.values()):
                 return tier, tiers, overruled

@@ -4,20 +4,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import product
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
-from rbfpso.methods.plant.checks import FOLDS, SHORT_RECORD
+from rbfpso.methods.plant.checks import FOLDS
 from rbfpso.methods.plant.family import Candidate, Search
 from rbfpso.methods.plant.record import Record
 from rbfpso.methods.plant.states.frame import Frame
 from rbfpso.methods.plant.states.likelihood import Runs
-from rbfpso.methods.plant.states.search import Room, refitted, search, weak_drivers
+from rbfpso.methods.plant.states.search import Room, refitted, search
 from rbfpso.methods.plant.states.system import System
 from rbfpso.methods.plant.states.warmup import estimated_starts
-from rbfpso.model import Flags, Floats, Ints
+from rbfpso.model import Floats, Ints
 
+_SHORT_RECORD = 2500  # rows
 _MOST_RUNS = 16  # each has a starting state of its own to fit
 _MOST_SAMPLES = 65_536  # in the final refit, whose sensitivities are all held in memory
 
@@ -35,23 +36,10 @@ class StatesFamily:
     frame: Frame
     room: Room
     rng: np.random.Generator
-    ignored: Flags | None = None  # [the frame's lags]
-
-    def without_weak_drivers(self) -> Self | None:
-        """The same family with fewer drivers, if some hardly matter to a linear model.
-
-        One that drifts along with the target helps on every stretch of this record, and no other.
-        """
-        columns = np.unique([lag.column for lag in self.frame.lags], return_inverse=True)[1]
-        if not columns.any():
-            return None
-        runs = self.frame.runs(self.record.timeline, self._pieces(self.record.sample.rows.origin))
-        weak = weak_drivers(runs, columns)
-        return replace(self, rng=self.rng.spawn(1)[0], ignored=weak) if weak.any() else None
 
     def searches(self) -> list[Search]:
         """In a short record, a disturbance can pass for the plant. It is fitted both ways."""
-        short = len(self.record.sample) <= SHORT_RECORD and self.ignored is None
+        short = len(self.record.sample) <= _SHORT_RECORD
         kinds = list(product((False, True) if short else (False,), range(FOLDS)))
         rngs = self.rng.spawn(len(kinds))
         return [
@@ -63,7 +51,6 @@ class StatesFamily:
         pieces = self._pieces(origins)
         held = np.isin(np.concatenate(pieces), origins[record.held(fold)])
         runs = replace(self.frame.runs(record.timeline, pieces), disturbed=disturbed).without(held)
-        runs = runs if self.ignored is None else runs.without_drivers(self.ignored)
         return [self._scored(runs, pieces, each, fold) for each in search(runs, self.room, rng)]
 
     def refitted(self, rivals: Sequence[Candidate]) -> list[Candidate]:

@@ -50,10 +50,6 @@ class Runs:
         """With the measurements of these samples taken away. The runs go on through them."""
         return replace(self, weights=self.weights * ~held)
 
-    def without_drivers(self, drivers: Flags) -> Self:
-        """With these columns of z at their means, so that no part can read them."""
-        return replace(self, z=self.z * ~drivers, leading=self.leading[~drivers[self.leading]])
-
     def simulate(self, system: System, limits: Floats | None = None) -> tuple[Floats, Floats]:
         """The basis, [samples, columns], and the outputs, [samples, outputs]."""
         parts = system.matrix, system.products, system.mixing, system.slopes, system.shifts

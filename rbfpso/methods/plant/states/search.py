@@ -15,7 +15,6 @@ from rbfpso.methods.plant.states.growth import Kind, grown, rectifier, widened
 from rbfpso.methods.plant.states.likelihood import Likelihood, Runs
 from rbfpso.methods.plant.states.subspace import subspace_systems
 from rbfpso.methods.plant.states.system import System
-from rbfpso.model import Flags, Floats, Ints
 
 _ORDERS = (1, 2, 3, 4, 6, 8, 12, 16)
 _LOW_ORDER = 3  # a chain also starts from the best within it: a high order may only mimic a curve
@@ -26,7 +25,6 @@ _PATIENCE = 2  # draws of parts that may fail, or orders that may gain nothing
 _SURVIVING = 0.7  # the share of the chains that go on, from the third generation
 _LEAST_LEAK = 1.0  # time constants in a run, under which a state may as well be an integrator
 _REST_LOSS = 2.5  # the factor of the mean square error that an integrator may cost
-_WEAK_LOSS = 2.0  # and that which doing without the weak drivers may cost
 # The effort is in samples times chains or rectifiers, so a short record gets more of each.
 _CHAIN_EFFORT, _CHAINS = 12_000, (3, 4)
 _RECTIFIER_EFFORT, _RECTIFIERS = 10_000, (2, 32)
@@ -52,7 +50,7 @@ class Room:
 
 def search(runs: Runs, room: Room, rng: np.random.Generator) -> list[System]:
     """Systems of many sizes, all within the room."""
-    constant = _constant(runs)
+    constant = System.constant(runs.zeros, runs.y.shape[1], len(runs.firsts) - 1)
     linear = _linear_systems(runs, room, constant)
     low = [system for system in linear if system.states <= _LOW_ORDER]
     seeds = [constant, _ranked(runs, low)[0], _ranked(runs, linear)[0], *linear[1:3]]
@@ -86,39 +84,12 @@ def search(runs: Runs, room: Room, rng: np.random.Generator) -> list[System]:
     return [system for system in found if room.holds(system)]
 
 
-def weak_drivers(runs: Runs, columns: Ints) -> Flags:
-    """[z]: the lags of the drivers that a linear system of low order can best do without.
-
-    `columns`, [z], is the driver that each is a lag of. They are dropped for as long as the mean
-    square error stays within a factor, and one is always kept.
-    """
-
-    def squares(dropped: Flags) -> Floats:
-        fewer, low = runs.without_drivers(dropped), Room(range(_LOW_ORDER + 1), range(1))
-        best = _ranked(fewer, _linear_systems(fewer, low, _constant(fewer)))[0]
-        return np.sum((fewer.y - fewer.simulate(best)[1]).T ** 2 * runs.weights, axis=1) + 1e-12
-
-    weak, drivers = np.zeros(len(columns), bool), np.unique(columns).tolist()
-    least = squares(weak)
-    losses = {k: (squares(columns == k) / least).max() for k in drivers}
-    for k in sorted(drivers, key=losses.__getitem__)[:-1]:
-        trial = weak | (columns == k)
-        if (losses[k] if not weak.any() else (squares(trial) / least).max()) > _WEAK_LOSS:
-            break
-        weak = trial
-    return weak
-
-
 def refitted(runs: Runs, system: System, room: Room) -> System:
     """Tuned on other runs, and without the parameters that do not pay there."""
     likelihood, fit = _with_own_noise(runs, system)
     fit = tune(likelihood, fit.system, 2 * _STEPS, fit.damping)
     smaller = _lightened(likelihood, _at_rest(likelihood, fit)).system
     return smaller if room.holds(smaller) else fit.system
-
-
-def _constant(runs: Runs) -> System:
-    return System.constant(runs.zeros, runs.y.shape[1], len(runs.firsts) - 1)
 
 
 def _linear_systems(runs: Runs, room: Room, constant: System) -> list[System]:
