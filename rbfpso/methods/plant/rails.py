@@ -37,8 +37,9 @@ def _rails(values: Floats) -> tuple[float | None, float | None]:
     inside = (levels > levels.min(initial=np.inf)) & (levels < levels.max(initial=-np.inf))
     if not inside.any():
         return None, None
-    arrivals = np.abs(np.diff(levels, prepend=levels[0]))
+    steps = np.abs(np.diff(levels, prepend=levels[0]))
+    arrivals = np.maximum(steps, np.append(0, steps[:-1]))  # the rail cuts the last step short
     held = lengths >= max(_LEAST_SAMPLES, _LONGER * lengths[inside].max())
-    rails = levels[held & (arrivals > np.median(arrivals))].tolist()
+    rails = levels[held & (arrivals > np.median(steps))].tolist()
     low, high = (float(end) if end in rails else None for end in (levels.min(), levels.max()))
     return low, high
