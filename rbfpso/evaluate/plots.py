@@ -73,7 +73,7 @@ def draw(model: Model, dataset: Dataset, warmup: int | None = None) -> Figure:
         if not run:
             _responses(bottom, model, fit, inputs, k)
             continue
-        if model.error_bars:
+        if model.error_bars or (model.dynamics and model.dynamics.observer):
             _band(panels[1], predict_recordings(model, dataset.recordings, std=True)[0], k)
         _autocorrelation(panels[2], -fit.errors[:, k])
         if drivers:
@@ -211,7 +211,7 @@ def _free_run(part: SubFigure, run: Comparison, k: int, name: str) -> None:
     above.set(title=f"Free run: RMSE {run.scores()[k].rmse:.4g}", ylabel=name)
     above.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0)
     below.axhline(0, **_GUIDE)
-    below.plot(rows, measured - simulated, style, color=_ACCENT, linewidth=0.8)
+    below.plot(rows, -run.errors[rows, k], style, color=_ACCENT, linewidth=0.8)
     below.set(xlabel="sample", ylabel="measured − free run")
     below.margins(x=0)
 

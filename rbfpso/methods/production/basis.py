@@ -132,7 +132,9 @@ class BasisSearch:
     def _has_room(self, best: SharedBasis, monomials: int, nodes: int) -> bool:
         more = (monomials + nodes) * self._targets + nodes * 2 * self._inputs
         weights = 1 + len(self.run.turns.windings) + len(best.parts) + monomials + nodes
-        in_record = weights * min(self._targets, 2) <= self._settings.most_weights
+        # A user who sets the size may spend a whole record's worth on each target.
+        sharing = 1 if self._options.max_params else min(self._targets, 2)
+        in_record = weights * sharing <= self._settings.most_weights
         return in_record and best.network.parameters + more <= (self._options.max_params or np.inf)
 
     def _network(self, parts: list[Part]) -> Network:
