@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 import pytest
-from toolchains import require_target
+from toolchains import require_package, require_target
 
 from rbfpso.cli import evaluate, info, predict, train
 
@@ -28,6 +28,8 @@ def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     names = {"__name__": "__main__"}
     for language, code in blocks(page):
+        if re.search(r"verify .*--fmu|import fmpy", code):
+            require_package("fmpy")
         if language == "python":
             exec(compile(code, page.name, "exec"), names)
             continue
