@@ -4,6 +4,13 @@ A quantity with `scale` s is held as the integer nearest to s times its value. E
 from the inputs' limits and the model's own coefficients, and every result carries a bound, so that
 no input can overflow anything. Sums have 32 bits. A narrow part multiplies two 16-bit numbers; a
 wide part multiplies two of 32 bits and keeps the high half.
+
+The code goes in four steps: the features (inputs.py, derived.py and the mixes); each output's
+polynomial; its nodes (nodes.py); and the way back to the caller's units (outputs.py).
+
+A polynomial is in Horner form, bracket = constant + Σ feature · inner bracket. If a bracket has the
+scale s and a feature the scale sₖ, the inner bracket must arrive at the scale s / sₖ, so that the
+product needs no shift. It is itself summed at the finest scale that fits 32 bits, and then shifted.
 """
 
 import math
@@ -116,16 +123,8 @@ class IntegerBuilder(Builder):
         self.carried = {k: self.totals[o].unit for k, o in sources.items() if o is not None}
 
     def build(self) -> Routine:
-        if self.units:
-            inputs = read_integers(self, self.word, self.units.inputs)
-        else:
-            inputs = read_floats(self, self.word, self.carried)
-        self.features = {(k, self.word): fixed for k, fixed in enumerate(inputs)}
-        for k, fixed in enumerate(inputs if self.units and not self.in_memory else []):
-            self.features[k, self.word] = replace(
-                fixed, value=self.set(f"f{k}", self.word.kind, fixed.value)
-            )
-        for k, derived in enumerate(self.program.derived, len(inputs)):
+        self._inputs()
+        for k, derived in enumerate(self.program.derived, len(self.program.readings)):
             self._keep(k, self.word, self._derived(k, derived))
         groups = {word: self._groups(word) for word in (NARROW, WIDE)}
         self.body.append("The bias and the polynomial, in Horner form.")
@@ -135,16 +134,29 @@ class IntegerBuilder(Builder):
             self._nodes(word, own)
         self.body.append("Back to the units of the caller.")
         for o, (total, writer) in enumerate(zip(self.totals, self.writers, strict=True)):
-            result = self._result(o, total)
-            if writer.column.log:
-                writer.power(result.rescaled(total.shift, total.whole), self._share)
-                continue
-            result = writer.in_steps(result, total.shift, total.whole, Fraction(total.unit))
-            if self.units:
-                writer.integer(result)
-            else:
-                writer.fixed(self._fed_back(o, result.value), round(math.log2(total.unit)))
+            self._write(o, total, writer)
         return [self._formats(), *self.body]
+
+    def _inputs(self) -> None:
+        if self.units:
+            inputs = read_integers(self, self.word, self.units.inputs)
+        else:
+            inputs = read_floats(self, self.word, self.carried)
+        for k, fixed in enumerate(inputs):
+            if self.units and not self.in_memory:  # out of the array, and so into a register
+                fixed = replace(fixed, value=self.set(f"f{k}", self.word.kind, fixed.value))
+            self.features[k, self.word] = fixed
+
+    def _write(self, output: int, total: Total, writer: Writer) -> None:
+        result = self._result(output, total)
+        if writer.column.log:
+            writer.power(result.rescaled(total.shift, total.whole), self._share)
+            return
+        result = writer.in_steps(result, total.shift, total.whole, Fraction(total.unit))
+        if self.units:
+            writer.integer(result)
+        else:
+            writer.fixed(self._fed_back(output, result.value), round(math.log2(total.unit)))
 
     def _formats(self) -> str:
         """What each integer stands for, in the names of the header's equations."""
@@ -160,6 +172,7 @@ class IntegerBuilder(Builder):
         return f"Formats: {'; '.join(parts)}."
 
     def _total(self, output: int, total: Sum) -> Total:
+        """The unit of an output's result: octaves, the caller's integers, or a power of two."""
         column = total.column
         if column.log:
             offset = self.writers[output].top - math.log2(column.offset)
@@ -218,6 +231,7 @@ class IntegerBuilder(Builder):
         return self.features[k, word]
 
     def _derived(self, k: int, derived: Derived) -> Fixed:
+        """A phase's two signals are first centred, and brought to one scale."""
         word = self.word
         if isinstance(derived, Curve):
             return curve_of(self, k, derived, self.features[derived.source, word], word)
@@ -235,7 +249,7 @@ class IntegerBuilder(Builder):
         return phase_of(self, k, sine, cosine, word)
 
     def _mix(self, k: int, word: Word) -> Fixed:
-        """It is rounded down, which the nodes' centres make up for."""
+        """A sum of other features. It is rounded down, which the nodes' centres make up for."""
         mix = self.program.mixes[k - self.first_mix]
         bracket = Bracket(None, [(p.feature, Bracket(Weight(p.coefficient, 0), [])) for p in mix])
         scale = self._finest(bracket, word)
@@ -247,6 +261,7 @@ class IntegerBuilder(Builder):
         return Fixed(word.factor(total.value, shift), scale / 2.0**shift, bound, -lost / scale)
 
     def _groups(self, word: Word) -> list[list[NodeSteps]]:
+        """The nodes of this width. Those in one group share a loop."""
         nodes = [j for j in range(len(self.program.nodes)) if (j in self.wide) == (word is WIDE)]
         compact, groups = self.program.bell == "compact", []
         for group in self.grouped(nodes):

@@ -3,7 +3,11 @@
 Each piece is a Bézier curve, or with two inputs a patch, and shares its edges with its neighbours.
 De Casteljau's algorithm evaluates it by linear interpolation alone. Even when rounded, such a step
 stays between its two values and is monotone in all its arguments. So nothing can overflow, and
-values in order give an output that never turns back.
+values in order give an output that never turns back. A piece of degree d with the values vᵢ is
+
+    Σᵢ vᵢ · C(d, i) tⁱ (1 − t)^(d − i),    0 ≤ t ≤ 1
+
+(Farin, Curves and Surfaces for CAGD). A table has pieces · d + 1 values along each axis.
 """
 
 import math

@@ -1,4 +1,8 @@
-"""An export on trial: its answers beside Python's, and the verdict on them."""
+"""Comparing an export's answers with Python's.
+
+A `Trial` is one way of calling one export. Each of its comparisons adds a `Check` to the `Verdict`,
+which is what `rbfpso verify` prints.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
