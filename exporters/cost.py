@@ -175,7 +175,7 @@ def parts(
     if is_tabulated(program) and units:
         return _parts_of_table(model, program, units, measured=wide is None)
     if planned:
-        wide = wide_parts(program)
+        wide = _planned_parts(program, units)
         if units and _rounding_matters(program):
             with suppress(RbfpsoError):
                 wide = narrowest_core(program, units, wide).wide
@@ -233,6 +233,37 @@ def _parts_of_table(model: Model, program: Program, units: Units, measured: bool
     return parts_of(model, program, routine, floats=False)
 
 
+def _planned_parts(program: Program, units: Units | None) -> frozenset[int]:
+    """Those that a budget takes to be wide.
+
+    `wide_parts` measures one core and leaves room for any decimals. Where that widens anything, the
+    `_q` call is measured with several decimals instead, which needs less room. Its outputs get fine
+    steps, which hide none of its error.
+    """
+    wide = wide_parts(program)
+    if not (wide and units):
+        return wide
+    fine = [
+        _within_int32(c, unit * 100)
+        for c, unit in zip(program.model.outputs, units.outputs, strict=True)
+    ]
+    found = []
+    for factor in (Fraction(1), Fraction(10), Fraction(1, 10)):
+        pairs = zip(program.model.inputs, units.inputs, strict=True)
+        inputs = [_within_int32(column, unit * factor) for column, unit in pairs]
+        try:
+            found.append(narrowest_core(program, Units(inputs, fine, [])).wide)
+        except RbfpsoError:
+            return wide
+        if len(found[-1]) >= len(wide):
+            return wide
+    return max(found, key=len)
+
+
+def _within_int32(column: Input | Output, unit: Fraction) -> Fraction:
+    return min(unit, Fraction(2**30 / (max(map(abs, column.range)) or 1.0)))
+
+
 def _rounding_matters(program: Program) -> bool:
     """Rounding an output comes out of what `--max-error` leaves, so it can widen a network."""
     return any(column.max_error for column in program.model.outputs)
@@ -257,8 +288,7 @@ def _likely_units(model: Model) -> Units:
             return Fraction(1)
         low, high = column.range
         wanted = max(_STEPS / (high - low or 1.0), 10 / low if column.log else 0)
-        fitting = Fraction(2**30 / (max(-low, high) or 1.0))
-        return min(Fraction(10) ** math.ceil(math.log10(wanted)), fitting)
+        return _within_int32(column, Fraction(10) ** math.ceil(math.log10(wanted)))
 
     return Units([*map(unit, model.inputs)], [*map(unit, model.outputs)], [])
 

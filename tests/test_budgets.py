@@ -60,7 +60,7 @@ def test_a_budget_holds_with_any_decimals_that_the_maximum_error_allows(places):
     assert Cost(*measured(model, "cortex-m0", {"a": 0, "b": 0, "y": places})).cycles <= most
 
 
-def test_a_model_that_passes_its_budget_is_trained_again_at_most_twice():
+def test_a_model_that_passes_its_budget_is_trained_again_a_few_times():
     """These stand in for training: the nodes that 16 bits could afford, which then need 32."""
     sizes = [random_model(0, 3, nodes, bell="compact") for nodes in range(1, 16)]
     asked = []
@@ -74,7 +74,7 @@ def test_a_model_that_passes_its_budget_is_trained_again_at_most_twice():
         Budget("cortex-m0", max_cycles=2000),
     )
     model = within_budget(train, options, budget)
-    assert 2 <= len(asked) <= 3
+    assert 2 <= len(asked) <= 4
     assert 800 < ceiling(model, "cortex-m0").cycles <= 2000
 
 

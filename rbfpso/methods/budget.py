@@ -2,10 +2,14 @@
 
 A search prices its models as if their integer core had 16 bits, since only a finished model's
 errors say how wide that must be. If the finished model passes the budget, training runs again with
-a share of it, at most twice. The first share is what this model's excess suggests. The second is a
-smaller one if that failed, and a larger one if it left much unspent.
+a share of it.
+
+The load is a model's cost over the budget, so a share of 1 / load is sure to fit. But a simpler
+model often needs no wide parts at all. So the share is found by bisection, on a logarithmic scale,
+between that and 1. It stops after two runs, unless no model yet spends half of the budget.
 """
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -16,8 +20,8 @@ from rbfpso.exporters.cost import ceiling, limits, overspent
 from rbfpso.model import Budget, Model
 from rbfpso.options import Options, flag
 
-_WELL_SPENT = 0.8  # of a budget: more would hardly lessen the error
-_RETREAT = 0.7  # a second failure is final, so it takes more off than its excess suggests
+_ENOUGH = (0.8, 0.5, 0.0)  # the load that ends the bisection, after each run
+_SURE = 0.9  # of 1 / load: a cost is not quite in proportion to the share
 
 
 def within_budget(train: Callable[[Options], Model], options: Options, budget: Budget) -> Model:
@@ -40,8 +44,11 @@ def _retrained(
 ) -> Model:
     narrow = ceiling(first, budget.chip, narrow=True)
     spent = {name: getattr(narrow, name.removeprefix("max_")) for name in limits(budget)}
-    share, fitting = 1 / _load(first, budget), []
-    for _ in range(2):
+    low, high = _SURE / _load(first, budget), 1.0
+    fitting: list[tuple[Model, float]] = []
+    for enough in _ENOUGH:
+        # The last run must not fail, if all before it have.
+        share = math.sqrt(low * high) if enough or fitting else low
         tighter: dict[str, Any] = {
             name: int(share * min(spent[name], most)) or 1 for name, most in limits(budget).items()
         }
@@ -49,17 +56,18 @@ def _retrained(
         with suppress(NoRoomError):
             model = train(replace(options, **tighter))
             if (load := _load(model, budget)) <= 1:
-                fitting.append(model)
-        if _WELL_SPENT <= load <= 1:
+                fitting.append((model, load))
+        low, high = (share, high) if load <= 1 else (min(low, share * _SURE), share)
+        if any(own >= enough for _, own in fitting):
             break
-        share = share * _RETREAT / load if load > 1 else share**0.5
     if not fitting:
         name, cost = next(iter(overspent(ceiling(first, budget.chip), budget).items()))
         raise NoRoomError(
             f"{flag(name)} {limits(budget)[name]} is too few: the model that came nearest may "
             f"take {cost} on the {budget.chip}"
         )
-    return min(fitting, key=lambda each: sum(c.rmse / c.warped_span for c in each.outputs))
+    models = (model for model, _ in fitting)
+    return min(models, key=lambda each: sum(c.rmse / c.warped_span for c in each.outputs))
 
 
 def _load(model: Model, budget: Budget) -> float:
