@@ -274,7 +274,7 @@ def test_a_target_in_the_difference_of_two_inputs_keeps_both():
     x = np.column_stack([common + y, common]) + np.random.default_rng(0).normal(0, 0.01, (30, 2))
     assert train(x, y).predict([[430.0, 400.0]]) == pytest.approx(30, abs=0.2)
     x[:, 0] -= 0.95 * y  # too small now for float32 to follow
-    assert "x1 and x2 move together" in train(x, y).report.notes[-1]
+    assert "x1 and x2 move together" in " ".join(train(x, y).report.notes)
 
 
 def test_a_worst_error_names_the_row_that_looks_wrong():

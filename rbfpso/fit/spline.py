@@ -202,7 +202,7 @@ def _best_cuts(samples: Samples, curve: Curve) -> tuple[Floats, Floats]:
 
     def total(values: Floats) -> Floats:
         sums = np.bincount(cells.ravel(), (values * samples.weights).ravel(), places.size)
-        return sums.reshape(places.shape)
+        return sums.reshape(places.shape).astype(float)
 
     misses = samples.misses(curve)
     bump_square = total(bump**2) + 1e-300
@@ -213,4 +213,4 @@ def _best_cuts(samples: Samples, curve: Curve) -> tuple[Floats, Floats]:
     roomy = np.minimum(places - knots[:-1], knots[1:] - places) > _NARROWEST
     gains *= roomy & (np.diff(bounds) > 2)
     best = gains.argmax(axis=0), np.arange(len(places.T))
-    return gains[best].astype(float), places[best]
+    return gains[best], places[best]

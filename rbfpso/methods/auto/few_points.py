@@ -22,7 +22,7 @@ from rbfpso.methods.auto import curves
 from rbfpso.methods.auto.labels import Labels
 from rbfpso.methods.auto.order_search import OrderSearch
 from rbfpso.methods.auto.plain_polynomial import PlainPolynomial
-from rbfpso.methods.auto.warp import warped, with_logs
+from rbfpso.methods.auto.warp import judged_by_shares, warped, with_logs
 from rbfpso.methods.contest import Entry, winner
 from rbfpso.methods.contract import Design, by_target, rms, shares_of, size_point
 from rbfpso.methods.posterior.ensemble import Ensemble, EnsembleSettings
@@ -117,6 +117,7 @@ class _Contest:
         self.plan = Plan.of(options, len(labels.x), len(names), settings)
         self.goal = None if options.goal is None else by_target(options.goal, names)
         self.relative = shares_of(options.goal, names)
+        self.by_shares = judged_by_shares(data, options)
         self.directions = np.zeros((len(names), len(data.inputs)), np.intp)
         if curves.takes_curves(data, self.plan):
             self.directions = curves.directions_of(data, options)
@@ -173,12 +174,12 @@ class _Contest:
     def candidates(self, rng: np.random.Generator) -> Iterator[Model]:
         """Polynomials and curves, each up to the first that will do. If none does, networks."""
         labels, plan = self.labels, self.plan
-        logged = with_logs(self.data, self.relative, labels.scaled)
+        logged = with_logs(self.data, self.by_shares, labels.scaled)
         search = self._search(logged, rng)
         tried = self._grown(search, search.tails())
         if curves.takes_curves(self.data, plan):
             # Uneven knots can do the work of a logarithm, which is slow on a chip.
-            needed = [column.log for column in logged.outputs] & labels.decades
+            needed = [column.log for column in logged.outputs] & (labels.decades | self.by_shares)
             plain = warped(self.data, np.append(np.zeros(len(logged.inputs), bool), needed))
             same = (plain.inputs, plain.outputs) == (logged.inputs, logged.outputs)
             for scaled in [logged] if same else [logged, plain]:

@@ -17,8 +17,9 @@ import numpy as np
 from rbfpso.fit.polynomial import Basis
 from rbfpso.fit.repeats import sampled
 from rbfpso.fit.training_set import TrainingSet
-from rbfpso.methods.contract import FINEST
+from rbfpso.methods.contract import FINEST, shares_of
 from rbfpso.model import Flags, Floats, Input, Output
+from rbfpso.options import Options
 
 # Rows in some scaling, and each one's unit of error in it, [rows, targets].
 Scaled = Callable[[TrainingSet], tuple[TrainingSet, Floats]]
@@ -50,6 +51,16 @@ def skewed(values: Floats, ratio: float = _WIDE_RATIO) -> Flags:
 def spans_decades(y: Floats) -> Flags:
     """[targets]. One that merely comes near zero does not: its log would have a long low tail."""
     return skewed(y, _DECADES_RATIO)
+
+
+def judged_by_shares(data: TrainingSet, options: Options) -> Flags:
+    """[targets]: those that need their logarithm, because an option limits their relative error.
+
+    A worst error can be weighted by the reading instead, until float32 loses the small ones.
+    """
+    names = [column.name for column in data.outputs]
+    worst = shares_of(options.max_error, names) & wide(data.rows.y, _DECADES_RATIO)
+    return worst | shares_of(options.goal, names)
 
 
 def with_logs(
