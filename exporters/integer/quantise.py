@@ -115,7 +115,8 @@ class IntegerBuilder(Builder):
         self.features: dict[tuple[int, Word], Fixed] = {}
         self.first_mix = len(program.readings) + len(program.derived)
         # Of a `_q` call: whether its features are too many for registers, and so form an array.
-        self.in_memory = bool(units) and self.first_mix + len(program.mixes) > _IN_REGISTERS
+        # Nodes take one more register. Without it, gcc can spend a sixth of the cycles on moves.
+        self.in_memory = bool(units) and program.features + bool(program.nodes) > _IN_REGISTERS
         self.variables = variables_of(self.program)
         self.writers = [Writer(self, o, units) for o in range(len(program.sums))]
         self.totals = [self._total(o, total) for o, total in enumerate(self.program.sums)]
