@@ -170,7 +170,11 @@ def test_sharp_curves_are_followed_and_not_called_wild(curve):
 
 @pytest.mark.parametrize(
     "options",
-    ["", "--mcu cortex-m4f --max-instructions 150", "--lags auto --mcu avr --max-flash 4000"],
+    [
+        "",
+        "--mcu cortex-m4f --max-instructions 150",
+        "--lags auto --states 0 --mcu avr --max-flash 4000",
+    ],
 )
 def test_the_commands_own_workers_give_the_same_file(options, tmp_path):
     """They are forked, so whatever a start is given must survive plain pickling."""
