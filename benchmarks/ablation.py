@@ -27,7 +27,7 @@ VARIANTS = {
     "without mixes": Settings(mixes=False),
     "without distillation": Settings(distillation=0),
     "without growing past the size": Settings(overshoot=0),
-    "with no hurdle for a high degree": Settings(luck=0),
+    "with no higher threshold for a high degree": Settings(luck=0),
     "growing one node at a time": Settings(singly=15),
 }
 

@@ -23,7 +23,7 @@ from rbfpso.model import Floats, Reals
 Gains = Callable[[Floats, Floats], Floats]  # centres, widths [nodes, inputs] -> [nodes]
 
 _CENTRE_REACH = 1.5  # this and the widths are in half ranges of the input
-_NARROWEST, _WIDEST = 0.03, 10.0
+_NARROWEST, _WIDEST = 0.03, 10.0  # from a node that sees a few rows, to one that is flat
 _START_WIDTHS = np.log([0.3, 1.2])  # times √inputs, so that a new node sees enough rows
 _BLOCK_VALUES = 49_152  # a block's activations stay in the cache
 _ROUNDING = 2e-6  # of p·p: what float32 leaves of a column that lies in the basis

@@ -9,7 +9,7 @@ from rbfpso.fit.repeats import sampled
 from rbfpso.fit.training_set import Rows, TrainingSet
 from rbfpso.model import Flags, Floats, Ints
 
-FOLDS = 5
+FOLDS = 5  # the papers' methods hold out one of these
 _LEAST_INSIDE = 0.3  # of the held rows: with fewer within the others' range, all are scored
 _STRETCHES_PER_FOLD = 2  # of a plant, so that a fold sees more than one regime
 _TABLE_FOLDS = 8  # a fit then sees nearly as many rows as the final one

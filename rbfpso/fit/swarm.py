@@ -18,8 +18,8 @@ from rbfpso.model import Floats
 
 CostFunction = Callable[[Floats], Floats]  # [particles, dimensions] -> [particles]
 
-_INERTIA = 0.8
-_WEAK_PULL, _STRONG_PULL = 0.5, 2.5
+_INERTIA = 0.8  # w
+_WEAK_PULL, _STRONG_PULL = 0.5, 2.5  # the ends between which c₁ and c₂ move
 _STALLED = 1e-6  # of the speed limit
 _KICK = 0.1  # of the speed limit, at most
 

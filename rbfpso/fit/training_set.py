@@ -26,7 +26,7 @@ from rbfpso.model import (
     OutputStage,
 )
 
-MIN_ROWS = 2
+MIN_ROWS = 2  # two points give a line
 _LEVEL_ROWS = 4000  # show the levels that an input was set to
 _LARGEST, _SMALLEST_SPAN = 1e30, 1e-30  # leaves float32 room for the limits and for 1 / scale
 _MAX_ROUNDING = 2e-3  # of a column's span, when its values are rounded to float32

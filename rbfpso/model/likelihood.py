@@ -6,7 +6,7 @@ standard deviation s, noise included. With t(r; s, ν) the density of Student's 
     p(r) = (1 − ε) · t(r; s, ν)  +  ε · t(r; s, ¼).
 
 The first part is a sound reading, whose errors may have heavy tails of their own. The second is a
-mistake: with so few degrees of freedom it is about as likely to be 10 times s as 10,000 times.
+mistake: with so few degrees of freedom it may well be 10 times s, or 10,000 times.
 Neither the tail ν nor the share of mistakes ε is known, so the readings weigh every pair on a grid.
 Where errors are Gaussian, a reading 7 s away is a mistake; where large errors are usual, it is not.
 
@@ -26,7 +26,7 @@ DECIMAL_SLIPS = np.array([0.01, 0.1, 10.0, 100.0])  # the factors that undo a sl
 
 _FREEDOMS = (3.0, 4.0, 6.0, 10.0, 20.0)  # from the heaviest tail with a variance, to nearly normal
 _MISTAKE_SHARES = np.array([0.003, 0.03, 0.15])  # from a stray typing error to a noisy converter
-_MISTAKE_FREEDOM = 0.25
+_MISTAKE_FREEDOM = 0.25  # each further decade of size is then over half as likely as the last
 _LEAP_SHARE = 0.1  # of the readings that may leap, such as the ends of curves: those that do
 _ALMOST_NO_WEIGHT = 0.02  # dropping a real reading harms more than keeping a doubtful one
 _NORMAL_MEDIAN = 0.6745  # of the size of a standard normal variable

@@ -59,12 +59,17 @@ def cross_validated(
         unlimited = replace(search, plan=replace(plan, limits=plan.limits[:1]))
         ensemble = _started(unlimited, folds, options, lambda _: None)
 
+    # The structure is settled on a sample of the rows, and on made-up rows between them.
     shaping = np.isin(np.arange(len(rows)), rng.permutation(len(rows))[:_SHAPING_ROWS])
-    taught = rows.take(shaping)
+    refit_rows = rows.take(shaping)
     if max(shortlist) > LINEAR:  # a plane has nothing to learn from others
-        taught = with_made_up_rows(taught, ensemble.ensemble(), plan.settings.distillation, rng)
+        refit_rows = with_made_up_rows(
+            refit_rows, ensemble.ensemble(), plan.settings.distillation, rng
+        )
     useful = _useful_inputs(search, held_out, folds) | search.in_time_order
-    search = replace(search, space=space.keep(useful), rows=replace(taught, u=taught.u[useful]))
+    search = replace(
+        search, space=space.keep(useful), rows=replace(refit_rows, u=refit_rows.u[useful])
+    )
     rivals = {
         size: [start.fits[size].draft.keep_inputs(useful) for start in held_out.starts]
         for size in shortlist
@@ -74,6 +79,7 @@ def cross_validated(
     size, fit = finish(search, rivals, held_out.least_mse, optimism, leeway)
     fit = search.polish(fit.draft, _FINAL_STEPS, fit)
 
+    # The validation error is the starts', unless rows that the final model has not seen can tell.
     estimate, sample_model = held_out.rmse(size), search.model(fit)
     if len(rows) > _SHAPING_ROWS:
         search.rows = search.space.rows(data)

@@ -1,6 +1,12 @@
 """Nodes of one width, selected from rows of the data by orthogonal least squares.
 
-The papers' four baselines differ in the criterion. Ji et al. let a swarm tune λ, ρ and β of one.
+Each candidate is exp(−d² / 2ρ²) of the distance d from one row. With w its column made orthogonal
+to those already chosen, κ = w·w and g = w·t / (κ + λ), the next node is the one with the greatest
+
+    (κ + λ) g² + β log κ.
+
+The papers' four baselines differ in λ, β and when they stop. Ji, Sun, Wang, Lv and Li ("An improved
+particle swarm optimization algorithm of radial basis neural network") let a swarm tune λ, ρ and β.
 """
 
 from collections.abc import Callable
@@ -21,12 +27,12 @@ from rbfpso.model import Floats, Reals
 POOL_SIZE = 500  # candidates, at most; time grows with their number
 POOL_ROWS = 2048  # the rows that a pool is scored on, at most
 POOL_RIDGE = 1e-7  # for each row: turns away nodes that need huge, cancelling weights
-_WIDTHS = (0.01, 100.0)
+_WIDTHS = (0.01, 100.0)  # of --width: beyond these, a node sees one row or is flat
 BETA = 1e-3  # Ji's weight of the D-optimality term, here for a standardised target
 _LEAST_SHARE = 1e-6  # Ji's ξ: the share of the targets' energy that a ROLS node must explain
-_FIRST_REGULARISER = 1e-3
+_FIRST_REGULARISER = 1e-3  # small, so that the first round is nearly plain least squares
 _LARGEST_REGULARISER = 1e12  # as good as dropping the node
-_EVIDENCE_ROUNDS = 10
+_EVIDENCE_ROUNDS = 10  # of updating the regularisers, each of which is a whole selection
 JI_SWARM = Swarm(particles=30, updates=30, mutation=0.02)
 _TUNED = np.array([(1e-6, 1.0), (0.1, 4.0), (1e-6, 1.0)])  # λ; ρ, in units of √inputs; and β
 

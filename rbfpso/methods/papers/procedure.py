@@ -24,7 +24,7 @@ from rbfpso.methods.contract import (
 from rbfpso.model import Flags, Floats, Ints, Network, Setting
 from rbfpso.options import Options, flag
 
-MIN_NODES = 3
+MIN_NODES = 3  # the smallest size that is tried, unless the options ask for less
 _SEARCH_SHARE = 0.9  # of the progress bar
 _AUTO_ONLY = ("max_error", "increasing", "decreasing", "weight")
 _RIDGE_STEP = 1.5  # each try is one solve, so the steps are small
