@@ -121,7 +121,7 @@ def test_a_gain_that_changes_with_an_input_is_one_product(seed):
 
 
 def test_the_tightest_limit_seldom_costs_a_whole_driver():
-    options = {"lags": "auto", "nodes": 0, "max_params": 4, "jobs": 1}
+    options = {"lags": "auto", "states": 0, "nodes": 0, "max_params": 4, "jobs": 1}
     models = [rbfpso.train(*exchanger(seed), **options) for seed in range(5)]
     columns = [[lag.column for lag in model.dynamics.lags] for model in models]
     assert columns.count(["x1", "x2", "y"]) >= 4
@@ -150,7 +150,7 @@ def test_a_long_record_is_searched_on_a_sample_and_finished_whole():
     ids=str,
 )
 def test_sizes_hold_exactly(options):
-    model = rbfpso.train(*valve(300, noise=0), lags="auto", jobs=1, **options)
+    model = rbfpso.train(*valve(200, noise=0), lags="auto", jobs=1, **options)
     assert model.nodes == options.get("nodes", model.nodes) <= options.get("max_nodes", 15)
     assert model.parameters <= options.get("max_params", 1000)
     assert model.condition <= MAX_CONDITION

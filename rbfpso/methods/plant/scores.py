@@ -57,15 +57,16 @@ def one_step_rows(model: Model, timeline: Timeline) -> TrainingSet:
 
 def range_notes(model: Model, dataset: Dataset) -> tuple[str, ...]:
     """A warning if the free run on this data strays."""
-    x = _inputs_along(model, Timeline.of(dataset), State(model).warmup)
+    timeline, warmup = Timeline.of(dataset), State(model).warmup
+    x = _inputs_along(model, timeline, warmup)[timeline.ages >= warmup]
     low, high = np.array([column.range for column in model.inputs]).T
     used = model.network.used_inputs & (low < high)
     beyond = (np.maximum(low - x, x - high)[:, used] / (high - low)[used]).max(axis=1, initial=0)
     note = (
         f"the free run is outside the training range in {np.count_nonzero(beyond > 0):,} of its "
-        f"{len(x):,} steps, by up to {beyond.max():.0%} of that range"
+        f"{len(x):,} steps, by up to {beyond.max(initial=0):.0%} of that range"
     )
-    return (note,) if beyond.max() > _GRAZING else ()
+    return (note,) if beyond.max(initial=0) > _GRAZING else ()
 
 
 def _inputs_along(model: Model, timeline: Timeline, warmup: int | None) -> Floats:
