@@ -30,7 +30,7 @@ from rbfpso.methods.plant.states.fitting import (
 from rbfpso.methods.plant.states.likelihood import Likelihood, Runs
 from rbfpso.methods.plant.states.poles import Section
 from rbfpso.methods.plant.states.system import Layout, System
-from rbfpso.model import Floats, Ints
+from rbfpso.model import Flags, Floats, Ints
 
 Kind = Literal["integrator", "first order", "second order", "product", "bell"]
 
@@ -92,6 +92,8 @@ def widened(likelihood: Likelihood, fit: Fit) -> System:
     system = fit.system
     free = np.ones(system.gains.shape, bool)
     free[: system.states, system.state_columns] = free[system.integrating] = False
+    free[: system.states, _reading_integrators(system)] = False
+    free |= system.gains != 0
     free[system.integrating, 1 : 1 + system.drivers] = likelihood.runs.can_be_zero
     layout = Layout(system, free, True)
     theta, precisions = layout.pack(system), prior(fit.trial, layout)[1]
@@ -106,6 +108,23 @@ def widened(likelihood: Likelihood, fit: Fit) -> System:
     weights = _forward_selection(*equations, at_least=0)[1]
     theta[new] = _FAINT * weights
     return layout.unpack(theta) if weights.any() else system
+
+
+def _reading_integrators(system: System) -> Flags:
+    """[columns of gains]: the products and bells that read an integrator. They feed only outputs.
+
+    A leaky state that such a curve fed would shadow the integrator. That fits a record as well as
+    the curve itself would, but no warm-up or observer could then tell the two states apart.
+    """
+    integrators = _integrators(system)
+    of_bells = (system.slopes != 0) @ (system.mixing != 0) @ integrators
+    linear = np.zeros(1 + system.variables, bool)
+    return np.concatenate([linear, integrators[system.products].any(axis=1), of_bells])
+
+
+def _integrators(system: System) -> Flags:
+    """[variables]."""
+    return np.append(np.zeros(system.drivers, bool), system.integrating[: system.states])
 
 
 def rectifier(runs: Runs, rng: np.random.Generator) -> System:
@@ -178,7 +197,8 @@ class _Parts:
         pairs = [p for p in combinations_with_replacement(self.readable, 2) if p not in present]
         for pair in self.rng.permutation(pairs)[:_PRODUCTS]:
             signal = self.variables[pair].prod(axis=0, keepdims=True)
-            yield Offer(signal, self.rows, 2, partial(self._with_product, pair))
+            rows = self.outputs if _integrators(self.system)[pair].any() else self.rows
+            yield Offer(signal, rows, 2, partial(self._with_product, pair, rows))
 
     def bells(self) -> Iterator[Offer]:
         """Of a bare variable, of a feature that exists, or of an output's linear part."""
@@ -196,8 +216,9 @@ class _Parts:
             twins = (mixing[pair[0]] == mixing[pair[1]]).all()
             terms = pair[: 1 + (self.rng.random() < _TWO_TERMS and not twins)]
             slopes, shifts, signal = self._bell(features[terms], spreads[terms])
-            build = partial(self._with_bell, mixing[terms], slopes, shifts)
-            yield Offer(signal, self.rows, 2 * len(terms), build)
+            rows = self.outputs if mixing[terms][:, _integrators(system)].any() else self.rows
+            build = partial(self._with_bell, mixing[terms], slopes, shifts, rows)
+            yield Offer(signal, rows, 2 * len(terms), build)
 
     def integrators(self) -> Iterator[Offer]:
         drivers = self.drivers[self.runs.can_be_zero[self.drivers]]
@@ -216,6 +237,7 @@ class _Parts:
     def _leaky(self, sections: list[Section]) -> Iterator[Offer]:
         """These may be fed by drivers, products and bells."""
         columns = np.append(1 + self.drivers, np.arange(1 + self.system.variables, len(self.basis)))
+        columns = columns[~_reading_integrators(self.system)[columns]]
         sources = self.basis[columns] - self.basis[columns].mean(axis=1, keepdims=True)
         for section in sections:
             yield from self._filtered(section, columns, sources)
@@ -248,17 +270,19 @@ class _Parts:
             build = partial(self._with_section, section, columns, spreads, output)
             yield Offer(responses / spreads, np.array([output]), 2 * section.states, build)
 
-    def _feeding(self, weights: Floats) -> Floats:
+    def _feeding(self, rows: Ints, weights: Floats) -> Floats:
         """[1, rows that may be fed] -> a faint column of gains."""
         column = np.zeros(len(self.system.gains))
-        column[self.rows] = _FAINT * weights[0]
+        column[rows] = _FAINT * weights[0]
         return column
 
-    def _with_product(self, pair: Ints, weights: Floats) -> System:
-        return self.system.with_product(pair, self._feeding(weights))
+    def _with_product(self, pair: Ints, rows: Ints, weights: Floats) -> System:
+        return self.system.with_product(pair, self._feeding(rows, weights))
 
-    def _with_bell(self, mixing: Floats, slopes: Floats, shifts: Floats, weights: Floats) -> System:
-        return self.system.with_bell(mixing, slopes, shifts, self._feeding(weights))
+    def _with_bell(
+        self, mixing: Floats, slopes: Floats, shifts: Floats, rows: Ints, weights: Floats
+    ) -> System:
+        return self.system.with_bell(mixing, slopes, shifts, self._feeding(rows, weights))
 
     def _with_section(
         self, section: Section, columns: Ints, spreads: Floats, output: int, weights: Floats
