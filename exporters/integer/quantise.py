@@ -71,6 +71,17 @@ def integer_routine(program: Program, wide: Collection[int], units: Units | None
     raise RbfpsoError("the model's polynomial is too large for integers; export it without --fixed")
 
 
+def _fit_in_registers(program: Program) -> bool:
+    """Whether the features do, on a Cortex-M0. If they nearly do, gcc spends cycles on moves.
+
+    A node needs a register, and so does each further output. Gaussians run in a loop, which needs
+    all that are left.
+    """
+    if program.nodes and program.bell == "gaussian":
+        return False
+    return program.features + bool(program.nodes) + len(program.sums) - 1 <= _IN_REGISTERS
+
+
 @dataclass
 class Total:
     """An output's sum as it is built. The result is offset + gain · Σ, at the scale `unit`."""
@@ -114,9 +125,7 @@ class IntegerBuilder(Builder):
         self.word = WIDE if wide else NARROW  # of the inputs, and of a log output
         self.features: dict[tuple[int, Word], Fixed] = {}
         self.first_mix = len(program.readings) + len(program.derived)
-        # Of a `_q` call: whether its features are too many for registers, and so form an array.
-        # Nodes take one more register. Without it, gcc can spend a sixth of the cycles on moves.
-        self.in_memory = bool(units) and program.features + bool(program.nodes) > _IN_REGISTERS
+        self.in_memory = bool(units) and not _fit_in_registers(program)  # a `_q` call's features
         self.variables = variables_of(self.program)
         self.writers = [Writer(self, o, units) for o in range(len(program.sums))]
         self.totals = [self._total(o, total) for o, total in enumerate(self.program.sums)]
