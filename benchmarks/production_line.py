@@ -184,6 +184,7 @@ VARIANTS = {
     "no refinement": BasisSettings(refine=False),
     "even noise": BasisSettings(noise_threshold=np.inf),
     "no floor on the variances": BasisSettings(floors=(0.0,)),
+    "no factor on the noise": BasisSettings(noise_factors=(1.0,)),
 }
 
 
