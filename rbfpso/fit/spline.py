@@ -16,12 +16,17 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import cho_solve, solve_triangular
 
-from rbfpso.model import Floats, Ints
+from rbfpso.model import MAX_CONDITION, Floats, Ints
 from rbfpso.model.curves import Curve
 
 MOST_KNOTS = 129  # about 1.5 kB on a chip, past which a model is no longer tiny
 # h³ ∫ curve''² over a piece, as a quadratic form in y₀, h m₀, y₁ and h m₁.
 _BENDING = np.array([[12, 6, -12, 6], [6, 4, -6, 2], [-12, -6, 12, -6], [6, 2, -6, 4]])
+# (y₁ − y₀)² + (h m₀)² + (h m₁)², likewise.
+_SLOPES = np.array([[1, 0, -1, 0], [0, 1, 0, 0], [-1, 0, 1, 0], [0, 0, 0, 1]])
+_STEEPEST = 0.9 * MAX_CONDITION  # ranges of the target for each unit of z; the rest is for rounding
+_FIRST_PENALTY = 0.02  # of what the points weigh on a knot
+_PENALTY_GROWTH, _PENALTY_STEPS = 1.6, 20  # small steps leave a piece nearly as steep as it may be
 _STIFFNESS = 1e-7  # of the least weight: it only settles the pieces that have too few points
 _HOLDING = 1e8  # times what the points weigh on an end's value
 _CUTS = np.arange(1, 8) / 8  # the shares of a piece's points at which a new knot is tried
@@ -40,7 +45,7 @@ class Samples:
     weights: Floats
     tolerance: Floats | float = 0.0  # the miss that does no harm
     direction: int = 0  # 1 if the curve must never fall, and −1 if it must never rise
-    limits: tuple[float, float] = (-np.inf, np.inf)  # which a curve with a direction keeps within
+    limits: tuple[float, float] = (-np.inf, np.inf)  # of t; a curve with a direction keeps within
 
     def misses(self, curve: Curve) -> Floats:
         return self.t - curve.at(self.z)
@@ -71,7 +76,28 @@ def fitted_curve(samples: Samples, knots: Floats) -> Curve:
             gram[2 * knot, 2 * knot] += stiffness
             moments[2 * knot] += stiffness * held[knot]
         values, slopes = _solved(gram, moments, np.diff(knots), samples.direction)
-    return Curve.through(samples.source, knots, values, slopes)
+    return _gentle(samples, gram, moments, Curve.through(samples.source, knots, values, slopes))
+
+
+def _gentle(samples: Samples, gram: Floats, moments: Floats, curve: Curve) -> Curve:
+    """With a growing penalty on the slopes of any piece that is too steep for float32."""
+    knots, steepest = np.array(curve.knots), _STEEPEST * np.ptp(samples.limits)
+    widths = np.diff(knots)
+    penalties = _FIRST_PENALTY * np.minimum(gram.diagonal()[:-2:2], gram.diagonal()[2::2])
+    for _ in range(_PENALTY_STEPS):
+        # A piece's slope is greatest at one of its ends, or else about in its middle.
+        ends = np.array(curve.slopes)
+        middles = 1.5 * np.diff(curve.values) / widths - ends.sum(axis=1) / 4
+        steep = np.flatnonzero(np.abs(np.c_[ends, middles]).max(axis=1) > steepest)
+        if not len(steep):
+            break
+        for k in steep:
+            units, own = np.array([1, widths[k], 1, widths[k]]), slice(2 * k, 2 * k + 4)
+            gram[own, own] += penalties[k] * _SLOPES * units * units[:, None]
+        penalties[steep] *= _PENALTY_GROWTH
+        values, slopes = _solved(gram, moments, widths, samples.direction)
+        curve = Curve.through(samples.source, knots, values, slopes)
+    return curve
 
 
 def minimax_curve(samples: Samples, knots: Floats) -> Curve:

@@ -17,7 +17,6 @@ from rbfpso.fit.splits import held_out_folds
 from rbfpso.fit.training_set import Rows, TrainingSet
 from rbfpso.methods.contest import NEGLIGIBLE, Entry, winner
 from rbfpso.methods.contract import FINEST, Design, goal_shares, size_point
-from rbfpso.methods.posterior.set_points import set_point_labels
 from rbfpso.methods.specs import Specs, with_directions
 from rbfpso.model import MAX_CONDITION, Floats, Ints, Model, Network, OutputStage
 from rbfpso.model.curves import Curve
@@ -38,9 +37,7 @@ def directions_of(data: TrainingSet, options: Options) -> Ints:
     """[targets, inputs]: the direction that was asked for, or else that of all the set points."""
     directions = np.zeros((len(data.outputs), len(data.inputs)), np.intp)
     rows = data.rows
-    means = averaged(
-        np.hstack([rows.x[:, data.varying], rows.y]), set_point_labels(rows), rows.weights
-    )
+    means = averaged(np.hstack([rows.x[:, data.varying], rows.y]), rows.set_points, rows.weights)
     rises = np.diff(means[means[:, 0].argsort(), 1:], axis=0)
     directions[:, data.varying.argmax()] = 1 * (rises >= 0).all(axis=0) - (rises <= 0).all(axis=0)
     specs = Specs.of(options, [c.name for c in data.inputs], [c.name for c in data.outputs])

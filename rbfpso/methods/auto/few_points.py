@@ -27,7 +27,6 @@ from rbfpso.methods.contest import Entry, winner
 from rbfpso.methods.contract import Design, by_target, rms, shares_of, size_point
 from rbfpso.methods.posterior.ensemble import Ensemble, EnsembleSettings
 from rbfpso.methods.posterior.sensor_law import MOST_POINTS
-from rbfpso.methods.posterior.set_points import set_point_labels
 from rbfpso.model import Floats, Ints, Model
 from rbfpso.options import Options
 
@@ -68,7 +67,7 @@ def has_few_points(data: TrainingSet) -> bool:
     if (counts > FEW_LEVELS).sum() <= 1 < len(counts):  # sweeps of one input, however fine
         return True
     most = _DENSE_POINTS if len(counts) == 1 else MOST_POINTS
-    return bool(set_point_labels(data.rows).max() < most and not data.rows.time_series)
+    return bool(data.rows.set_points.max() < most and not data.rows.time_series)
 
 
 def _level_counts(data: TrainingSet) -> Ints:

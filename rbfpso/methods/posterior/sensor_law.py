@@ -15,7 +15,6 @@ from rbfpso.fit.repeats import FEW_LEVELS, averaged, farthest_first, levels, ran
 from rbfpso.fit.training_set import Rows
 from rbfpso.methods.posterior.gaussian_process import Points, Prior, Processes, Warp
 from rbfpso.methods.posterior.sampler import posterior
-from rbfpso.methods.posterior.set_points import set_point_labels
 from rbfpso.methods.predictive import Prediction
 from rbfpso.model import Floats, Ints
 
@@ -134,9 +133,8 @@ class SensorLaw:
     def __init__(self, rows: Rows, settings: LawSettings, rng: np.random.Generator) -> None:
         self.settings, self.varying = settings, np.flatnonzero(np.ptp(rows.x, axis=0))
         x, weight = rows.x[:, self.varying], rows.weights / rows.weights.mean()
-        repeats_of = set_point_labels(rows)
-        nearest = _spread_out(averaged(x, repeats_of, weight) / np.ptp(x, axis=0))
-        table, labels = np.hstack([x, rows.y]), nearest[repeats_of]
+        nearest = _spread_out(averaged(x, rows.set_points, weight) / np.ptp(x, axis=0))
+        table, labels = np.hstack([x, rows.y]), nearest[rows.set_points]
         self.means = averaged(table, labels, weight)
         self.weights = np.bincount(labels, weight).astype(float)
         self._lows = self.means.min(axis=0)

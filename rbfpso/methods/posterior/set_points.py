@@ -10,27 +10,10 @@ from scipy.special import softmax
 
 from rbfpso.fit.repeats import FEW_LEVELS, averaged, exact_repeats, sampled
 from rbfpso.fit.training_set import Rows
-from rbfpso.model import Floats, Ints
+from rbfpso.model import Floats
 
 _REACH = 2.5  # points along one input, over which a point's error speaks for its surroundings
-_TIGHT = 0.2  # of the gap between settings, for a reading's deviation; an even sweep has 0.29
 _MOST_REPEATED = 256  # inputs whose repeats are kept; more would only take longer
-
-
-def set_point_labels(rows: Rows) -> Ints:
-    """[rows]: a label from 0 that is shared by repeats.
-
-    Where a bench set the target and read a lone input several times, the target tells which rows
-    those are, however noisy the readings. A target that is only rounded has no gaps between them.
-    """
-    x, labels = rows.x[:, np.ptp(rows.x, axis=0) > 0], exact_repeats(rows.y)
-    if x.shape[1] == 1 and 1 < labels.max() < min(len(x) / 2, rows.set_points.max()):
-        means = averaged(x, labels, np.ones(len(x)))[:, 0]
-        spreads = np.sqrt(averaged((x - means[labels, None]) ** 2, labels, np.ones(len(x))))
-        gaps = np.diff(np.sort(means))
-        if spreads.max() < np.median(gaps) and np.median(spreads) < _TIGHT * np.median(gaps):
-            return labels
-    return rows.set_points
 
 
 class SetPoints:
