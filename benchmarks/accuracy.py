@@ -22,22 +22,20 @@ def train(problem: Problem, **options) -> rbfpso.Model:
 
 
 def against_mlp(folder: Path) -> None:
-    print_header(
-        "set", "budget", "parameters", "nodes", "test RMSE", "its estimate", "MLP", "ratio"
-    )
+    print_header("set", "budget", "parameters", "test RMSE", "its estimate", "MLP", "ratio")
     ratios = []
     for name in SETS:
         problems = list(splits(folder, name))
         models = [train(problem, max_params=budget(problem.x_train)) for problem in problems]
         ours = geometric_mean(list(map(rmse, models, problems)))
         estimate = geometric_mean([model.report.errors["validation"][0] for model in models])
-        parameters, nodes = np.mean([(model.parameters, model.nodes) for model in models], axis=0)
+        parameters = np.mean([model.parameters for model in models])
         peer = better_mlp_rmse(problems)
         ratios.append(ours / peer)
         errors = (f"{error:#.3g}" for error in (ours, estimate, peer))
-        size = budget(problems[0].x_train), round(parameters), round(nodes)
+        size = budget(problems[0].x_train), round(parameters)
         print_row(name, *size, *errors, f"{ratios[-1]:.2f}")
-    print_row("geometric mean", *[""] * 6, f"**{geometric_mean(ratios):.2f}**")
+    print_row("geometric mean", *[""] * 5, f"**{geometric_mean(ratios):.2f}**")
 
 
 def on_the_papers_problems() -> None:

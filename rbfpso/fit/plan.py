@@ -204,6 +204,10 @@ class Plan:
     def with_settings(self, **settings: Any) -> Self:
         return replace(self, settings=replace(self.settings, **settings))
 
+    def with_most_parameters(self, most: int) -> Self:
+        parameters, *of_the_chip = self.limits
+        return replace(self, limits=(replace(parameters, most=most), *of_the_chip))
+
     @property
     def on_a_chip(self) -> bool:
         """Whether it has a limit on cycles, instructions or flash."""

@@ -57,6 +57,10 @@ class HeldOutErrors:
         """[outputs]: the validation error of this size."""
         return self.scored.rms(self.predictions(size) - self.scored.y)
 
+    def most_parameters(self, size: Size) -> int:
+        """Of any start's model of this size."""
+        return max(model.parameters for model in self._models[size])
+
     def points(self) -> dict[Size, SizePoint]:
         """For the report."""
         return {

@@ -74,6 +74,9 @@ def cross_validated(
         size: [start.fits[size].draft.keep_inputs(useful) for start in held_out.starts]
         for size in shortlist
     }
+    if goal is not None and (held_out.rmse(shortlist[0]) <= goal).all():
+        # The goal is met, so the refit may improve the model but not enlarge it.
+        search.plan = search.plan.with_most_parameters(held_out.most_parameters(shortlist[0]))
     search.recounted(search.tune(rivals[shortlist[0]][0], 0))
     optimism = min(held_out.starts[0].fits[size].expected_error for size in shortlist) / rows.count
     size, fit = finish(search, rivals, held_out.least_mse, optimism, leeway)
