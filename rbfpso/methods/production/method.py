@@ -16,7 +16,6 @@ import numpy as np
 from rbfpso.errors import RbfpsoError
 from rbfpso.evaluate.limits import limits_of
 from rbfpso.fit.training_set import Rows, TrainingSet
-from rbfpso.methods.auto.outliers import stray_rows
 from rbfpso.methods.auto.warp import wide
 from rbfpso.methods.contract import Design, Method, Progress
 from rbfpso.methods.production.basis import BasisSearch, BasisSettings
@@ -38,6 +37,7 @@ _LOG_RATIO = 3.0  # over a narrower range a logarithm is nearly a straight line
 _LOG_MARGIN = 0.1  # of deviance a row, which is 10% of the variance: a log is dear on a chip
 _FOLDS = 10
 _LOTS = 5  # stretches of the file, which the summary leaves out in turn
+_USUAL_SHARE = 0.8  # of the units: their readings show the usual range of an input
 _UNLIKE = 10.0  # times the limit on misfit, which the most extreme sound unit may well pass
 _MOST_SET_ASIDE = 0.2  # of the units
 _CLEANING_ROUNDS = 5
@@ -64,7 +64,7 @@ def production(
         raise RbfpsoError(f"the validation data needs the column {column!r}")
     limits = limits_of(options.max_error, [column.name for column in data.outputs])
     rounds = 0 if options.keep_outliers else _CLEANING_ROUNDS
-    kept = ~(stray_rows(data.rows.x) & bool(rounds))
+    kept = ~(_glitches(data.rows.x, units) & bool(rounds))
     for turn in range(rounds + 1):
         if (count := sum(kept[unit].any() for unit in units)) < 2:
             raise RbfpsoError(f"--unit needs two units or more, and {column!r} names only one")
@@ -119,6 +119,20 @@ def production(
         outliers=tuple(np.flatnonzero(~kept).tolist()),
         notes=tuple(notes),
     )
+
+
+def _glitches(x: Floats, units: list[Ints]) -> Flags:
+    """[rows]: those with an input a whole range beyond the usual one, in an otherwise usual unit.
+
+    Every unit covers the range, so this is no end of a curve. Its residual would not tell, since
+    the basis bends to meet a row so far out.
+    """
+    low = np.quantile([x[unit].min(axis=0) for unit in units], 1 - _USUAL_SHARE, axis=0)
+    high = np.quantile([x[unit].max(axis=0) for unit in units], _USUAL_SHARE, axis=0)
+    far = ((np.maximum(low - x, x - high) > high - low) & (high > low)).any(axis=1)
+    for unit in units:
+        far[unit] &= far[unit].mean() < 1 - _USUAL_SHARE
+    return np.asarray(far)
 
 
 def _with_points_for_limits(model: Model, left_out: LeftOutUnits) -> Model:
