@@ -1,9 +1,11 @@
 """Hidden states and the observer, in Python."""
 
+import io
 import json
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from plants_with_states import (
     cell,
@@ -233,3 +235,17 @@ def test_residuals_are_in_deviations_and_show_a_fault():
     assert residuals[300] > 8
     with pytest.raises(RbfpsoError, match="no observer"):
         State(resonant()).residuals([0.0])
+
+
+def test_the_commands_take_a_log_without_the_laboratorys_column(run, tmp_path):
+    log, path = discharge(cell(), 8, 400), tmp_path / "field.csv"
+    np.savetxt(path, log[:, :2], delimiter=",", header="current,voltage", comments="")
+    observed("cell").save(model := tmp_path / "cell.json")
+    for options, allowed in ((["--std"], 0.01), (["--std", "--simulate"], 0.03)):
+        table = pd.read_csv(io.StringIO(run("predict", model, path, *options).out))
+        assert (table["charge"] - log[:, 2])[100:].abs().max() < allowed
+        assert (table["voltage_std"][20:] > 0.002).all()
+    assert run("calibrate", model, path, "-o", tmp_path / "new.json").code == 0
+    assert rbfpso.load(tmp_path / "new.json").states == cell().states
+    cell().save(model)
+    assert "no observer" in run("predict", model, path, "--std", "--simulate").err
