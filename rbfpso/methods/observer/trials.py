@@ -136,7 +136,8 @@ class Trials:
         z = (u - np.nanmean(u, axis=0)) / (np.nanstd(u, axis=0) + np.finfo(float).tiny)
         zero, gain, bend = rng.normal(size=(3, self._drivers)) * np.nanstd(u, axis=0)
         distorted = u + _NUDGE * (zero + gain * z + bend * z**2 / 2)
-        plain, moved = (self._state.model.start(u, y).advance(each)[0] for each in (u, distorted))
+        model = self._state.model
+        plain, moved = (State(model, values[0]).advance(each)[0] for each in (u, distorted))
         change = np.nan_to_num(moved - plain)
         sizes = np.sqrt(np.mean(change**2, axis=0))
         return np.hstack([u, y + change * self._unseen / np.where(sizes > 0, sizes, np.inf)])
