@@ -24,7 +24,7 @@ from rbfpso.methods.production.left_out import Folds, LeftOutUnits
 from rbfpso.methods.production.mixed import Characterised
 from rbfpso.methods.production.run import ProductionRun, rows_by_unit
 from rbfpso.methods.report import polynomial_errors
-from rbfpso.model import Flags, Ints, Model, Network
+from rbfpso.model import Flags, Floats, Ints, Model, Network
 from rbfpso.model.calibration import MISFIT_BASE, MISFIT_SLOPE, SCALE_READINGS, Update
 from rbfpso.model.columns import columns_of
 from rbfpso.model.likelihood import mistaken, soundness
