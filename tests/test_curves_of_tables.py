@@ -91,10 +91,12 @@ def test_a_long_table_that_only_rises_gets_a_rising_curve():
 
 def test_rails_are_named_flagged_and_do_not_bend_the_curve():
     volts = np.linspace(0, 3, 41)
-    model = train(np.clip(420 * (volts - 0.25), 0, 1023).round(), volts)
+    unclipped = 420 * (volts - 0.25)
+    volts = volts + 2e-4 * np.maximum(unclipped - 800, 0)  # a knee, so that it takes a curve
+    model = train(np.clip(unclipped, 0, 1023).round(), volts)
     raw = np.array([0, 1, 500, 1022, 1023])
     y, status = model.predict(raw[:, None], return_status=True)
-    np.testing.assert_allclose(y, 0.25 + raw / 420, atol=0.003)
+    np.testing.assert_allclose(y, 0.25 + raw / 420 + 2e-4 * np.maximum(raw - 800, 0), atol=0.004)
     assert status.tolist() == [1, 0, 0, 0, 1]
     assert ["rail at 0 " in model.report.notes[0], "rail at 1023" in model.report.notes[1]] == [
         1,

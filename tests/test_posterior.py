@@ -122,6 +122,6 @@ def test_size_is_given_up_only_in_a_close_call():
 def test_a_step_is_made_no_steeper_than_float32_can_follow():
     z = np.linspace(-1, 1, 400)
     samples = spline.Samples(0, z, 1.0 * (z > 0), np.ones(400), direction=1, limits=(0, 1))
-    curve = spline.fitted_curve(samples, z[[0, 197, 199, 200, 202, -1]])
+    curve = spline.fitted_curve(samples, z[[0, 194, 197, 199, 200, 202, 205, -1]])
     assert 30 < curve.slope_at(np.linspace(-0.02, 0.02, 999)).max() < 60
     assert np.abs(samples.misses(curve))[np.abs(z) > 0.03].max() < 0.01

@@ -22,11 +22,11 @@ from rbfpso.model.curves import Curve
 MOST_KNOTS = 129  # about 1.5 kB on a chip, past which a model is no longer tiny
 # h³ ∫ curve''² over a piece, as a quadratic form in y₀, h m₀, y₁ and h m₁.
 _BENDING = np.array([[12, 6, -12, 6], [6, 4, -6, 2], [-12, -6, 12, -6], [6, 2, -6, 4]])
-# (y₁ − y₀)² + (h m₀)² + (h m₁)², likewise.
-_SLOPES = np.array([[1, 0, -1, 0], [0, 1, 0, 0], [-1, 0, 1, 0], [0, 0, 0, 1]])
-_STEEPEST = 0.9 * MAX_CONDITION  # ranges of the target for each unit of z; the rest is for rounding
+# h ∫ curve'² over a piece, likewise.
+_SLOPES = np.array([[36, 3, -36, 3], [3, 4, -3, -1], [-36, -3, 36, -3], [3, -1, -3, 4]]) / 30
+_STEEPEST = 0.95 * MAX_CONDITION  # ranges of the target for each unit of z, with a margin
 _FIRST_PENALTY = 0.02  # of what the points weigh on a knot
-_PENALTY_GROWTH, _PENALTY_STEPS = 1.6, 20  # small steps leave a piece nearly as steep as it may be
+_PENALTY_GROWTH, _PENALTY_STEPS = 1.3, 30  # small steps leave a piece nearly as steep as it may be
 _STIFFNESS = 1e-7  # of the least weight: it only settles the pieces that have too few points
 _HOLDING = 1e8  # times what the points weigh on an end's value
 _CUTS = np.arange(1, 8) / 8  # the shares of a piece's points at which a new knot is tried

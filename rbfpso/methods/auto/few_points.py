@@ -173,13 +173,14 @@ class _Contest:
     def candidates(self, rng: np.random.Generator) -> Iterator[Model]:
         """Polynomials and curves, each up to the first that will do. If none does, networks."""
         labels, plan = self.labels, self.plan
-        logged = with_logs(self.data, self.by_shares, labels.scaled)
+        logged = labels.covering(with_logs(self.data, self.by_shares, labels.scaled))
         search = self._search(logged, rng)
         tried = self._grown(search, search.tails())
         if curves.takes_curves(self.data, plan):
             # Uneven knots can do the work of a logarithm, which is slow on a chip.
             needed = [column.log for column in logged.outputs] & (labels.decades | self.by_shares)
             plain = warped(self.data, np.append(np.zeros(len(logged.inputs), bool), needed))
+            plain = labels.covering(plain)
             same = (plain.inputs, plain.outputs) == (logged.inputs, logged.outputs)
             for scaled in [logged] if same else [logged, plain]:
                 rows, tolerance = labels.scaled(scaled)

@@ -49,6 +49,8 @@ class Labels:
             self.x[:-points, i] = rng.permutation(_spread_over(steps, count // 2))
         self.x[-points:] = ensemble.x
         (mean, model_std, noise), self.prediction = ensemble.predictions(self.x)
+        past = np.abs(self.x - self.x.clip(ensemble.x.min(axis=0), ensemble.x.max(axis=0)))
+        self._beyond = (past > FINEST * np.ptp(self.x, axis=0)).any(axis=1) & (len(varying) == 1)
         self.decades = spans_decades(rows.y)  # [targets]: those whose errors go with their size
 
         # Inputs that move together leave corners of the box where no measurement would fall.
@@ -112,6 +114,20 @@ class Labels:
             "the error is mostly uncertainty about what lies between the rows, and not their "
             f"noise. Measure near {place} too",
         )
+
+    def covering(self, data: TrainingSet) -> TrainingSet:
+        """With ranges of the targets that take in the labels beyond the outermost set points.
+
+        A lone input reaches past those where its repeats scatter, and on the way to a rail.
+        """
+        if not self._beyond.any():
+            return data
+        mean, outputs = self.prediction.mean[self._beyond], []
+        for column, least, most in zip(data.outputs, mean.min(0), mean.max(0), strict=True):
+            low = max(least, column.range[0] / 2) if column.log else least
+            ends = min(column.range[0], float(low)), max(column.range[1], float(most))
+            outputs.append(replace(column, range=ends))
+        return replace(data, outputs=tuple(outputs))
 
     def scaled(self, data: TrainingSet) -> tuple[TrainingSet, Floats]:
         """As rows in the scaling of `data`, and their tolerances in it."""
