@@ -1,4 +1,4 @@
-"""Tiny Gaussian RBF networks from a CSV, exported as verified C and ONNX."""
+"""Tiny RBF networks from a CSV, exported as verified C and ONNX."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -36,7 +36,7 @@ class _Commands(click.Group):
 )
 @click.version_option(package_name="rbfpso", message="rbfpso %(version)s")
 def _group() -> None:
-    """Tiny Gaussian RBF networks from a CSV, exported as verified C and ONNX."""
+    """Tiny RBF networks from a CSV, exported as verified C and ONNX."""
 
 
 def main(args: Sequence[str] | None = None) -> NoReturn:
