@@ -98,9 +98,9 @@ def test_more_cycles_buy_less_error_and_a_goal_takes_only_what_it_needs():
     )
     assert np.std(large.predict(x_new) - y_new) < 0.5 * np.std(small.predict(x_new) - y_new)
     assert enough.report.goal_met
-    assert np.std(enough.predict(x_new) - y_new) == pytest.approx(
-        enough.report.errors["validation"][0], rel=0.25
-    )
+    # The printed error is that of the starts, and the final refit may do much better.
+    real, printed = np.std(enough.predict(x_new) - y_new), enough.report.errors["validation"][0]
+    assert 0.4 * printed < real < min(1.25 * printed, 0.3)
     assert estimate(enough, "cortex-m4f").instructions < estimate(large, "cortex-m4f").instructions
 
 
