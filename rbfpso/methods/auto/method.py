@@ -73,11 +73,11 @@ def _many_point_design(
     rivals = [curve, design] if curves.keeps_to(design.model, directions) else [curve]
     best = winner(list(map(entry, rivals))).candidate
     model, sizes = curves.promising(best.model, directions), design.sizes + curve.sizes
-    settings = dict(design.settings)
+    recorded = dict(design.settings)
     if best is curve:  # which is solved exactly, and not tuned
-        settings.pop("tuning_stopped", None)
+        recorded.pop("tuning_stopped", None)
     return replace(
-        design, model=model, validation_rmse=best.validation_rmse, sizes=sizes, settings=settings
+        design, model=model, validation_rmse=best.validation_rmse, sizes=sizes, settings=recorded
     )
 
 

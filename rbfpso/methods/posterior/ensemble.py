@@ -34,7 +34,6 @@ _DECADES = 100.0  # the ratio of a target's ends beyond which its errors go with
 _MEAN_OVER_MEDIAN = 2.2  # of the square of a normal variable
 _LEAST_GROWTH = 0.3  # of a leave-one-out error's square; half-way between points it is 0.5
 _FEW_ERRORS = 6.0  # over the readings: what Student's t adds to a variance that so few have shown
-_MOST_CAUTION = 5.0  # times the claimed deviation: a hopeless member must not set the error
 _STRAY, _ROUNDS = 4.0, 3  # deviations from the mean, at which a member's weight halves; and passes
 
 
@@ -157,8 +156,6 @@ class _Mixture:
         published = (flatter * [variances, noises]).sum(axis=1) * (
             1 + _FEW_ERRORS / self.points.readings
         )
-        widest = _MOST_CAUTION**2 * claimed.sum(axis=0)
-        published *= np.minimum(widest / (published.sum(axis=0) + 1e-300), 1)
         return np.array([[mean, *np.sqrt(claimed)], [mean, *np.sqrt(published)]])
 
     def _answers(self, x: Floats, law_mean: Floats) -> Floats:
