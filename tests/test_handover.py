@@ -204,8 +204,10 @@ def test_a_map_of_an_angle_has_no_jump_and_closes_its_turn():
 
 
 def test_breakpoints_far_beyond_the_range_do_not_hide_the_error_within_it():
-    errors = [to_map(smooth_map(), {"load": [0, top], "rpm": [2000]}).worst for top in (100, 1e5)]
-    assert errors[1] == pytest.approx(errors[0], rel=0.1)
+    found, load = to_map(smooth_map(), {"load": [0, 1e5], "rpm": [2000]}), np.linspace(0, 100, 999)
+    python = smooth_map().predict(np.column_stack([load, np.full(999, 2000)]))
+    real = np.abs(np.interp(load, [0, 1e5], found.values[0]) - python).max()
+    assert found.worst[0] == pytest.approx(real, rel=0.01)
 
 
 def test_a_map_holds_other_inputs_and_says_where_it_stops_short():

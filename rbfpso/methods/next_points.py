@@ -7,7 +7,8 @@ The unknown part of the true curve is taken to be a Gaussian process with the co
 Here c is the posterior covariance of a stationary Matérn process, given the inputs measured so far,
 and says how far a measurement's benefit reaches. In each gap between those inputs, the amplitude a
 gives k the variance of the predictive distribution, which is large where the curve is hard to
-follow, as at a knee. A new reading at p, with noise variance n(p), lowers the mean square error by
+follow, as at a knee; half of it is then moved to where the rows themselves bend most. A new reading
+at p, with noise variance n(p), lowers the mean square error by
 
     Σₓ weight(x) · k(x, p)² / (k(p, p) + n(p))
 
@@ -30,7 +31,7 @@ from threadpoolctl import threadpool_limits
 
 from rbfpso.errors import RbfpsoError
 from rbfpso.evaluate.binding import Tell, read_measurements
-from rbfpso.fit.repeats import farthest_first, sampled
+from rbfpso.fit.repeats import averaged, farthest_first, sampled
 from rbfpso.fit.training_set import Rows, TrainingSet, static_rows
 from rbfpso.methods.auto.few_points import has_few_points
 from rbfpso.methods.posterior.ensemble import Ensemble
@@ -77,7 +78,7 @@ def suggest(
 def next_points(model: Model, rows: Rows, count: int) -> Floats:
     """[count, inputs + outputs], in rising order of the inputs."""
     data = TrainingSet.of(model.input_names, model.output_names, rows)
-    region = _Region(model, rows.x)
+    region = _Region(model, rows.x, rows.y)
     x, gap, volumes = region.candidates(count)
     # Where the rows are many, or go round, the model's own error bars say where it is least sure.
     ensemble = Ensemble(rows) if has_few_points(data) and not has_angles(model) else None
@@ -86,10 +87,14 @@ def next_points(model: Model, rows: Rows, count: int) -> Floats:
 
     processes = []
     for k, span in enumerate(np.ptp(rows.y, axis=0)):
-        covariance = region.posterior(x, (np.median(noise[:, k]) / span) ** 2)
+        noise_variance = (np.median(noise[:, k]) / span) ** 2
+        covariance = region.posterior(x, noise_variance)
         variances = model_std[:, k] ** 2 + _LEAST_VARIANCE * span**2
         if ensemble:
             gains = (np.bincount(gap, variances) / np.bincount(gap, covariance.diagonal()))[gap]
+            # A few points can mislead the fits, so half of the variance goes where the rows bend.
+            bends, errors = region.bends(x, k, noise_variance), volumes * covariance.diagonal()
+            gains = (gains + bends * (errors @ gains) / (errors @ bends or 1)) / 2
         else:
             gains = span**2 * variances / np.median(variances)
         covariance *= np.sqrt(np.outer(gains, gains))
@@ -116,7 +121,7 @@ class _Region:
     crosses a hollow in the data, as their convex hull would.
     """
 
-    def __init__(self, model: Model, x: Floats) -> None:
+    def __init__(self, model: Model, x: Floats, y: Floats) -> None:
         self._model, self._spans = model, np.ptp(x, axis=0)
         used = model.network.used_inputs & (self._spans > 0)
         self._varied = np.flatnonzero(used if used.any() else self._spans > 0)
@@ -130,6 +135,7 @@ class _Region:
         x, places = x[order], places[order]
         first, cell = farthest_first(distances, np.full(len(x), np.inf), _MOST_MEASURED, _SAME)
         self._x, self._places, self._readings = x[first], places[first], np.bincount(cell)
+        self._y = averaged(y[order], cell, np.ones(len(y)))
 
     def _places_of(self, x: Floats) -> Floats:
         """[rows, coordinates]: each input spans 1, and an angle is a point on a circle."""
@@ -183,11 +189,29 @@ class _Region:
         volumes = lengths[gap[order]] ** min(len(self._varied), _MOST_DIMENSIONS)
         return x[order], np.unique(gap[order], return_inverse=True)[1], volumes
 
+    def _covariance(self, noise_variance: float) -> Floats:
+        """Of the set points' mean readings."""
+        noises = np.maximum(noise_variance / self._readings, _LEAST_VARIANCE)
+        return _matern(self._places, self._places) + np.diag(noises)
+
+    def bends(self, x: Floats, target: int, noise_variance: float) -> Floats:
+        """[rows]: how far the set points near each stray from what the others predict.
+
+        That is their squared leave-one-out residual, in standard deviations of the process, about
+        a plane through them all. Nearer ones count more, by the inverse square of the distance.
+        """
+        precision = np.linalg.inv(self._covariance(noise_variance))
+        plane = np.column_stack([np.ones(len(self._places)), self._places])
+        along = precision @ plane
+        precision -= along @ np.linalg.pinv(plane.T @ along) @ along.T
+        squares = (precision @ self._y[:, target]) ** 2 / np.maximum(precision.diagonal(), _SAME)
+        nearness = 1 / (cdist(self._places_of(x), self._places, "sqeuclidean") + _SAME**2)
+        return nearness @ squares / nearness.sum(axis=1)
+
     def posterior(self, x: Floats, noise_variance: float) -> Floats:
         """[rows, rows]: c, for a process of variance 1 whose readings have this noise."""
         places = self._places_of(x)
-        noises = np.maximum(noise_variance / self._readings, _LEAST_VARIANCE)
-        root = np.linalg.cholesky(_matern(self._places, self._places) + np.diag(noises))
+        root = np.linalg.cholesky(self._covariance(noise_variance))
         explained = solve_triangular(root, _matern(self._places, places), lower=True)
         unexplained = _matern(places, places) - explained.T @ explained
         return unexplained + _LEAST_VARIANCE * np.eye(len(x))
