@@ -130,3 +130,12 @@ def test_a_system_and_its_model_run_alike():
     state.history[:, len(state.columns) :] = system.starts
     offsets, scales = np.array([(c.offset, c.scale) for c in model.outputs]).T
     assert state.advance(values[:, :2])[0] == pytest.approx(offsets + scales * t, abs=1e-6)
+
+
+def test_a_state_that_never_moves_still_makes_a_model():
+    values = np.random.default_rng(3).normal(size=(50, 2))
+    timeline = Timeline.of(Dataset(("u", "y"), ("y",), (Recording(values),)))
+    lags = [Lag("u", 0)]
+    frame = Frame.of(timeline, timeline.training_set(lags, True, None, None), lags, lags)
+    system = System.constant(np.zeros(1), 1, 1).with_section(Section.with_pole(0.5 + 0j))
+    assert np.isfinite(frame.model(system, np.zeros((50, 1))).condition)

@@ -66,7 +66,8 @@ def dense_lags(record: Record) -> list[tuple[Lag, ...]]:
         for order in _ORDERS
         if order <= longest
     )
-    return [lags for lags in orders if len(lags) <= most]
+    smallest = tuple(Lag(name, 1) for name in columns)  # for the tightest of budgets
+    return [lags for lags in (smallest, *orders) if len(lags) <= most]
 
 
 def least_squares(data: TrainingSet, constant: bool = False) -> Model:

@@ -96,15 +96,21 @@ class LaggedFamily:
         noise = search.tune(first, 0).expected_error
         size, fit = finish(search, drafts, noise, noise / search.errors.count, self.leeway)
 
-        used = search.model(fit).network.used_inputs
+        found = [self._on_every_row(size, fit.draft)]
+        if len(record.sample) == len(record.origins):  # on few rows, new parts may only fit noise
+            found.append(self._on_every_row(*rivals[0].form))
+        return found
+
+    def _on_every_row(self, size: Size, draft: Draft) -> Candidate:
+        record, used = self.record, self.space.model(draft).network.used_inputs
         if not (self.choosing and used.any()):
             used = np.ones_like(used)
         data = record.rows_for(record.timeline, list(compress(record.lags, used)))  # more rows
-        space, draft = self.space.narrowed(data, used, fit.draft)
+        space, draft = self.space.narrowed(data, used, draft)
         search = self._blended(space, data.rows, draft)
         steps = FEW_STEPS if len(record.sample) < len(record.origins) else 4 * STEPS
         fit = search.polish(draft, steps, search.tune(draft, 0))
-        return [self._scored(search.model(fit), (size, fit.draft), None)]
+        return self._scored(search.model(fit), (size, fit.draft), None)
 
     def _scored(self, model: Model, form: tuple[Size, Draft], fold: int | None) -> Candidate:
         narrow = without_unused_lags(model)

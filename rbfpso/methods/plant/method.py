@@ -210,7 +210,8 @@ class Contest:
         """A refit can break a limit, or run worse. The winners as they are stand in for it then."""
         winners = sorted(tier.winners, key=lambda each: _priced(each.error, each.model))
         rivals = [*filter(self._is_allowed, tier.family.refitted(winners)), *winners]
-        return min(rivals, key=lambda each: _priced(each.error, each.model))
+        # These errors are on rows that were fitted, so a parameter pays twice.
+        return min(rivals, key=lambda c: _priced(_priced(c.error, c.model), c.model))
 
     def _most_accurate(self, tiers: list[Tier]) -> Tier:
         return contest.most_accurate(

@@ -121,10 +121,10 @@ def pruned(fit: Fit) -> System:
     removable[layout.mix], removable[layout.gain] = True, layout.gains[:, 1] > 0
     removable &= free
     while removable.any():
-        losses = np.where(removable, theta**2 / np.maximum(covariance.diagonal(), 1e-300), np.inf)
+        losses = np.where(removable, theta**2 / np.maximum(covariance.diagonal(), 1e-100), np.inf)
         if losses[weakest := losses.argmin()] >= PRICE:
             break
-        column = covariance[weakest] / max(covariance[weakest, weakest], 1e-300)
+        column = covariance[weakest] / max(covariance[weakest, weakest], 1e-100)
         theta -= column * theta[weakest]
         covariance -= np.outer(column, covariance[weakest])
         removable[weakest] = present[weakest] = False

@@ -15,6 +15,8 @@ from rbfpso.methods.plant.states.system import System
 from rbfpso.model import Dynamics, Flags, Floats, Input, Ints, Lag, Model, Network, Output
 from rbfpso.model.tail import Monomial, by_degree
 
+_MARGIN = 1e-6  # deviations: a state that never moved still needs a range
+
 
 @dataclass(frozen=True, eq=False)
 class Frame:
@@ -77,7 +79,7 @@ class Frame:
         taken = {*self.data.dynamics.drivers, *(column.name for column in self.data.outputs)}
         names = [_unlike(f"state{k + 1}", taken) for k in range(states)]
         lags = [*self.lags, *(Lag(name, 1) for name in names)]
-        ends = x.min(axis=0).tolist(), x.max(axis=0).tolist()
+        ends = (x.min(axis=0) - _MARGIN).tolist(), (x.max(axis=0) + _MARGIN).tolist()
         of_states = list(map(Input.spanning, (lag.name for lag in lags[len(self.lags) :]), *ends))
         inputs = [*self.inputs, *of_states]
         hidden = [
