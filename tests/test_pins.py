@@ -111,6 +111,11 @@ def test_a_wrong_pin_is_refused(through, cause):
         rbfpso.train(load_cell(0)[0], through=through)
 
 
+def test_a_pin_past_a_bound_is_refused():
+    with pytest.raises(RbfpsoError, match="past its --bounds"):
+        rbfpso.train(load_cell(0)[0], through={"counts": 1100, "kg": 45}, bounds={"kg": (0, 43)})
+
+
 def test_the_options_are_read_as_they_are_typed():
     typed = parsed({"through": ["load, N=0, y=-1e3"], "angle": ["a=2pi", "b=360"], "goal": ["1%"]})
     assert typed["through"] == [{"load, N": 0, "y": -1000}]

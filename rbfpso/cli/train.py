@@ -92,7 +92,7 @@ def command(
         counts = {"rows_read": rows, "rows_left_out": rows - model.report.rows}
         common.echo_json(summary_json(model) | counts | {"skipped": selection.skipped})
     if as_json or quiet:
-        _notice_losses(selection, incomplete, options.lags is not None)
+        _notice_losses(selection, incomplete, model)
     else:
         _echo_reading(data, selection, incomplete, model)
         echo_summary(model)
@@ -110,7 +110,7 @@ def _echo_reading(
 ) -> None:
     counts = f"{model.report.rows:,} rows used, {incomplete:,} left out"
     if incomplete:
-        counts += " for a missing value" + " or no history" * (model.dynamics is not None)
+        counts += f" for {_causes(selection, incomplete, model)}"
     if outliers := len(model.report.wild_rows):
         counts += f", {outliers:,} set aside as outliers"
     echo(f"Read     {', '.join(map(str, data))}: {counts}")
@@ -122,12 +122,29 @@ def _echo_reading(
         echo(f"Note     {note}")
 
 
-def _notice_losses(selection: "Selection", left_out: int, lagged: bool) -> None:
+def _causes(selection: "Selection", left_out: int, model: "Model") -> str:
+    """Why rows were left out. In a table, a complete row goes only if it is on a rail."""
+    import numpy as np
+
+    if model.dynamics:
+        return "a missing value or no history"
+    dataset = selection.dataset
+    incomplete = np.count_nonzero(np.isnan(dataset.values).any(axis=1))
+    weightless = sum(int((r.weight == 0).sum()) for r in dataset.recordings if r.weight is not None)
+    causes = {
+        "a missing value": incomplete > weightless or model.population is not None,
+        "a weight of 0": weightless > 0,
+        "being on a rail": left_out > incomplete and model.population is None,
+    }
+    return " or ".join(cause for cause, applies in causes.items() if applies)
+
+
+def _notice_losses(selection: "Selection", left_out: int, model: "Model") -> None:
     """Even without a summary, neither text nor rows are dropped in silence."""
     for name in selection.texts:
         notice(f"skipped {name} ({selection.skipped[name]})")
-    if left_out and not lagged:
-        notice(f"rows left out as incomplete: {left_out:,}")
+    if left_out and not model.dynamics:
+        notice(f"rows left out for {_causes(selection, left_out, model)}: {left_out:,}")
     for note in selection.notes:
         notice(note)
 

@@ -139,7 +139,7 @@ def _with_restriction(network: Network, fixed: Flags, values: Floats) -> Network
 
     A node's squared distance falls into c² from the fixed features and d² from the others. A
     Gaussian is then a multiple of the same bell of d. A compact bell, (1 − (c² + d²) / 8)⁴, is a
-    multiple of a narrower one, or is zero all over the plane.
+    multiple of a narrower one, or is zero all over the plane. That bell is the node's twin.
     """
     lowered = (tuple(k for k in monomial if not fixed[k]) for monomial in network.monomials)
     network = _with_monomials(network, [monomial for monomial in lowered if monomial])

@@ -18,7 +18,7 @@ from rbfpso.fit.monotone import worst_slopes
 from rbfpso.fit.repeats import sampled
 from rbfpso.fit.training_set import Rows, TrainingSet
 from rbfpso.methods.contract import Design, size_point
-from rbfpso.methods.specs import Specs, promised_directions, rescored, with_directions
+from rbfpso.methods.specs import Specs, bounded, promised_directions, rescored, with_directions
 from rbfpso.model import Floats, Ints, Model, Pin
 from rbfpso.names import find_column
 from rbfpso.options import Options
@@ -30,6 +30,7 @@ _ROWS_OF_A_PIN = 100  # at most, for one that leaves an input out
 # Meeting a pin adds parts and moves the model. If that breaks a limit, it is trained again for
 # these shares of it. At a half there is always room for a twin of every node.
 _SHARES_OF_A_LIMIT = (1.0, 0.75, 0.5)
+_CLEARLY_WORSE = 2.0  # times an RMSE
 _LEVEL = 1e-9  # a standardised slope that is only the rounding of a level stretch
 
 
@@ -60,6 +61,12 @@ class Pins(NamedTuple):
                 )
         pins = cls(table[:, :inputs], table[:, inputs:])
         pins._refuse_contradictions(names[inputs:])
+        for column, values in zip(bounded(data.outputs, options), pins.y.T, strict=True):
+            # The bounds were rounded inward to float32, and a pin may lie on one.
+            low, high = np.array(column.bounds, float)
+            slack = np.spacing(np.abs(values).astype(np.float32))
+            for value in values[(values < low - slack) | (values > high + slack)]:
+                raise RbfpsoError(f"--through puts {column.name!r} at {value:g}, past its --bounds")
         return pins
 
     def of_output(self, k: int) -> tuple[Pin, ...]:
@@ -94,7 +101,7 @@ def through_pins(designer: Designer, data: TrainingSet, options: Options, pins: 
     for tighter in _tightened(options):
         design = designer(extended, tighter)
         design = replace(design, outliers=tuple(k for k in design.outliers if k < len(data)))
-        model = _pinned(design.model, design.kept(data.rows), pins, specs)
+        model = _pinned(design, design.kept(data.rows), pins, specs)
         if model.nodes > options.most_nodes or model.parameters > (options.max_params or np.inf):
             continue
         if specs:
@@ -102,6 +109,9 @@ def through_pins(designer: Designer, data: TrainingSet, options: Options, pins: 
         nearest = rescored(design, model, data)
         # The other sizes did not meet the pins, so they are no alternatives to this one.
         nearest = replace(nearest, sizes=(size_point(model, nearest.validation_rmse),))
+        if (nearest.validation_rmse > _CLEARLY_WORSE * design.validation_rmse).any():
+            note = "the rows disagree with --through, and the error shows it: check its values"
+            nearest = replace(nearest, notes=(*nearest.notes, note))
         if all(c.max_error is not None for c in model.outputs if c.worst_error is not None):
             break
     if nearest is None:
@@ -147,25 +157,26 @@ def _tightened(options: Options) -> Iterator[Options]:
         )
 
 
-def _pinned(model: Model, rows: Rows, pins: Pins, specs: Specs | None) -> Model:
-    """The first way to meet the pins that keeps the model monotone wherever it was.
+def _pinned(design: Design, rows: Rows, pins: Pins, specs: Specs | None) -> Model:
+    """The way to meet the pins that fits the rows best, and is monotone where that was asked for.
 
-    If none does, a direction that only the data showed is given up, and one that was asked for is
-    an error.
+    A direction that only the data showed is kept too, unless that clearly costs accuracy.
     """
+    model = design.model
     outputs = (replace(c, pins=pins.of_output(k)) for k, c in enumerate(model.outputs))
     model = replace(model, outputs=tuple(outputs))
     candidates = list(pinned_models(model, rows.x, rows.weights))
     if not candidates:
         raise RbfpsoError("no model of these data can meet every --through; check their values")
-    for candidate in candidates:
-        if _is_monotone(candidate, promised_directions(model)):
+    shown = promised_directions(model)
+    asked = 0 * shown if specs is None else specs.directions
+    if not (allowed := [each for each in candidates if _is_monotone(each, asked)]):
+        raise RbfpsoError("no model was found that meets --through and is also monotone as asked")
+    tolerated = _CLEARLY_WORSE * (rows.rmse(allowed[0]) + design.validation_rmse)
+    for candidate in allowed:
+        if (rows.rmse(candidate) <= tolerated).all() and _is_monotone(candidate, shown):
             return candidate
-    asked = 0 * promised_directions(model) if specs is None else specs.directions
-    for candidate in candidates:
-        if _is_monotone(candidate, asked):
-            return with_directions(candidate, asked)
-    raise RbfpsoError("no model was found that meets --through and is also monotone as asked")
+    return with_directions(allowed[0], asked)
 
 
 def _is_monotone(model: Model, directions: Ints) -> bool:

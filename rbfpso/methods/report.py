@@ -41,7 +41,8 @@ def report_of(data: TrainingSet, options: Options, design: Design) -> Report:
                 errors["at_levels"] = design.validation_rmse
             errors |= {kind: np.hypot(errors[kind], hidden) for kind in _HELD_OUT if kind in errors}
             sizes = tuple(replace(s, rmse=tuple(np.hypot(s.rmse, hidden).tolist())) for s in sizes)
-    if not (model.network.used_inputs.any() or data.dynamics):
+    # With angles, this may be the model of what is left once the whole turns are taken out.
+    if not (model.network.used_inputs.any() or data.dynamics or options.angle):
         notes += ("no input clearly and steadily predicts the target, so the model is its mean",)
     met = [c.max_error is not None for c in design.model.outputs if c.worst_error is not None]
     if design.model.population and design.model.population.limits:

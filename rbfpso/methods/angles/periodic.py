@@ -1,7 +1,8 @@
 """The method for a table whose first inputs go all the way round: Fourier series, as curves.
 
 Each target gets the Gaussian process of harmonics.py. A chip should not sum sines, so the series
-that multiplies each monomial is then stored as a periodic cubic curve with even knots:
+that multiplies each monomial is then stored as a periodic cubic curve with even knots.
+With θ each angle, μ each monomial of the other inputs and t the standardised target,
 
     t = Σ_μ μ · (c_μ + Σ_θ curve_μθ(θ)).
 
@@ -275,7 +276,8 @@ class _Fit:
             ]
             if not steps:
                 return
-            _, k, pieces[k] = max(steps)
+            _, chosen, more = max(steps)
+            pieces[chosen] = more
 
     def _waves(self) -> Iterator[_Wave]:
         points, known = self.probes
@@ -306,6 +308,6 @@ class _Fit:
             if count:
                 weights[(*wave.monomial, inputs + len(curves))] = np.eye(targets)[wave.target]
                 curves.append(wave.curve(count))
-        _, *monomials = weights
-        rows = np.array(list(weights.values()))
+        monomials = [monomial for monomial in weights if monomial]
+        rows = np.array([weights[monomial] for monomial in ((), *monomials)])
         return self.data.model(Network.polynomial(inputs, tuple(monomials), rows, tuple(curves)))
