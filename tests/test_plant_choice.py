@@ -172,3 +172,10 @@ def test_a_rail_bounds_the_model_and_a_coarse_sensor_does_not(top, step, bounds)
     model = train(u, np.minimum(y, top), lags={"x1": [0]}, states=1, nodes=0)
     assert model.outputs[0].bounds == (bounds or (None, None))
     assert free_run_error(model, u, np.minimum(y, top)) < max(step / 2, 0.003)
+
+
+def test_a_limit_that_leaves_only_the_mean_is_named_as_the_cause():
+    u = steps(np.random.default_rng(0), 200)
+    report = train(u, lag(u, 0.8), states=0, nodes=0, max_params=1).report
+    assert "verdict" not in report.settings
+    assert any("allow a larger one" in note for note in report.notes)

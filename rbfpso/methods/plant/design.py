@@ -18,7 +18,7 @@ from rbfpso.methods.plant.families import best_plant
 from rbfpso.methods.plant.glitches import without_glitches
 from rbfpso.methods.plant.lagged import without_unused_lags
 from rbfpso.methods.plant.lost import with_lost_estimated
-from rbfpso.methods.plant.method import Outcome
+from rbfpso.methods.plant.method import Outcome, clearly_less
 from rbfpso.methods.plant.rails import with_rails
 from rbfpso.methods.plant.record import Record, RowsFor
 from rbfpso.methods.plant.scores import evaluated, one_step_rows, range_notes, run_errors
@@ -32,6 +32,10 @@ from rbfpso.options import Options, flag
 
 NO_BETTER_THAN_THE_MEAN = "no better than the mean"
 _NO_STEADY_STATE = "an unstable plant has no steady state, so the signs of its gains were left free"
+_NO_ROOM = (
+    "no model of the size, or with the signs, that were asked for beats the mean, though a linear "
+    "model does: allow a larger one"
+)
 _PILOT_NODES, _PILOT_SHARE = 6, 0.5  # a pilot chooses the lags for a one-step method
 
 
@@ -140,7 +144,9 @@ def _designed(record: Record, outcome: Outcome) -> Design:
         if model.states and isinstance(outcome.family, StatesFamily):
             recordings, starts = outcome.family.recordings(outcome.chosen)
         model = with_observer(model, recordings, starts, outcome.rmse)
-    if not outcome.beats_the_mean:
+    if not outcome.beats_the_mean and clearly_less(outcome.linear_rmse, outcome.mean_rmse):
+        notes, responses = (_NO_ROOM, *notes), ()
+    elif not outcome.beats_the_mean:
         settings["verdict"], responses = NO_BETTER_THAN_THE_MEAN, ()
     elif horizon and (pole := unstable_pole(model, record)):
         settings["unstable_pole"] = round(pole, 4)

@@ -132,7 +132,7 @@ class Contest:
         mean = Tier(self.mean, pools[self.mean], self.checks)
         linear = self._tiers(pools, lambda candidate: not candidate.size[1])
         tier, tiers, overruled = self._best_allowed(pools)
-        beats_the_mean = bool((tier.rmse < _CLEARLY * mean.rmse).any())
+        beats_the_mean = clearly_less(tier.rmse, mean.rmse)
         if not beats_the_mean and all(map(self._is_eligible, mean.winners)):
             tier = mean
         chosen = self._refitted(tier)
@@ -224,6 +224,11 @@ class Contest:
         for tier in tiers:
             sizes.setdefault(tier.largest.size, []).append(tier)
         return {size: self._most_accurate(own) for size, own in sizes.items()}
+
+
+def clearly_less(rmse: Floats, of_the_mean: Floats) -> bool:
+    """Whether a model clearly beats the mean, for some target."""
+    return bool((rmse < _CLEARLY * of_the_mean).any())
 
 
 def _priced(error: float, model: Model) -> float:
