@@ -24,10 +24,23 @@ from rbfpso.exporters.program import Program
 from rbfpso.exporters.step import with_state_decimals
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from chip_costs import measured, small_model, some_decimals, typical_curved_model, typical_model
+from chip_costs import (
+    measured,
+    precise_curved_model,
+    small_model,
+    some_decimals,
+    typical_curved_model,
+    typical_model,
+)
 from plants_with_states import typical_observed_model
 
-MODELS = {typical_model: 120, typical_curved_model: 40, typical_observed_model: 20, small_model: 12}
+MODELS = {
+    typical_model: 120,
+    typical_curved_model: 40,
+    typical_observed_model: 20,
+    small_model: 12,
+    precise_curved_model: 12,
+}
 KINDS = [kind.name for kind in fields(cost.Cost)]
 SAFETY = {
     "straight": 1.3,

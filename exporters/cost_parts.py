@@ -28,6 +28,7 @@ _ALIKE = {  # operations that cost the same as another
     **dict.fromkeys(("+", "-", "*", "minus", "square", "negative"), "simple"),
     **dict.fromkeys(("at_least", "at_most", "clamped", "no_less", "no_more"), "bound"),
     **dict.fromkeys(("<<", ">>"), "shift"),
+    "saturated": "in_turn",  # a 64-bit product too; only extreme decimals need it
     **dict.fromkeys(("down", "narrow"), "narrow"),
     **dict.fromkeys(("add_square16", "less_square16"), "add_square16"),
 }

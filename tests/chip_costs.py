@@ -65,6 +65,14 @@ def typical_curved_model(seed):
     return replace(model, outputs=outputs)
 
 
+def precise_curved_model(seed):
+    """A curve or an encoder whose table is likely to need 32-bit values."""
+    rng, kind = np.random.default_rng(seed), ("even", "encoder", "uneven", "segments")[seed % 4]
+    model, share = curved_model(kind, seed), 10 ** rng.uniform(-5.5, -4)
+    outputs = tuple(replace(c, rmse=share * c.warped_span) for c in model.outputs)
+    return replace(model, outputs=outputs)
+
+
 def some_decimals(model, seed):
     """From 300 to 3 million steps across each range."""
     rng = np.random.default_rng(seed)

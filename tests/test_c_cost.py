@@ -5,10 +5,20 @@ from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
-from chip_costs import measured, small_model, some_decimals, typical_curved_model, typical_model
+from chip_costs import (
+    measured,
+    precise_curved_model,
+    small_model,
+    some_decimals,
+    typical_curved_model,
+    typical_model,
+)
 from toolchains import require_target
 
-from rbfpso.exporters.cost import CHIPS, ceiling, estimate, prices, slow_multiplier_cycles
+from rbfpso.exporters import to_c
+from rbfpso.exporters.c.decimals import units_of
+from rbfpso.exporters.cost import CHIPS, ceiling, estimate, parts, prices, slow_multiplier_cycles
+from rbfpso.exporters.program import Program
 
 
 @pytest.mark.parametrize("chip", CHIPS)
@@ -38,6 +48,16 @@ def test_the_ceiling_holds_for_the_mean_and_a_line(chip, seed):
     model = small_model(seed)
     cost = np.array(measured(model, chip, some_decimals(model, seed)))
     assert (cost <= astuple(ceiling(model, chip))).all()
+
+
+@pytest.mark.parametrize("chip", ["cortex-m0", "avr"])
+def test_the_ceiling_holds_for_a_table_of_32_bit_values(chip):
+    require_target(chip)
+    model, decimals = precise_curved_model(1003), {"x1": 0, "y1": 4}
+    model = replace(model, conventions=replace(model.conventions, whole_columns=("x1",)))
+    assert "between32" in to_c(model, fixed=True, decimals=decimals)
+    most = parts(model, False, units_of(Program.of(model), decimals)).ceiling(chip)
+    assert (np.array(measured(model, chip, decimals)) <= astuple(most)).all()
 
 
 def test_the_slow_multiplier_is_estimated_within_a_tenth():
