@@ -235,6 +235,11 @@ def test_what_a_map_cannot_hold_is_refused(model, breakpoints, cause):
         to_map(model, breakpoints)
 
 
+def test_the_command_refuses_a_plants_map_for_its_lags(run, tmp_path):
+    PLANTS["lags"].save(tmp_path / "plant.json")
+    assert "without lags" in run("export", tmp_path / "plant.json", "--map", "u=0,1").err
+
+
 @pytest.mark.parametrize("form", ["--formula", "--xlsx", "--map=load=0,100 --map=rpm=2000"])
 def test_an_export_replaces_its_own_file_and_no_other(run, tmp_path, monkeypatch, form):
     monkeypatch.chdir(tmp_path)

@@ -79,6 +79,13 @@ def test_a_reading_counts_even_where_another_target_is_missing():
         assess(model, frame.assign(b=np.nan), max_error=1)
 
 
+def test_a_share_of_a_zero_reading_is_met_only_exactly(tmp_path):
+    found = assess(line(), np.array([[0.0, 0.0], [0.1, 0.0], [1.0, 10.0]]), max_error="1%")
+    assert found.beyond.tolist() == [False, True, False]
+    found.save_report(tmp_path / "report.html")
+    assert "off at a reading of 0, row 2" in (tmp_path / "report.html").read_text("utf-8")
+
+
 def test_an_angle_is_judged_the_short_way_round():
     model = curved_model("encoder")
     x = np.linspace(0, 16384, 2000)

@@ -95,8 +95,8 @@ def command(
         if chosen.keys().isdisjoint(takers):
             raise RbfpsoError(f"{flag(option)} needs {_any_of(takers)}")
     model, options["name"] = load(model_path), prefix(model_path.stem if name is None else name)
-    if breakpoints:
-        options["map"] = _breakpoints(breakpoints, model.input_names)
+    if breakpoints:  # a plant is then refused for its lags, and not for a name
+        options["map"] = {} if model.dynamics else _breakpoints(breakpoints, model.input_names)
     if output is None and list(chosen) == ["formula"]:
         output = "-"
     folder = model_path.parent if output is None else Path(output)

@@ -18,6 +18,8 @@ class Limit:
 
     def format(self, size: float) -> str:
         """An error in the terms of this limit, as text."""
+        if size == np.inf:
+            return "off at a reading of 0"
         return f"{100 * size:.4g}%" if self.relative else f"{size:.4g}"
 
 
