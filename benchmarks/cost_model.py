@@ -44,7 +44,7 @@ MODELS = {
 KINDS = [kind.name for kind in fields(cost.Cost)]
 SAFETY = {
     "straight": 1.3,
-    "lookup": 1.3,
+    "lookup": 1.5,
     "looped": 1.8,
 }  # on the margin that just covers every model here
 LEAST_MARGIN = {

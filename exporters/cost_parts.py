@@ -38,7 +38,13 @@ _FREE = frozenset(  # or paid for with another part, which they always go with
         *("to_float", "near", "pinned", "centred16", "if_same", "void"),
     )
 )
-_SHARED = ("gaussian", "gaussian32", "term32", "mac64")  # a function's flash is paid once
+_SHARED = (
+    "gaussian",
+    "gaussian32",
+    "term32",
+    "mac64",
+    "between32",
+)  # a function's flash is paid once
 _CHAIN = {"simple": 1, "compact_bell": 4}  # float instructions, each of which needs the last
 _CROWD = 4  # features, in the eight registers that most of a Cortex-M0's instructions can name
 _SCRATCH_REGISTERS = 14  # of an Arm FPU's 16 that a call need not save, less two for products

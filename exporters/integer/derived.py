@@ -170,5 +170,6 @@ def phase_of(builder: Builder, k: int, sine: Operand, cosine: Operand, word: Wor
         (Op("<", signed[0], 0), 0),
     ]:
         with builder.when(test):
-            builder.set(angle.name, word.kind, Op("-", mirror, angle))
+            mirrored = Op("-", mirror, angle) if mirror else Op("negative", angle)
+            builder.set(angle.name, word.kind, mirrored)
     return Fixed(angle, 2 * quarter, 2 * quarter + 2)

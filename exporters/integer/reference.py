@@ -155,6 +155,7 @@ def _power_float(share: Integers, octaves: Integers) -> Singles:
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "+": operator.add,
     "-": operator.sub,
+    "negative": operator.neg,
     "*": operator.mul,
     "&": operator.and_,
     "<": operator.lt,
