@@ -66,7 +66,8 @@ def _check_calibration(trial: Trial, runner: Runner, truth: Floats) -> None:
     x = np.tile(everywhere[calibrator.plan(_POINTS)], (_UNITS, 1)).astype(np.float32).astype(float)
     unit = np.arange(_UNITS).repeat(_POINTS)
     y = calibrator.predict(x, truth[unit]).astype(np.float32).astype(float)
-    y[0] += _BAD_READING * model.spans  # the first unit has a bad reading, and the second a lost one
+    # The first unit has a bad reading, and the second a lost one.
+    y[0] += _BAD_READING * model.spans
     found = calibrator.calibrate(x, y, unit, _UNITS)
     status = np.where(found.flagged, _UNLIKE, OK)
     y[_POINTS], status[1] = np.nan, INVALID

@@ -201,9 +201,13 @@ def _sizes(model: Model) -> Cells:
         misses = [(s.nodes != model.nodes, abs(s.parameters - model.parameters)) for s in sizes]
         chosen, last = misses.index(min(misses)), len(sizes) - 1
         shown = {chosen - 1, chosen, chosen + 1, *(round(last * k / 3) for k in range(4))}
+        mark = "< chosen"
+        if any(sum(size.rmse) < sum(sizes[chosen].rmse) for size in sizes):
+            asked = model.report.goal_met is not None or model.budget
+            mark += " for your limits" if asked else "; no larger one is clearly better"
         for k, size in enumerate(sizes):
             if k in shown:
-                table.append([size.nodes, size.parameters, *size.rmse, "< chosen" * (k == chosen)])
+                table.append([size.nodes, size.parameters, *size.rmse, mark * (k == chosen)])
     return table
 
 

@@ -7,7 +7,7 @@ from numbers import Real
 
 import numpy as np
 
-from rbfpso.fit.repeats import FEW_LEVELS, twins
+from rbfpso.fit.repeats import FEW_LEVELS, sampled, twins
 from rbfpso.fit.splits import held_out_folds
 from rbfpso.fit.training_set import Rows, TrainingSet
 from rbfpso.methods.auto.plain_polynomial import PlainPolynomial
@@ -38,7 +38,7 @@ def report_of(data: TrainingSet, options: Options, design: Design) -> Report:
             # No candidate can see between the levels, so all of them bear the same error there.
             hidden = np.linalg.norm(list(between.values()), axis=0)
             if any(len(data.rows.levels[i]) <= FEW_LEVELS for i in between):
-                errors["at_levels"] = design.validation_rmse
+                errors["at_levels"] = _error_at_levels(design, data)
             errors |= {kind: np.hypot(errors[kind], hidden) for kind in _HELD_OUT if kind in errors}
             sizes = tuple(replace(s, rmse=tuple(np.hypot(s.rmse, hidden).tolist())) for s in sizes)
     # With angles, this may be the model of what is left once the whole turns are taken out.
@@ -66,6 +66,14 @@ def report_of(data: TrainingSet, options: Options, design: Design) -> Report:
         responses=design.responses,
         notes=notes,
     )
+
+
+def _error_at_levels(design: Design, data: TrainingSet) -> Floats:
+    """Held-out rows lie at the levels. A predictive distribution's checks lie between them too."""
+    if design.predictive is None:
+        return design.validation_rmse
+    x = sampled(data.rows.x, _SHUFFLED_ROWS)
+    return np.minimum(rms(design.predictive(x).errors(design.model, x)), design.validation_rmse)
 
 
 def _table_notes(data: TrainingSet, errors: dict[str, Floats]) -> tuple[str, ...]:
