@@ -143,7 +143,7 @@ def test_every_name_has_the_prefix():
 @pytest.mark.parametrize("build", ["cortex-m0", "cortex-m4f", "avr"])
 def test_a_compiler_that_only_claims_to_be_gnu_sees_no_extension(project, build, claim):
     def extensions(*flags):
-        text = tool(project, *BUILDS[build].split(), *flags, "-E", "main.c")
+        text = tool(project, *BUILDS[build].split(), *flags, "-O2", "-E", "main.c")
         ours = "".join(re.findall(r'^# \d+ "\w+\.h"[ \d]*\n((?:(?!# ).*\n)*)', text, re.MULTILINE))
         ours = re.sub(r'__asm__ __volatile__ \( "lpm', "", ours)  # avr-libc's own
         return set(re.findall(r"__asm__|__builtin_\w+|always_inline|noinline", ours))
