@@ -63,13 +63,15 @@ def test_train_says_what_it_read(run):
     assert "skipped who" in quiet.err
 
 
-def test_another_form_on_standard_input_gives_the_same_file(run):
+def test_another_form_on_standard_input_gives_the_same_model(run):
     run("train", SENSOR, *QUICK, "-o", "plain.json")
     text = "Bench 3\r\n" + SENSOR.read_text().replace(",", ";").replace(".", ",")
     subprocess.run(
         [*COMMAND, "train", "-", *map(str, QUICK)], input=text.encode("utf-16"), check=True
     )
-    assert Path("model.json").read_bytes() == Path("plain.json").read_bytes()
+    piped, plain = (json.loads(Path(name).read_bytes()) for name in ("model.json", "plain.json"))
+    assert piped["report"].pop("sources") != plain["report"].pop("sources")  # other bytes were read
+    assert piped == plain
 
 
 def test_a_missed_goal_saves_the_best_and_says_how_close(run):
@@ -203,7 +205,7 @@ def test_the_figure_has_the_panels_of_its_kind_of_model(sensor, heater):
 )
 def test_bad_input_gets_one_line_and_changes_no_file(run, sensor, args, cause):
     files = {"data.csv": SENSOR.read_bytes(), "model.json": sensor.read_bytes()}
-    for name, content in (files | {"short.csv": b"x,y\n1,2\n3,5\n"}).items():
+    for name, content in (files | {"short.csv": b"x,y\n1,2\n"}).items():
         Path(name).write_bytes(content)
     Path("link.csv").symlink_to("data.csv")
     before = {path: path.read_bytes() for path in Path().iterdir()}

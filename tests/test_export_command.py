@@ -10,7 +10,7 @@ from networks import random_model
 import rbfpso
 from rbfpso.exporters import to_c, to_onnx
 
-LIBRARY = ["examples/Predict/Predict.ino", "library.properties", "src/model.h"]
+LIBRARY = ["examples/Predict/Predict.ino", "library.json", "library.properties", "src/model.h"]
 MODULE = [
     "include/model.h",
     "model.c",

@@ -158,6 +158,8 @@ class _Choice:
         seeming = [c for c in others if c.count and self.reasons.get(c) in (COUNTER, TIME)]
         if seeming and not measured:  # a curve against time has nothing else to go by
             return [max(seeming, key=lambda column: self.reasons[column] == TIME)]
+        if not measured and sum(map(len, tables)) == 1:  # in one row, every column is constant
+            raise RbfpsoError(f"{self.table.source} has too few rows: one, where a line needs two")
         if not measured:
             skipped = "".join(
                 f"; {column.name!r} is skipped ({why})"
