@@ -174,6 +174,12 @@ def test_a_phase_that_follows_no_angle_is_unwrapped():
     assert np.abs(short_way(errors)).max() < 0.5
 
 
+def test_no_note_speaks_of_a_column_that_the_user_lacks():
+    model = rbfpso.train(encoder(np.arange(0, 360, 5.0), noise=0.03), nodes=3, jobs=1)
+    assert model.nodes == 3
+    assert not [note for note in model.report.notes if "cos(" in note]
+
+
 def test_a_perfect_encoder_is_a_straight_line():
     model = rbfpso.train(
         np.arange(0, 4096, 512.0)[:, None], np.arange(0, 360, 45.0), angle={"x1": 4096, "y": 360}

@@ -209,7 +209,14 @@ class _Problem:
             limits = _by_name(self.options.max_error, self._targets)
             settings["max_error"] = {name: float(limit) for name, limit in limits.items()}
         shares = tuple((importance / (importance.sum() or 1.0)).tolist())
-        report = replace(inner.report, importance=shares, settings=settings)
+        # Advice on where to measure would give a place in columns that the user does not have.
+        made_up = [column.name for column in self.columns if not column.plain]
+        notes = tuple(
+            note
+            for note in inner.report.notes
+            if not ("Measure near" in note and any(name in note for name in made_up))
+        )
+        report = replace(inner.report, importance=shares, settings=settings, notes=notes)
         return replace(model, report=report, error_bars=bars)
 
     def _turn_importance(self, inner: Model, period: float) -> float:
