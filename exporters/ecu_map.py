@@ -101,7 +101,7 @@ def to_map(model: Model, map: Mapping[str, Sequence[float]]) -> Map:
         sampled = own[corners]
         free = ~_pinned(model, column, axes, held)
         left = own.ravel() - hats @ sampled.ravel()
-        sizes = np.abs(own).ravel() if column.log or column.relative else np.ones(own.size)
+        sizes = (np.abs(own) if column.relative else column.transform.inverse_slope(own)).ravel()
         sizes = np.maximum(sizes, np.finfo(np.float32).eps * column.span)
         change = np.zeros(sampled.shape)
         change[free] = _change(hats[:, free.ravel()], left, areas, inside, sizes, column)

@@ -93,7 +93,7 @@ def equations(model: Model) -> list[Step]:
     for result, each in zip(variables[len(held) :], network.derived, strict=True):
         if isinstance(each, Phase):
             steps.append(Step(result, _phase(each, variables)))
-        elif each.source < len(held) and not (column := model.inputs[each.source]).log:
+        elif each.source < len(held) and (column := model.inputs[each.source]).transform.linear:
             # A curve of a plain input is tabulated in that input's own units.
             pieces = _pieces(each, column.offset, column.scale)
             steps.append(Step(result, Piecewise(held[each.source], pieces)))
@@ -133,9 +133,7 @@ def held_input(x: Column, column: Input) -> Expression:
 
 
 def _scaled(x: Expression, column: Input) -> Expression:
-    if column.log:
-        return _apply("/", _apply("ln", _apply("/", x, column.offset)), column.scale)
-    return _apply("/", _plus(x, -column.offset), column.scale)
+    return _apply("/", column.transform.forward_equation(_apply, x, column.offset), column.scale)
 
 
 def _phase(phase: Phase, variables: Sequence[Symbol]) -> Expression:
@@ -179,10 +177,10 @@ def _monomial(factors: tuple[int, ...], variables: Sequence[Symbol]) -> Expressi
 def _output(column: Output, weights: Sequence[float], basis: Sequence[Expression]) -> Expression:
     """The output's scale is folded into the weights, so that they are in the user's units."""
     bias, *slopes = (column.scale * float(weight) for weight in weights)
-    if column.log:
-        y = _times(column.offset, _apply("exp", _weighted(bias, slopes, basis)))
-    else:
+    if column.transform.linear:  # the offset then joins the bias
         y = _weighted(column.offset + bias, slopes, basis)
+    else:
+        y = column.transform.inverse_equation(_apply, _weighted(bias, slopes, basis), column.offset)
     if column.period:
         return _wrapped(y, column.turn_start, column.period)
     return _clamped(y, *column.bounds)

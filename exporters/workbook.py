@@ -173,10 +173,7 @@ def _status(model: Model, cells: _Cells) -> str:
 def _examples(model: Model) -> Floats:
     """[rows, inputs]: a sweep across the ranges or, for a plant, a step in every input."""
     if not model.dynamics:
-        shares = np.linspace(0, 1, _EXAMPLE_ROWS)
-        spaces = (
-            (np.geomspace if c.log else np.linspace)(*c.range, len(shares)) for c in model.inputs
-        )
+        spaces = (column.transform.spaced(*column.range, _EXAMPLE_ROWS) for column in model.inputs)
         return np.clip(np.transpose(list(spaces)), *np.transpose([c.range for c in model.inputs]))
     samples = max(_EXAMPLE_SAMPLES, model.dynamics.longest_lag + 2)  # so the last can be copied
     ranges = State(model).ranges

@@ -167,7 +167,7 @@ def test_a_file_saved_again_by_a_windows_editor_opens(encoding, path):
         (EVERY_STAGE, ("network", "nodes", 1, "terms", 0, "feature"), 1, "same feature"),
         (EVERY_STAGE, ("network", "nodes"), [{"terms": [], "weights": [0, 0]}] * 129, "128"),
         (EVERY_STAGE, ("inputs", 1, "limits"), [0, 2], "miss its range"),
-        (EVERY_STAGE, ("inputs", 1, "log"), True, "not positive"),
+        (EVERY_STAGE, ("inputs", 1, "log"), True, "not above 0"),
         (EVERY_STAGE, ("inputs", 1, "scale"), 1e-9, "scaling"),
         (EVERY_STAGE, ("inputs", 1, "offset"), 0.1, "float32"),
         (EVERY_STAGE, ("inputs", 1, "name"), "x1", "share a name"),

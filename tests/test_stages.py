@@ -5,12 +5,18 @@ import pytest
 from networks import CURVED_KINDS, curved_model, mixed_model, random_model, random_rows
 from scipy.interpolate import CubicHermiteSpline
 
+from rbfpso.model import LOGARITHM
+
 
 def by_the_equations(model, x):
     z = []
     for column, value in zip(model.inputs, x, strict=True):
         value = np.clip(value, *column.limits)
-        z.append(np.log(value / column.offset) if column.log else value - column.offset)
+        z.append(
+            np.log(value / column.offset)
+            if column.transform == LOGARITHM
+            else value - column.offset
+        )
     z, network = np.array(z) / [column.scale for column in model.inputs], model.network
     squares = (((network.feature_map @ z - network.centres) / network.widths) ** 2).sum(axis=1)
     bells = (
@@ -19,7 +25,10 @@ def by_the_equations(model, x):
     tail = np.array([z[list(monomial)].prod() for monomial in network.monomials])
     t = network.bias + bells @ network.weights + tail @ network.coefficients
     return [
-        np.clip(c.offset * np.exp(c.scale * v) if c.log else c.offset + c.scale * v, *c.bounds)
+        np.clip(
+            c.offset * np.exp(c.scale * v) if c.transform == LOGARITHM else c.offset + c.scale * v,
+            *c.bounds,
+        )
         for c, v in zip(model.outputs, t, strict=True)
     ]
 
@@ -71,7 +80,9 @@ def test_slopes_match_finite_differences(case):
         x[0, 0] = 1e30  # past a limit, where the slope is zero
     slopes = model.jacobian(x)
     for i, column in enumerate(model.inputs):
-        size = 1e-6 * (x[:, i : i + 1] if column.log else np.full((50, 1), column.scale))
+        size = 1e-6 * (
+            x[:, i : i + 1] if column.transform == LOGARITHM else np.full((50, 1), column.scale)
+        )
         step = size * np.eye(len(model.inputs))[i]
         change = (model.forward(x + step)[0] - model.forward(x - step)[0]) / 2
         scale = 1e-6 * model.spans_at(model.forward(x)[0])

@@ -102,7 +102,7 @@ def outlier_notice(model: Model) -> str:
 def _promises_in_words(column: Output) -> list[str]:
     ends = zip(("least", "most"), column.bounds, strict=True)
     words = []
-    if not column.log:  # a log has bounds unasked
+    if column.transform.linear:  # any other output has bounds that the user did not ask for
         words += [f"is at {side} {end:.7g}" for side, end in ends if end is not None]
     if column.max_error:
         limit, worst = (error_in_words(column, e) for e in (column.max_error, column.worst_error))
@@ -212,7 +212,11 @@ def _sizes(model: Model) -> Cells:
 
 
 def _label(column: Input | Output) -> str:
-    return column.name + " (by its logarithm)" * column.log + " (an angle)" * bool(column.period)
+    if column.period:
+        return f"{column.name} (an angle)"
+    if column.transform.linear:
+        return column.name
+    return f"{column.name} (by its {column.transform.name})"
 
 
 def _span(ends: Sequence[float]) -> str:

@@ -35,28 +35,34 @@ class Axis:
     label: str
     low: float
     high: float
-    log: bool
+    logarithmic: bool
 
     @classmethod
-    def around(cls, label: str, values: Floats, log: bool = False) -> "Axis":
+    def around(cls, label: str, values: Floats, logarithmic: bool = False) -> "Axis":
         values = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
-        log = log and bool(values.min() > 0)
-        low, high = np.log10([values.min(), values.max()]) if log else (values.min(), values.max())
+        logarithmic = logarithmic and bool(values.min() > 0)
+        low, high = (
+            np.log10([values.min(), values.max()]) if logarithmic else (values.min(), values.max())
+        )
         margin = _MARGIN * (high - low) or _MARGIN * abs(low) or 1.0
-        return cls(label, float(low - margin), float(high + margin), log)
+        return cls(label, float(low - margin), float(high + margin), logarithmic)
 
     def shares(self, values: Floats) -> Floats:
         """From 0 at one end to 1 at the other."""
-        return ((np.log10(values) if self.log else values) - self.low) / (self.high - self.low)
+        return ((np.log10(values) if self.logarithmic else values) - self.low) / (
+            self.high - self.low
+        )
 
     def ticks(self) -> list[tuple[float, str]]:
         """Round values, each with its text."""
         rough = (self.high - self.low) / _TICKS
         power = 10.0 ** math.floor(math.log10(rough))
         step = next(each * power for each in (1, 2, 5, 10) if each * power >= rough)
-        step = max(step, 1.0) if self.log else step
+        step = max(step, 1.0) if self.logarithmic else step
         places = step * np.arange(math.ceil(self.low / step), math.floor(self.high / step) + 1)
-        return [(value, f"{value + 0:.10g}") for value in (10**places if self.log else places)]
+        return [
+            (value, f"{value + 0:.10g}") for value in (10**places if self.logarithmic else places)
+        ]
 
 
 @dataclass(frozen=True)

@@ -162,7 +162,7 @@ def _responses(part: SubFigure, model: Model, fit: Comparison, inputs: Ints, k: 
     for axes, i in zip(grid.flat, inputs, strict=False):
         column = model.inputs[i]
         low, high = column.range
-        sweep = (np.geomspace if column.log else np.linspace)(low, high, _SLICE_POINTS)
+        sweep = column.transform.spaced(low, high, _SLICE_POINTS)
         x = np.repeat(held, len(sweep), axis=0)
         x[:, i] = np.tile(sweep, len(held))
         curves = model.forward(x)[0][:, k].reshape(len(held), -1)
@@ -173,7 +173,7 @@ def _responses(part: SubFigure, model: Model, fit: Comparison, inputs: Ints, k: 
             axes.fill_between(sweep, curves[0] - band, curves[0] + band, **_BAND)
         axes.plot(sweep, curves.T, color=_MODEL, linewidth=0.8, alpha=0.8)
         axes.set_xlabel(model.input_names[i] + " (unused)" * (not model.network.used_inputs[i]))
-        if column.log and high > _LOG_SPAN * low:
+        if not column.transform.linear and 0 < _LOG_SPAN * low < high:
             axes.set_xscale("log")
             _plain_numbers(axes.xaxis)
         else:

@@ -25,7 +25,7 @@ from rbfpso.evaluate.repeatability import Hysteresis, Repeatability, repeatabili
 from rbfpso.evaluate.streaming import predict_recordings
 from rbfpso.exporters import equations
 from rbfpso.exporters.cost import FLOAT_CHIP, estimates
-from rbfpso.model import OUT_OF_RANGE, Floats, Ints, Model, State
+from rbfpso.model import OUT_OF_RANGE, Floats, Ints, Model, State, Transform
 from rbfpso.model.columns import columns_of
 from rbfpso.model.limit import Limit, allowed_errors
 from rbfpso.model.record import fingerprint
@@ -138,20 +138,21 @@ def _static_charts(
     model, found = findings.model, findings.comparison
     column, used = model.outputs[k], np.flatnonzero(model.network.used_inputs).tolist()
     drawn = [_curve_chart(findings, k, rows, used[0])] if len(used) == 1 else []
-    axes = [(f"measured {column.name}", found.measured[:, k], column.log)]
+    axes = [(f"measured {column.name}", found.measured[:, k], column.transform)]
     if len(used) > 1:
         importance = model.report.importance or [0.0] * len(model.inputs)
         main = sorted(sorted(used, key=lambda i: -importance[i])[:_MOST_CHARTED_INPUTS])
-        axes += [(model.input_names[i], found.x[:, i], model.inputs[i].log) for i in main]
-    for label, along, log in axes:
+        axes += [(model.input_names[i], found.x[:, i], model.inputs[i].transform) for i in main]
+    for label, along, transform in axes:
         series, y_label = _error_series(findings, k, rows, along, band, loop)
-        logs = log and _spans_decades(along[rows]), False
+        logs = _by_decades(transform, along[rows]), False
         drawn.append(Chart.of(f"Error against {label}", (label, y_label), series, logs))
     return drawn
 
 
-def _spans_decades(values: Floats) -> bool:
-    return bool(values.max() > _LOG_SPAN * values.min() > 0)
+def _by_decades(transform: Transform, values: Floats) -> bool:
+    """Whether a column's axis is to be logarithmic."""
+    return not transform.linear and bool(0 < _LOG_SPAN * values.min() < values.max())
 
 
 def _curve_chart(findings: Findings, k: int, rows: Ints, i: int) -> Chart:
@@ -159,7 +160,7 @@ def _curve_chart(findings: Findings, k: int, rows: Ints, i: int) -> Chart:
     along, measured = found.x[rows, i], found.measured[rows, k]
     source, column = model.inputs[i], model.outputs[k]
     ends = np.array([min(along.min(), source.range[0]), max(along.max(), source.range[1])])
-    logs = source.log and _spans_decades(ends), column.log and _spans_decades(measured)
+    logs = _by_decades(source.transform, ends), _by_decades(column.transform, measured)
     sweep = (np.geomspace if logs[0] else np.linspace)(ends[0], ends[1], _CURVE_POINTS)
     x = np.tile([each.offset for each in model.inputs], (len(sweep), 1))
     x[:, i] = sweep
@@ -190,11 +191,12 @@ def _error_series(
 ) -> tuple[list[Series], str]:
     """The band, the limits and the errors of these rows; and the label of their axis.
 
-    Errors are drawn as shares of the reading where the limit is one, or the target is a log's.
+    Errors are drawn as shares of the reading where the limit is one, or the target has a
+    transform, whose errors grow with the reading.
     """
     found, limit = findings.comparison, findings.limits[k] if findings.limits else None
     x, errors, readings = along[rows], found.errors[rows, k], found.measured[rows, k]
-    relative = limit.relative if limit else findings.model.outputs[k].log
+    relative = limit.relative if limit else not findings.model.outputs[k].transform.linear
     factors = 100 / np.abs(np.where(readings == 0, np.nan, readings)) if relative else 1.0
     errors, half = errors * factors, band[rows] * factors
 

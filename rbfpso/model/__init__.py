@@ -20,17 +20,21 @@ from rbfpso.model.scaling import (
 from rbfpso.model.stage import Flags, Floats, Ints, Reals, Stage, Statuses
 from rbfpso.model.state import State
 from rbfpso.model.tail import Monomial
+from rbfpso.model.transforms import IDENTITY, LOGARITHM, TRANSFORMS, Transform
 from rbfpso.model.usage import Budget, Conventions
 from rbfpso.names import find_column
 
 __all__ = [
     "BELLS",
     "FLOAT_TOLERANCE",
+    "IDENTITY",
     "INVALID",
+    "LOGARITHM",
     "MAX_CONDITION",
     "OK",
     "OUT_OF_RANGE",
     "SCALED_LIMIT",
+    "TRANSFORMS",
     "Budget",
     "Conventions",
     "Curve",
@@ -58,6 +62,7 @@ __all__ = [
     "State",
     "Statuses",
     "StepResponse",
+    "Transform",
     "find_column",
     "load",
 ]

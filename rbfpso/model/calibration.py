@@ -197,7 +197,9 @@ class Calibrator:
         x and y are [units, rows, columns].
         """
         basis = self.basis(x.reshape(-1, x.shape[2]))
-        with np.errstate(all="ignore"):  # a reading that has no log is simply far off
+        with np.errstate(
+            all="ignore"
+        ):  # a reading outside its transform's domain is simply far off
             residuals = self._outputs.scaled(y.reshape(-1, y.shape[2]).T) - self.typical.T @ basis
         residuals = residuals.reshape(-1, *x.shape[:2])
         for k, column in enumerate(self._outputs.columns):

@@ -197,14 +197,16 @@ def _check_turn(column: Input | Output, ends: tuple[float, float]) -> None:
         turn = column.turn_start, column.turn_start + column.period
         slack = 2 * np.finfo(np.float32).eps * np.abs(ends).max()
         whole = np.abs(np.subtract(ends, turn)).max() <= slack
-        _require(whole and not column.log, f"the turn of the angle {column.name!r} is wrong")
+        _require(
+            whole and column.transform.linear, f"the turn of the angle {column.name!r} is wrong"
+        )
 
 
 def _check_output(column: Output, inputs: Sequence[Input]) -> None:
     bounds = [bound for bound in column.bounds if bound is not None]
     _require(column.span > 0, f"the range of {column.name!r} is empty")
     _check_values(column, [*column.range, column.offset, *bounds])
-    bounded = bounds == sorted(bounds) and (len(bounds) == 2 or not column.log)
+    bounded = bounds == sorted(bounds) and (len(bounds) == 2 or column.transform.linear)
     bounded &= not (bounds and column.period)
     _require(bounded, f"the bounds of {column.name!r} are wrong")
     _check_turn(column, column.range)
@@ -217,7 +219,9 @@ def _check_output(column: Output, inputs: Sequence[Input]) -> None:
 def _check_values(column: Input | Output, values: list[float]) -> None:
     exact = np.array(values, np.float32).tolist() == values
     _require(exact, f"a range, limit or offset of {column.name!r} is not a float32 value")
-    _require(not column.log or min(values) > 0, f"{column.name!r} has a log but is not positive")
+    transform = column.transform
+    complaint = f"{column.name!r} has a {transform.name} but is not above {transform.edge:g}"
+    _require(transform.admits(min(values)), complaint)
 
 
 def _network(

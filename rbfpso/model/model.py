@@ -100,9 +100,13 @@ class Model:
         return np.array([column.span for column in self.outputs])
 
     def spans_at(self, y: Floats) -> Floats:
-        """[..., outputs]: what a tolerance is a share of. A log's span scales with the value."""
-        logs, spans = np.array([(c.log, c.warped_span) for c in self.outputs]).T
-        return np.where(logs, y, 1) * spans
+        """[..., outputs]: what a tolerance is a share of.
+
+        It is the span that the network sees, turned into the user's units by the slope at y.
+        """
+        y = np.broadcast_to(y, (*np.shape(y)[:-1], len(self.outputs)))
+        slopes = [c.transform.inverse_slope(y[..., k]) for k, c in enumerate(self.outputs)]
+        return np.stack(slopes, axis=-1) * [column.warped_span for column in self.outputs]
 
     def errors(self, predicted: Floats, measured: Floats) -> Floats:
         """predicted − measured, [..., outputs]. That of an angle goes the short way round."""

@@ -17,6 +17,7 @@ from rbfpso.model.curves import derived_bounds
 from rbfpso.model.model import Model
 from rbfpso.model.scaling import SCALED_LIMIT
 from rbfpso.model.stage import Floats
+from rbfpso.model.transforms import TRANSFORMS
 
 
 def fingerprint(model: Model) -> int:
@@ -26,10 +27,11 @@ def fingerprint(model: Model) -> int:
     arrays = centres, network.widths, network.output_weights, network.feature_map
     numbers = [value for array in arrays for value in array.ravel().tolist()]
     for column in model.inputs:
-        numbers += [*column.range, *column.limits, column.offset, column.scale, column.log]
+        numbers += [*column.range, *column.limits, column.offset, column.scale]
+        numbers.append(TRANSFORMS.index(column.transform))
     for output in model.outputs:
         ends = (math.inf if end is None else end for end in output.bounds)
-        numbers += [*ends, output.offset, output.scale, output.log]
+        numbers += [*ends, output.offset, output.scale, TRANSFORMS.index(output.transform)]
     numbers += model.population.modes.ravel().tolist() if model.population else []
     lags = model.dynamics and [model.dynamics.drivers, [*map(astuple, model.dynamics.lags)]]
     shape: list[object] = [

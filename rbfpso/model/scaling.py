@@ -1,6 +1,5 @@
 """The first and last stages: how each column passes between the user's units and the network's."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -9,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from rbfpso.model.stage import Error, Flags, Floats, Name, Number, Positive, Statuses
+from rbfpso.model.transforms import IDENTITY, LOGARITHM, Transform
 
 OK, OUT_OF_RANGE, INVALID = 0, 1, 2
 SCALED_LIMIT = 2.0  # a scaled input spans ±1 in training, and at most ±2 at its limits
@@ -16,7 +16,7 @@ SCALED_LIMIT = 2.0  # a scaled input spans ±1 in training, and at most ±2 at i
 _FLOAT32 = np.finfo(np.float32)
 
 
-def _nearest(value: float) -> float:
+def _nearest(value: Floats | float) -> float:
     return float(np.float32(value))
 
 
@@ -30,18 +30,22 @@ def _outward(low: float, high: float) -> tuple[float, float]:
     return float(below), float(above)
 
 
-def _widened(low: float, high: float, log: bool, reach: float) -> tuple[float, float]:
-    """The float32 interval with the same middle and `reach` times the span."""
-    if log:
-        factor = math.exp((reach - 1) * math.log(high / low) / 2)
-        return _outward(max(low / factor, min(low, float(_FLOAT32.tiny))), high * factor)
-    margin = (reach - 1) * (high - low) / 2
-    return _outward(low - margin, high + margin)
+def _widened(low: float, high: float, transform: Transform, reach: float) -> tuple[float, float]:
+    """The float32 interval with the same middle and `reach` times the span, once transformed."""
+    margin = (reach - 1) * float(transform.forward(high, low)) / 2
+    lowest = max(float(transform.inverse(-margin, low)), min(low, transform.least))
+    return _outward(lowest, float(transform.inverse(margin, high)))
+
+
+def _either(transform: Transform | bool, log: bool) -> Transform:
+    if isinstance(transform, Transform) and not log:
+        return transform
+    return LOGARITHM if log or transform else IDENTITY
 
 
 @dataclass(frozen=True)
 class Input:
-    """z = (x − offset) / scale, or with `log`, ln(x / offset) / scale, for x within the limits.
+    """z = (f(x) − f(offset)) / scale for x within the limits, where f is the transform.
 
     The range maps to about ±1. Range, limits and offset are float32 values, so every back end
     compares and centres alike.
@@ -58,6 +62,10 @@ class Input:
     log: bool = False
     period: Positive | None = None
 
+    @property
+    def transform(self) -> Transform:
+        return LOGARITHM if self.log else IDENTITY
+
     @classmethod
     def angle(cls, name: str, period: float, start: float, arc: float) -> Self:
         """The angle whose training values run from `start` over an `arc`, of at most a period."""
@@ -73,13 +81,21 @@ class Input:
         return self.limits[0]
 
     @classmethod
-    def spanning(cls, name: str, low: float, high: float, log: bool = False) -> Self:
+    def spanning(
+        cls,
+        name: str,
+        low: float,
+        high: float,
+        transform: Transform | bool = IDENTITY,
+        log: bool = False,
+    ) -> Self:
         """The input whose training values run from `low` to `high`."""
         low, high = _outward(low, high)
-        half = (math.log(high / low) if log else high - low) / 2
-        offset = math.sqrt(low * high) if log else low + half
-        limits = _widened(low, high, log, SCALED_LIMIT)
-        return cls(name, (low, high), limits, _nearest(offset), half or 1.0, log)
+        transform = _either(transform, log)
+        half = float(transform.forward(high, low)) / 2
+        offset = _nearest(transform.inverse(half, low))
+        limits = _widened(low, high, transform, SCALED_LIMIT)
+        return cls(name, (low, high), limits, offset, half or 1.0, not transform.linear)
 
     @lru_cache(maxsize=1024)  # noqa: B019 (a search asks again and again)
     def for_degree(self, degree: float) -> Self:
@@ -87,7 +103,7 @@ class Input:
         if self.period:
             return self
         reach = SCALED_LIMIT ** (1 / max(degree, 1))
-        return replace(self, limits=_widened(*self.range, self.log, reach))
+        return replace(self, limits=_widened(*self.range, self.transform, reach))
 
 
 @dataclass(frozen=True)
@@ -100,13 +116,13 @@ class Pin:
 
 @dataclass(frozen=True)
 class Output:
-    """y = offset + scale · t, or with `log`, offset · exp(scale · t); then held within `bounds`.
+    """y = f⁻¹(f(offset) + scale · t), where f is the transform; then held within `bounds`.
 
     The offset and the bounds are float32 values. Exports read how well the model does: they may
     add little to its `rmse`, and with a `max_error`, only what `worst_error` leaves of it.
 
     An output with a `period` is an angle, and is wrapped into [turn_start, turn_start + period).
-    Its range is that turn, and it has neither a log nor bounds.
+    Its range is that turn, and it has neither a transform nor bounds.
     """
 
     name: Name
@@ -115,7 +131,7 @@ class Output:
     scale: Positive
     log: bool = False
     bounds: tuple[Number | None, Number | None] = (None, None)
-    rmse: Error = 0.0  # the lesser of the training and validation errors; with `log`, of ln y
+    rmse: Error = 0.0  # the lesser of the training and validation errors, of f(y)
     worst_error: Error | None = None  # on every row that `max_error` must hold for
     max_error: Positive | None = None
     increasing: tuple[Name, ...] = ()  # the inputs that it never falls with, within their ranges
@@ -126,6 +142,10 @@ class Output:
     # These let an export keep the accuracy of small readings. Both leave out readings of zero.
     worst_share: Error | None = None  # the largest error on a row, as a share of its reading
     least_size: Error = 0.0  # the size of the smallest reading
+
+    @property
+    def transform(self) -> Transform:
+        return LOGARITHM if self.log else IDENTITY
 
     def as_angle(self, period: float, centred: bool) -> Self:
         """Wrapped into [0, period) or, if `centred`, into [−period / 2, period / 2)."""
@@ -138,13 +158,23 @@ class Output:
         return -self.period / 2 if self.period and self.range[0] < 0 else 0.0
 
     @classmethod
-    def standardising(cls, name: str, values: Floats, log: bool = False) -> Self:
-        """The output that gives `values`, or their logs, a mean of 0 and a deviation of 1."""
+    def standardising(
+        cls, name: str, values: Floats, transform: Transform | bool = IDENTITY, log: bool = False
+    ) -> Self:
+        """The output that gives the transformed `values` a mean of 0 and a deviation of 1."""
+        transform = _either(transform, log)
         ends = _outward(float(values.min()), float(values.max()))
-        if not log:
-            return cls(name, ends, _nearest(values.mean()), float(values.std()))
-        logs, bounds = np.log(values), _widened(*ends, True, SCALED_LIMIT)  # so never 0 or infinite
-        return cls(name, ends, _nearest(np.exp(logs.mean())), float(logs.std()), True, bounds)
+        u = transform.forward(values, transform.origin)
+        offset = _nearest(transform.inverse(u.mean(), transform.origin))
+        # An inverse may overflow, or reach the edge of the domain, so it is always bounded.
+        bounds = (None, None) if transform.linear else _widened(*ends, transform, SCALED_LIMIT)
+        return cls(name, ends, offset, float(u.std()), not transform.linear, bounds)
+
+    @classmethod
+    def exponential(cls, name: str, low: float, high: float) -> Self:
+        """y = low · exp(t), held from `low` to `high`: a size that must stay positive."""
+        ends = _nearest(low), _nearest(high)
+        return cls(name, ends, ends[0], 1.0, True, ends)
 
     @property
     def span(self) -> float:
@@ -153,7 +183,7 @@ class Output:
     @property
     def warped_span(self) -> float:
         """The span on the scale that the network works on."""
-        return math.log(self.range[1] / self.range[0]) if self.log else self.span
+        return float(self.transform.forward(self.range[1], self.range[0]))
 
 
 def wrapped(angles: Floats, start: float, period: float) -> Floats:
@@ -177,13 +207,13 @@ def differences(outputs: Sequence[Output], predicted: Floats, measured: Floats) 
 
 
 class _Columns:
-    """The warp and scaling of several columns at once."""
+    """The transforms and scaling of several columns at once."""
 
     def __init__(self, columns: Sequence[Input | Output], limits: Floats) -> None:
         self.columns = tuple(columns)
-        self._logs = [i for i, column in enumerate(columns) if column.log]
-        self._reference = np.array([[columns[i].offset] for i in self._logs])
-        self._offset = np.array([[0.0 if column.log else column.offset] for column in columns])
+        # Plain columns are centred all at once, and the others are transformed one at a time.
+        self._transformed = [(i, c) for i, c in enumerate(columns) if not c.transform.linear]
+        self._offset = np.array([[c.offset if c.transform.linear else 0.0] for c in columns])
         self._scale = np.array([[column.scale] for column in columns])
         self._gain = 1 / self._scale
         self._turns = [(i, c.turn_start, c.period) for i, c in enumerate(columns) if c.period]
@@ -200,16 +230,16 @@ class _Columns:
     def scaled(self, values: Floats) -> Floats:
         """From the user's units, with no wrap and no clamp."""
         scaled = np.subtract(values, self._offset, order="C")
-        if self._logs:
-            scaled[self._logs] = np.log(scaled[self._logs] / self._reference)
+        for i, column in self._transformed:
+            scaled[i] = column.transform.forward(scaled[i], column.offset)
         scaled *= self._gain
         return scaled
 
     def unscaled(self, scaled: Floats) -> Floats:
         """To the user's units, with no clamp."""
         values = scaled * self._scale
-        if self._logs:
-            values[self._logs] = self._reference * np.exp(np.minimum(values[self._logs], 200))
+        for i, column in self._transformed:
+            values[i] = column.transform.inverse(values[i], column.offset)
         values += self._offset
         return values
 
@@ -219,13 +249,15 @@ class _Columns:
 
     def _units(self, values: Floats) -> Floats:
         """[columns, columns, rows]: the user's units per scaled unit, or 0 beyond the limits."""
-        units = self._scale * (values == self.clamped(values))
-        units[self._logs] *= self.clamped(values)[self._logs]
+        clamped = self.clamped(values)
+        units = self._scale * (values == clamped)
+        for i, column in self._transformed:
+            units[i] *= column.transform.inverse_slope(clamped[i])
         return np.eye(len(units))[:, :, None] * units
 
 
 class InputStage(_Columns):
-    """Wrap, clamp, warp and scale."""
+    """Wrap, clamp, transform and scale."""
 
     def __init__(self, inputs: Sequence[Input]) -> None:
         super().__init__(inputs, np.array([column.limits for column in inputs]))
@@ -255,7 +287,7 @@ class InputStage(_Columns):
 
 
 class OutputStage(_Columns):
-    """Unscale, undo the warp, and saturate or wrap."""
+    """Unscale, undo the transform, and saturate or wrap."""
 
     def __init__(self, outputs: Sequence[Output]) -> None:
         bounds = np.array([column.bounds for column in outputs], float)  # None becomes NaN

@@ -125,7 +125,7 @@ def _number(frame: Frame, i: int) -> Column:
 
 def _scaled_curve(column: Column, scaling: Input) -> Curve:
     """From the column's variable to what the method's network read."""
-    assert not scaling.log  # every such column has values on both sides of 0
+    assert scaling.transform.linear  # every such column has values on both sides of 0
     if curve := column.curve:
         values = (np.array(curve.values) - scaling.offset) / scaling.scale
         slopes = np.array(curve.slopes) / scaling.scale

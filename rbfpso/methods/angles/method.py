@@ -229,7 +229,7 @@ class _Problem:
         outputs, bias, linear = [], network.bias.copy(), network.linear.copy()
         for k, (column, target) in enumerate(zip(inner.outputs, self.frame.targets, strict=True)):
             if target:
-                assert not column.log  # a remainder has values on both sides of 0
+                assert column.transform.linear  # a remainder has values on both sides of 0
                 # The offset must be a float32 value, so the bias takes what rounding leaves of it.
                 offset = column.offset + target.level * target.period
                 column = replace(column, offset=float(np.float32(offset)))
