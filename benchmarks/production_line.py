@@ -126,7 +126,8 @@ def own_polynomial(grid, test, count):
 
 
 def golden_trim(model, grid, test, count):
-    warp, unwarp = (np.log, np.exp) if model.outputs[0].log else (np.positive, np.positive)
+    plain = model.outputs[0].transform.linear
+    warp, unwarp = (np.positive, np.positive) if plain else (np.log, np.exp)
 
     def golden(rows):
         flat = np.concatenate(rows)

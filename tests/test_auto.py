@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import rbfpso
-from rbfpso.model import MAX_CONDITION
+from rbfpso.model import LOGARITHM, MAX_CONDITION
 
 
 def surface(x):
@@ -79,8 +79,11 @@ def test_inputs_that_do_not_matter_go_unused():
 def test_a_skewed_input_is_taken_by_its_log_only_where_that_helps():
     rng = np.random.default_rng(0)
     x, noise = np.exp(rng.uniform(0, 9, (300, 1))), 0.01 * rng.normal(size=300)
-    assert rbfpso.train(x, np.sin(np.log(x[:, 0])) + noise, max_nodes=4).inputs[0].log
-    assert not rbfpso.train(x, np.sin(x[:, 0] / 500) + noise, max_nodes=6).inputs[0].log
+    assert (
+        rbfpso.train(x, np.sin(np.log(x[:, 0])) + noise, max_nodes=4).inputs[0].transform
+        == LOGARITHM
+    )
+    assert rbfpso.train(x, np.sin(x[:, 0] / 500) + noise, max_nodes=6).inputs[0].transform.linear
 
 
 def test_a_ridge_across_the_inputs_is_found_by_a_projection():

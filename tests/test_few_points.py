@@ -7,6 +7,7 @@ import pytest
 
 import rbfpso
 from rbfpso.fit.repeats import set_points
+from rbfpso.model import LOGARITHM
 
 SEEDS = range(2)
 
@@ -103,7 +104,7 @@ def test_a_target_that_spans_decades_is_fitted_by_its_log(rows, worst):
     t, between = np.linspace(230, 520, rows), np.linspace(230, 520, 300)
     ohms = np.exp(3900 / t - 4) * np.random.default_rng(0).normal(1, 3e-4, rows)
     model = train(t, ohms, max_nodes=4)
-    assert model.outputs[0].log
+    assert model.outputs[0].transform == LOGARITHM
     assert np.abs(model.predict(between[:, None]) / np.exp(3900 / between - 4) - 1).max() < worst
     assert (model.predict([[-1e9], [1e9]]) > 0).all()
     assert validation(model) >= 0.99 * rms(model.predict(t[:, None]) - ohms)  # so in ohms
@@ -111,7 +112,7 @@ def test_a_target_that_spans_decades_is_fitted_by_its_log(rows, worst):
 
 def test_a_target_that_only_comes_near_zero_is_not():
     x = np.linspace(0, 1, 30)
-    assert not train(x, 1e-3 + 100 * np.sin(x)).outputs[0].log
+    assert train(x, 1e-3 + 100 * np.sin(x)).outputs[0].transform.linear
 
 
 @pytest.mark.parametrize("y", [[1, 2, 3], [0, 1, 4], [33e3, 10e3, 3.6e3]])

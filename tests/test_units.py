@@ -218,7 +218,7 @@ def test_a_straight_sensor_is_not_bent_by_a_log_until_it_fits_its_noise(seed):
     counts = rng.normal(2000 + 20 * u[0] + (ph - 7) * (200 + 4 * u[1]) * (celsius + 273) / 298, 0.5)
     x = np.column_stack([counts.ravel(), np.tile(celsius, 30)])
     model = rbfpso.train(x, np.tile(ph, 30), unit=np.arange(30).repeat(len(ph)))
-    assert not model.outputs[0].log
+    assert model.outputs[0].transform.linear
     assert model.parameters <= 8
 
 

@@ -98,11 +98,8 @@ def _misses(
     checks = []
     for k, column in enumerate(model.outputs):
         for pin in column.pins:
-            value = model.stages[2].scaled(
-                np.full(
-                    (len(model.outputs), 1), max(pin.value, 1e-300) if column.log else pin.value
-                )
-            )[k]
+            transform = column.transform
+            value = transform.forward(max(pin.value, transform.least), column.offset) / column.scale
             checks.append((k, _points_on(model, network, pin, rng), value))
     return lambda each: np.concatenate([each.forward(z)[k] - value for k, z, value in checks])
 

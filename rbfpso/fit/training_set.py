@@ -144,9 +144,10 @@ class TrainingSet:
 
     @property
     def target_scales(self) -> Floats:
-        """[targets]: turns an error in `t` into the user's units; for a log, in the mean square."""
+        """[targets]: turns an error in `t` into the user's units, in the mean square over rows."""
         pairs = zip(self.outputs, self.rows.y.T, strict=True)
-        return np.array([c.scale * (np.sqrt(np.mean(y * y)) if c.log else 1) for c, y in pairs])
+        mean_squares = [np.mean(column.transform.inverse_slope(y) ** 2) for column, y in pairs]
+        return np.asarray(np.sqrt(mean_squares) * [column.scale for column in self.outputs])
 
     @cached_property
     def varying(self) -> Flags:

@@ -54,7 +54,9 @@ def goal_rmse(data: TrainingSet, options: Options) -> Floats | None:
     names = [column.name for column in data.outputs]
     goal, sizes = by_target(options.goal, names), np.abs(data.rows.y)
     for k in np.flatnonzero(shares_of(options.goal, names)):
-        goal[k] *= rms(sizes[:, k]) if data.outputs[k].log else 1 / rms(1 / sizes[:, k])
+        # Errors are even on the network's scale, so in the user's units they follow these slopes.
+        slopes = data.outputs[k].transform.inverse_slope(data.rows.y[:, k])
+        goal[k] *= rms(slopes) / rms(slopes / sizes[:, k])
     return goal
 
 

@@ -59,8 +59,7 @@ def _distilled(pool: Network, columns: Floats, labels: Floats) -> Floats:
 
 
 def _output(name: str, least: float, most: float) -> Output:
-    low, high = np.array([least, most], np.float32).tolist()
-    return Output(f"{name}_std", (low, high), low, 1.0, log=True, bounds=(low, high))
+    return Output.exponential(f"{name}_std", least, most)
 
 
 def _pruned(pool: Network, weights: Floats) -> Network:

@@ -57,8 +57,12 @@ def correction(
     numbers: Ints,
 ) -> Correction:
     """From x, [rows, inputs], and y, [rows, outputs]. Notes call the rows by their `numbers`."""
-    if (y[:, [column.log for column in outputs]] <= 0).any():
-        raise RbfpsoError("this model takes the log of a target, which must then be positive")
+    for column, values in zip(outputs, y.T, strict=True):
+        if not (transform := column.transform).admits(values).all():
+            raise RbfpsoError(
+                f"this model takes the {transform.name} of {column.name!r}, "
+                f"which must then be above {transform.edge:g}"
+            )
     scaling, stage, rng = InputStage(inputs), OutputStage(outputs), np.random.default_rng(0)
     # A clamped input gives the answer at its limit, so such a row would only measure the clamp.
     wrapped = scaling.wrapped(x.T)

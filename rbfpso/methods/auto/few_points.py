@@ -178,7 +178,8 @@ class _Contest:
         tried = self._grown(search, search.tails())
         if curves.takes_curves(self.data, plan):
             # Uneven knots can do the work of a logarithm, which is slow on a chip.
-            needed = [column.log for column in logged.outputs] & (labels.decades | self.by_shares)
+            transformed = [not column.transform.linear for column in logged.outputs]
+            needed = transformed & (labels.decades | self.by_shares)
             plain = warped(self.data, np.append(np.zeros(len(logged.inputs), bool), needed))
             plain = labels.covering(plain)
             same = (plain.inputs, plain.outputs) == (logged.inputs, logged.outputs)

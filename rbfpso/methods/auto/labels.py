@@ -124,18 +124,19 @@ class Labels:
             return data
         mean, outputs = self.prediction.mean[self._beyond], []
         for column, least, most in zip(data.outputs, mean.min(0), mean.max(0), strict=True):
-            low = max(least, column.range[0] / 2) if column.log else least
+            low = max(least, (column.range[0] + column.transform.edge) / 2)  # within the domain
             ends = min(column.range[0], float(low)), max(column.range[1], float(most))
             outputs.append(replace(column, range=ends))
         return replace(data, outputs=tuple(outputs))
 
     def scaled(self, data: TrainingSet) -> tuple[TrainingSet, Floats]:
         """As rows in the scaling of `data`, and their tolerances in it."""
-        logs, scales = np.array([(column.log, column.scale) for column in data.outputs]).T
-        floors = np.where(logs, [column.bounds[0] or 0 for column in data.outputs], -np.inf)
+        floors = [-np.inf if c.transform.linear else c.bounds[0] or 0 for c in data.outputs]
         y = np.maximum(self.prediction.mean, floors)
         rows = Rows(self.x, y, np.arange(len(y)))
-        return replace(data, rows=rows), self.tolerance / scales / np.where(logs, y, 1)
+        scales = [column.scale for column in data.outputs]
+        slopes = [c.transform.inverse_slope(y[:, k]) for k, c in enumerate(data.outputs)]
+        return replace(data, rows=rows), self.tolerance / scales / np.column_stack(slopes)
 
 
 def _spread_over(steps: Floats, count: int) -> Floats:

@@ -18,7 +18,7 @@ from rbfpso.fit.polynomial import Basis
 from rbfpso.fit.repeats import sampled
 from rbfpso.fit.training_set import TrainingSet
 from rbfpso.methods.contract import FINEST, shares_of
-from rbfpso.model import Flags, Floats, Input, Output
+from rbfpso.model import IDENTITY, LOGARITHM, Flags, Floats, Input, Output
 from rbfpso.options import Options
 
 # Rows in some scaling, and each one's unit of error in it, [rows, targets].
@@ -99,10 +99,10 @@ def with_logs(
 
 def warped(data: TrainingSet, logs: Flags) -> TrainingSet:
     """With logs on these of the inputs and then the targets, which are scaled by the rows."""
-    flags = iter(logs.tolist())
-    inputs = tuple(Input.spanning(c.name, *c.range, next(flags)) for c in data.inputs)
+    transforms = (LOGARITHM if each else IDENTITY for each in logs)
+    inputs = tuple(Input.spanning(c.name, *c.range, next(transforms)) for c in data.inputs)
     pairs = zip(data.outputs, data.rows.y.T, strict=True)
-    outputs = tuple(Output.standardising(c.name, y, next(flags)) for c, y in pairs)
+    outputs = tuple(Output.standardising(c.name, y, next(transforms)) for c, y in pairs)
     return replace(data, inputs=inputs, outputs=outputs)
 
 
@@ -125,7 +125,7 @@ def _measured(data: TrainingSet) -> tuple[TrainingSet, Floats]:
     For a log, that is the error at the geometric mean, as the change of variable requires.
     """
     data = data.take(np.sort(sampled(np.arange(len(data)), _SCORED_ROWS)))
-    slopes = [column.scale * (column.offset if column.log else 1) for column in data.outputs]
+    slopes = [c.scale * c.transform.inverse_slope(c.offset) for c in data.outputs]
     units = FINEST * data.rows.y.std(axis=0) / slopes + 1e-30
     return data, units / np.sqrt(data.rows.weights / data.rows.weights.mean())[:, None]
 

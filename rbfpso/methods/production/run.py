@@ -174,7 +174,8 @@ class ProductionRun:
         )
         # An offset that does nothing for precision would only cost a chip an addition.
         outputs = (
-            c if c.log or abs(c.offset) > c.span else replace(c, offset=0.0) for c in data.outputs
+            replace(c, offset=0.0) if c.transform.linear and abs(c.offset) <= c.span else c
+            for c in data.outputs
         )
         data = replace(data, inputs=tuple(inputs), outputs=tuple(outputs))
 
@@ -220,11 +221,12 @@ def rows_by_unit(rows: Rows) -> list[Ints]:
 def _with_margin(column: Input, readings: list[Floats]) -> Input:
     """With a range that is widened by how much the ends of each unit's readings vary."""
     ends = np.array([[unit.min(), unit.max()] for unit in readings])
-    ends = np.log(ends) if column.log else ends
+    transform = column.transform
+    ends = transform.forward(ends, transform.origin)
     ends = ends.mean(axis=0) + np.minimum(_MARGIN * ends.std(axis=0), column.scale) * [-1, 1]
-    low, high = np.exp(ends) if column.log else ends
+    low, high = transform.inverse(ends, transform.origin)
     least, most = column.range
-    return Input.spanning(column.name, min(low, least), max(high, most), column.log)
+    return Input.spanning(column.name, min(low, least), max(high, most), transform)
 
 
 def _readings(z: Floats, t: Floats, followed: Flags) -> Flags:
