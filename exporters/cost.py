@@ -55,7 +55,7 @@ class Prices(NamedTuple):
     """What one more of each part adds, to a model with compact bells and a 16-bit core."""
 
     input: Cost
-    log: Cost  # on top of its input
+    transform: Cost  # on top of its input
     curve: Cost  # a cubic one, on 16 even pieces
     mix: Cost  # each coefficient
     node: Cost  # without its terms
@@ -139,7 +139,7 @@ def prices(chip: str) -> Prices:
     if chip == FLOAT_CHIP:
         return Prices(
             input=price(input=1, simple=0.7, constant=0.7),
-            log=price(log2_over=1, literal=1, simple=-0.7, constant=-0.7),
+            transform=price(log2_over=1, literal=1, simple=-0.7, constant=-0.7),
             curve=price(piece=1, simple=9, literal=2, cell=5, wait=5, **_CURVE_TABLE),
             mix=price(simple=2, constant=1, row=0.1),
             node=price(compact_bell=1, simple=1, constant=1, row=1),
@@ -148,7 +148,7 @@ def prices(chip: str) -> Prices:
         )
     return Prices(
         input=price(input=1, narrow=1),
-        log=price(log16=1, straight_log=3.5, up=1, narrow=1),
+        transform=price(log16=1, straight_log=3.5, up=1, narrow=1),
         curve=price(between=6, cell=5, up=1, narrow=3),
         mix=price(mac16=0.75, mul16=0.25, narrow=0.25, **_IN_MEMORY),
         node=price(negative_part=1, square16=1, narrow=2, add_square16=1),
@@ -287,7 +287,9 @@ def _likely_units(model: Model) -> Units:
         if column.name in model.conventions.whole_columns:
             return Fraction(1)
         low, high = column.range
-        wanted = max(_STEPS / (high - low or 1.0), 10 / low if column.log else 0)
+        wanted = _STEPS / (high - low or 1.0)
+        if not column.transform.linear:  # the network then tells small values apart more finely
+            wanted = max(wanted, 10 / float(column.transform.inverse_slope(low)))
         return _within_int32(column, Fraction(10) ** math.ceil(math.log10(wanted)))
 
     return Units([*map(unit, model.inputs)], [*map(unit, model.outputs)], [])

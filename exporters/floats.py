@@ -20,6 +20,7 @@ import math
 import numpy as np
 
 from rbfpso.exporters.float_curves import CurveLookup, PhaseAngle
+from rbfpso.exporters.float_transforms import IN_FLOATS
 from rbfpso.exporters.horner import HornerStep, bracket_variable, horner_steps, spelt
 from rbfpso.exporters.overlap import Arrangement, Choice, arranged
 from rbfpso.exporters.program import Bracket, InputFeature, Program, Sum, Term
@@ -50,7 +51,6 @@ _COMPACT_NODES = (
     "its top, which is (|weight| / 16)^(1/4). A bell is added after the next node's terms."
 )
 _GAUSSIAN_NODES = f"The nodes. Each is 2^-(r2 / {GAUSSIAN_STEPS})."
-_NORMAL = (float(np.finfo(np.float32).tiny) * 4, float(np.finfo(np.float32).max) / 4)
 
 
 def float_routine(program: Program) -> Routine:
@@ -105,8 +105,8 @@ class FloatBuilder(Builder):
     def _fold(self, output: int, total: Sum) -> tuple[float, float]:
         """The scale and offset that go into the sum. A large offset would coarsen every step."""
         column = total.column
-        if column.log:
-            return column.scale / math.log(2), 0.0
+        if not column.transform.linear:
+            return column.scale / column.transform.export_unit, 0.0
         if output in self.program.carried or not 1 / _MODERATE < column.scale < _MODERATE:
             return 1.0, 0.0
         return column.scale, column.offset if abs(column.offset) <= column.span else 0.0
@@ -135,8 +135,8 @@ class FloatBuilder(Builder):
     def _centred(self, reading: InputFeature) -> Operand:
         value: Operand = Variable("x", "float", reading.slot)
         offset, name = reading.column.offset, f"f{len(self.features)}"
-        if reading.column.log:
-            value = Op("log2_over", value, offset)
+        if not reading.column.transform.linear:
+            value = IN_FLOATS[reading.column.transform].forward(value, offset)
         elif offset:
             value = Op("minus", value, *self._loaded("features", **{f"{name}_centre": offset}))
         if reading.carried is not None:
@@ -336,8 +336,9 @@ class FloatBuilder(Builder):
         column, value, (scale, offset) = total.column, self.sums[output], self.folds[output]
         swing = 1.01 * self.program.sum_swing(total) if total.anchor is None else math.inf
         low, high = column.bounds
-        if column.log:
-            value = self._let("value", _power(value, column, scale * swing))
+        if not column.transform.linear:
+            inverse = IN_FLOATS[column.transform].inverse(value, column, scale * swing)
+            value = self._let("value", inverse)
         else:
             if output in self.program.carried:
                 value = self._carried(total, value)
@@ -397,16 +398,6 @@ def _alike(nodes: dict[int, list[Term]]) -> list[dict[int, list[Term]]]:
         groups.setdefault(tuple(term.feature for term in terms), {})[j] = terms
     loops = [group for group in groups.values() if len(group) >= _FEWEST_IN_A_LOOP]
     return loops + [{j: nodes[j]} for j in nodes if not any(j in group for group in loops)]
-
-
-def _power(octaves: Operand, column: Output, most_octaves: float) -> Operand:
-    """offset · 2^octaves. Held just past the output's bounds, it cannot overflow."""
-    (least, most), (low, high) = _NORMAL, column.bounds
-    factor = 2 ** min(most_octaves, 300)
-    if not least < column.offset / factor <= column.offset * factor < most:
-        ends = max((low or 0) * 0.999, least), min((high or math.inf) * 1.001, most)
-        octaves = _bounded(octaves, *(math.log2(end / column.offset) for end in ends))
-    return Op("power", octaves, column.offset)
 
 
 def _within_turn(angle: Operand, column: Output, reach: float) -> Operand:

@@ -23,24 +23,25 @@ _MOST_OCTAVES = 40  # that folded scales may move a coefficient; float32 has 126
 
 @dataclass(frozen=True)
 class InputFeature:
-    """A feature: gain · (x − offset), or gain · log₂(x / offset), for x within its limits.
+    """A feature: gain · (f(x) − f(offset)), for x within its limits.
 
+    f is the column's transform, counted in its `export_unit`, so a logarithm is in base 2.
     The gain is 1, or a power of two where the units are so extreme that a monomial would overflow.
     """
 
     slot: int  # the input's place in x
     column: Input
     gain: float
-    carried: int | None  # the output that it is a past sample of, if neither is a log
+    carried: int | None  # the output that it is a past sample of, if neither has a transform
 
     def feature(self, x: float) -> float:
-        offset = self.column.offset
-        return self.gain * (math.log2(x / offset) if self.column.log else x - offset)
+        transform = self.column.transform
+        return self.gain * float(transform.forward(x, self.column.offset)) / transform.export_unit
 
     @property
     def unit(self) -> float:
         """The network's scaled input is unit · feature."""
-        return (math.log(2) if self.column.log else 1) / (self.column.scale * self.gain)
+        return self.column.transform.export_unit / (self.column.scale * self.gain)
 
     @property
     def reach(self) -> float:
@@ -103,8 +104,8 @@ class Difference:
 class Sum:
     """t = the monomials + the differences + the weighted nodes, and the output is base + scale · t.
 
-    The base is the column's offset or, with an `anchor`, that feature's clamped input. A log output
-    is offset · exp(scale · t). Either is then held within the column's bounds.
+    The base is the column's offset or, with an `anchor`, that feature's clamped input. An output
+    with a transform f is f⁻¹(f(offset) + scale · t). Either is then held within its bounds.
 
     Only a plant that feeds back has differences and anchors. On finely sampled data the slopes on
     an output's lags nearly cancel: y = 1.997 y₁ − 0.997 y₂ + … Rounded, they would no longer add
@@ -233,13 +234,14 @@ class Program:
 
 def _reading(model: Model, slot: int) -> InputFeature:
     column, degrees = model.inputs[slot], model.network.degrees
-    # A log is taken from the float's exponent field, which a subnormal lacks.
-    if column.log and column.limits[0] < np.finfo(np.float32).tiny:
-        raise RbfpsoError(f"{column.name!r} comes too near zero for a float32 log")
+    transform = column.transform
+    if column.limits[0] < transform.least:
+        raise RbfpsoError(f"{column.name!r} comes too near zero for a float32 {transform.name}")
     octaves = round(math.log2(column.scale))
     extreme = degrees[slot] > 1 and abs(octaves) * degrees[slot] > _MOST_OCTAVES
-    source = model.dynamics.lags[slot].column if model.dynamics and not column.log else None
-    carried = next((o for o, c in enumerate(model.outputs) if c.name == source and not c.log), None)
+    source = model.dynamics.lags[slot].column if model.dynamics and transform.linear else None
+    plain_outputs = {c.name: o for o, c in enumerate(model.outputs) if c.transform.linear}
+    carried = None if source is None else plain_outputs.get(source)
     return InputFeature(slot, column, 2.0**-octaves if extreme else 1.0, carried)
 
 
@@ -285,7 +287,7 @@ def _sum(
 
     lags: dict[int, list[int]] = {}
     for k, reading in enumerate(readings):
-        if reading.carried is not None and (k,) in monomials and not column.log:
+        if reading.carried is not None and (k,) in monomials and column.transform.linear:
             lags.setdefault(reading.carried, []).append(k)
     bias, differences, anchor = values[0], [], None
     for source, (first, *others) in lags.items():

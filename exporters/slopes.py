@@ -6,12 +6,13 @@ For each output, the chain rule runs in three steps:
    ∂B/∂fₖ = Bₖ + Σⱼ fⱼ ∂Bⱼ/∂fₖ, which reuses the inner brackets' values. A node with distances
    dₖ = gainₖ fₖ + shiftₖ adds weight · bell′(r²) · 2 dₖ gainₖ.
 2. Back through the mixes, then through the curves and phases, to the inputs' own features.
-3. Through the output's scale, power and bounds, and each input's scale or logarithm.
+3. Through the output's scale, transform and bounds, and each input's scale or transform.
 """
 
 import math
 
 from rbfpso.exporters.float_curves import CurveLookup
+from rbfpso.exporters.float_transforms import IN_FLOATS
 from rbfpso.exporters.floats import GAUSSIAN_STEPS, FloatBuilder, added
 from rbfpso.exporters.horner import bracket_variable
 from rbfpso.exporters.program import Bracket, Program, Sum, Term
@@ -90,8 +91,9 @@ class _SlopesBuilder(FloatBuilder):
         self.set("y", "float", result, output)
 
         rate: Operand | None = None  # of the output with its sum, unless that is 1
-        if column.log:
-            rate = Op("*", value, math.log(2))
+        if not column.transform.linear:
+            per_unit = IN_FLOATS[column.transform].inverse_slope(value)
+            rate = Op("*", per_unit, column.transform.export_unit)
         elif self.folds[output][0] != column.scale:
             rate = column.scale
         if result is not value:
@@ -105,9 +107,10 @@ class _SlopesBuilder(FloatBuilder):
         for k, reading in enumerate(self.program.readings):
             if k in gradient:
                 slope, gain = gradient[k], reading.gain
-                if reading.column.log:
-                    slope = Op("/", slope, Variable("x", "float", reading.slot))
-                    gain /= math.log(2)
+                if not (transform := reading.column.transform).linear:
+                    x = Variable("x", "float", reading.slot)
+                    slope = Op("/", slope, IN_FLOATS[transform].inverse_slope(x))
+                    gain /= transform.export_unit
                 slope = slope if gain == 1 else Op("*", slope, gain)
                 slopes[reading.slot] = slope if rate is None else Op("*", slope, rate)
         for slot, slope in enumerate(slopes):

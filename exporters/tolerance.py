@@ -43,7 +43,7 @@ class Tolerance:
         """As for integers; but where `--max-error` says what matters, all that it leaves."""
         usual, largest = cls.of_integers(model, floor), _sizes(model).max(axis=0)
         spare = spare_at(model, largest) / model.spans_at(largest)
-        given = np.isfinite(spare) & [c.relative or not c.log for c in model.outputs]
+        given = np.isfinite(spare) & [c.relative or c.transform.linear for c in model.outputs]
         worst = np.where(given, np.maximum(usual.worst, spare), usual.worst)
         return cls(worst, np.where(given, worst, usual.rms))
 
@@ -74,12 +74,14 @@ def small_readings_at(model: Model, y: Floats) -> Floats:
 
     An RMSE says little of a model that is as good at 1 lux, for its size, as at 10,000. So in range
     an export may add only half of the model's worst error as a share of the reading. That asks
-    nothing of a model whose small readings are lost in its noise. It is infinite for a log, whose
-    tolerance is a share already, for an angle, and where `--max-error` says what matters.
+    nothing of a model whose small readings are lost in its noise. It is infinite for a transformed
+    output, whose tolerance shrinks with the reading already, for an angle, and where `--max-error`
+    says what matters.
     """
     allowed = np.full(np.shape(y), np.inf)
     for k, column in enumerate(model.outputs):
-        if column.worst_share is not None and not (column.log or column.period or column.max_error):
+        plain = column.transform.linear and not (column.period or column.max_error)
+        if plain and column.worst_share is not None:
             share = max(column.worst_share / 2, WORST_TOLERANCE)
             size = np.maximum(np.abs(y[..., k]), column.least_size)
             allowed[..., k] = np.maximum(share * size, FINEST_TOLERANCE * column.span)

@@ -51,7 +51,7 @@ def _linear_readings(program: Program) -> list[int]:
         k
         for k, reading in enumerate(program.readings)
         if k not in bent and reading.column.offset and reading.gain == 1
-        if not reading.column.log
+        if reading.column.transform.linear
     ]
 
 

@@ -11,12 +11,12 @@ Roots, 1973). These keep the factors of I + HᵀH = Uᵀ D U, where D is diagona
 triangle, so no reading is stored and no precision is lost to normal equations.
 """
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
 
+from rbfpso.exporters.float_transforms import IN_FLOATS
 from rbfpso.exporters.program import Program
 from rbfpso.exporters.routine import Array, Builder, Cell, Constants, Op, Operand, Routine, Variable
 from rbfpso.model import Model
@@ -25,7 +25,7 @@ from rbfpso.model.record import RecordFormat
 
 _STATUS, _OUTPUT, _POINTS = (Variable(name, "short") for name in ("status", "output", "points"))
 _IS_OK = Op("==", _STATUS, Op("OK"))
-_NO_LOGARITHM = -1e6  # stands for the logarithm of a reading that has none, which is far off
+_FAR_OFF = -1e6  # stands for the transform of a reading that is outside the transform's domain
 _MOST_TURNS = 2.0**22  # a float32 of more turns has no angle left in it
 
 
@@ -59,7 +59,7 @@ class CalibrationBuilder(Builder):
 
         outputs, spreads = self.model.outputs, self.model.calibrator.population.spreads
         numbers = [
-            [column.offset, (math.log(2) if column.log else 1) / column.scale, spread.least_noise]
+            [column.offset, column.transform.export_unit / column.scale, spread.least_noise]
             for column, spread in zip(outputs, spreads, strict=True)
         ]
         table = Constants("scaling", "float", numbers, comment="Offset, gain and least noise.")
@@ -67,9 +67,10 @@ class CalibrationBuilder(Builder):
         self.body.append("The reference on the network's own scale, less the typical unit's.")
         y = Variable("y", "float")
         centred = self._let("centred", Op("minus", y, offset))
-        for _ in self._only_for([k for k, column in enumerate(outputs) if column.log]):
-            logarithm = Op("log2_over", y, offset)
-            self._let("centred", Op("select", Op(">", y, 0.0), logarithm, _NO_LOGARITHM))
+        for o in self._only_for([k for k, c in enumerate(outputs) if not c.transform.linear]):
+            transform = outputs[o].transform
+            value = IN_FLOATS[transform].forward(y, outputs[o].offset)
+            self._let("centred", Op("select", Op(">", y, transform.edge), value, _FAR_OFF))
         residual = self._let("residual", centred * gain - _row(self.typical))
         for angle in self._only_for([k for k, column in enumerate(outputs) if column.period]):
             self._near_first(residual, (outputs[angle].period or 0.0) / outputs[angle].scale)

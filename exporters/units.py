@@ -68,7 +68,8 @@ class _Floats(FloatBuilder):
 
     def _centred(self, reading: InputFeature) -> Operand:
         column = reading.column
-        if column.log or abs(column.offset) > 2 * column.scale:  # that would round coarsely
+        # Folding a large offset into the shift would round coarsely.
+        if not column.transform.linear or abs(column.offset) > 2 * column.scale:
             return super()._centred(reading)
         name = f"f{len(self.features)}"
         values = {f"{name}_gain": reading.gain, f"{name}_shift": -reading.gain * column.offset}

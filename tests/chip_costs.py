@@ -9,7 +9,19 @@ from rbfpso.exporters import to_c
 from rbfpso.exporters.cost import FLOAT_CHIP, SLOW_MULTIPLIER
 from rbfpso.exporters.probes import probes
 from rbfpso.exporters.verify import Runner
-from rbfpso.model import OK, Curve, Dynamics, Input, Lag, Model, Network, Output, State
+from rbfpso.model import (
+    IDENTITY,
+    LOGARITHM,
+    OK,
+    Curve,
+    Dynamics,
+    Input,
+    Lag,
+    Model,
+    Network,
+    Output,
+    State,
+)
 from rbfpso.model.tail import by_degree
 
 
@@ -25,7 +37,7 @@ def typical_model(seed):
     targets = [
         _output(rng, f"y{o}", share, kind != 9 and rng.random() < 0.15) for o in range(outputs)
     ]
-    if seed % 13 == 1 and not targets[0].log:
+    if seed % 13 == 1 and targets[0].transform.linear:
         low, high = targets[0].range
         targets[0] = replace(targets[0], bounds=(low, high if seed % 2 else None))
     dynamics = None
@@ -122,7 +134,7 @@ def measured(model, chip, decimals, multiplications=False):
 def _input(rng, name, log):
     size = 10 ** rng.uniform(-1, 3)
     if log:
-        return Input.spanning(name, size, size * 10 ** rng.uniform(1, 2.7), log=True)
+        return Input.spanning(name, size, size * 10 ** rng.uniform(1, 2.7), LOGARITHM)
     low = size * rng.choice([0, rng.uniform(0.1, 2), rng.uniform(0.1, 2), -rng.random()])
     return Input.spanning(name, low, low + size)
 
@@ -133,7 +145,7 @@ def _output(rng, name, share, log):
         if log
         else np.linspace(*_input(rng, name, log).range, 50)
     )
-    column = Output.standardising(name, values, log)
+    column = Output.standardising(name, values, LOGARITHM if log else IDENTITY)
     return replace(column, rmse=share * column.warped_span)
 
 

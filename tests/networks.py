@@ -4,7 +4,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from rbfpso.model import MAX_CONDITION, Curve, Dynamics, Input, Lag, Model, Network, Output, Phase
+from rbfpso.model import (
+    IDENTITY,
+    LOGARITHM,
+    MAX_CONDITION,
+    Curve,
+    Dynamics,
+    Input,
+    Lag,
+    Model,
+    Network,
+    Output,
+    Phase,
+)
 from rbfpso.model.tail import by_degree
 
 UNITS = [
@@ -38,8 +50,8 @@ def random_model(
     columns = []
     for i in range(inputs):
         log = logs and i % 2 == 0
-        units = LOG_UNITS if log else UNITS
-        columns.append(Input.spanning(f"x{i + 1}", *units[rng.integers(len(units))], log=log))
+        units, transform = (LOG_UNITS, LOGARITHM) if log else (UNITS, IDENTITY)
+        columns.append(Input.spanning(f"x{i + 1}", *units[rng.integers(len(units))], transform))
     targets = [
         Output.standardising(f"y{i + 1}", np.linspace(*UNITS[rng.integers(len(UNITS))], 50))
         for i in range(outputs)
@@ -76,7 +88,7 @@ def random_model(
     if bounded:
         targets[-1] = replace(targets[-1], bounds=targets[-1].range)
     if log_output:
-        targets[0] = Output.standardising("y1", np.geomspace(*LOG_UNITS[seed % 3], 50), log=True)
+        targets[0] = Output.standardising("y1", np.geomspace(*LOG_UNITS[seed % 3], 50), LOGARITHM)
     model = Model(tuple(columns), tuple(targets), network)
     assert model.condition <= MAX_CONDITION
     return model
@@ -158,8 +170,10 @@ def curved_model(kind, seed=0):
             curve = rising(0, even=kind == "even", smooth=kind != "segments")
             return sum_of((counts,), target, (curve,), {1: 1.5})
         case "logs":
-            output = Output.standardising("y1", np.geomspace(1, 1e4, 50), log=True)
-            return sum_of((Input.spanning("x1", 200, 2e4, True),), output, (rising(0),), {1: 1.5})
+            output = Output.standardising("y1", np.geomspace(1, 1e4, 50), LOGARITHM)
+            return sum_of(
+                (Input.spanning("x1", 200, 2e4, LOGARITHM),), output, (rising(0),), {1: 1.5}
+            )
         case "bent_inputs":
             inputs = counts, Input.spanning("x2", -40, 125)
             return network_of(inputs, (rising(0, even=True), rising(1)), [2, 3])

@@ -18,7 +18,7 @@ from rbfpso.exporters.integer.formats import nearest_int32
 from rbfpso.exporters.program import Program
 from rbfpso.exporters.verify import CHIPS, Runner, Verdict
 from rbfpso.exporters.verify.c import verify_c
-from rbfpso.model import OK, Curve, Input, Model, Network, Output
+from rbfpso.model import IDENTITY, LOGARITHM, OK, Curve, Input, Model, Network, Output
 from rbfpso.model.scaling import Pin
 
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Wshadow", "-Werror"]
@@ -88,7 +88,10 @@ def test_whole_turns_change_no_bit(kind, period):
 
 def interpolating(x, y, log=False):
     """The model that joins these points by a monotone cubic, on a plain or a log input."""
-    column, output = Input.spanning("x", x[0], x[-1], log), Output.standardising("y", y)
+    column, output = (
+        Input.spanning("x", x[0], x[-1], LOGARITHM if log else IDENTITY),
+        Output.standardising("y", y),
+    )
     z = (np.log(x / column.offset) if log else x - column.offset) / column.scale
     t = (y - output.offset) / output.scale
     curve = Curve.through(0, z, t, PchipInterpolator(z, t).derivative()(z))
@@ -143,7 +146,7 @@ def test_end_points_are_in_range_once_rounded(inputs):
     require_target("host")
     model = with_own_error(random_model(0, inputs, 2, linear=True))
     # The second input's limit lies above 0, which is what its lowest value rounds to.
-    columns = Input.spanning("x1", 1.26, 9.74), Input.spanning("x2", 0.04, 5.56, log=True)
+    columns = Input.spanning("x1", 1.26, 9.74), Input.spanning("x2", 0.04, 5.56, LOGARITHM)
     model = replace(model, inputs=columns[:inputs])
     runner = Runner(
         to_c(

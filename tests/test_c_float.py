@@ -26,7 +26,7 @@ from rbfpso.errors import RbfpsoError
 from rbfpso.exporters import to_c
 from rbfpso.exporters.tolerance import SLOPE_TOLERANCE, STD_TOLERANCE, Tolerance
 from rbfpso.exporters.verify import Runner
-from rbfpso.model import FLOAT_TOLERANCE, INVALID, MAX_CONDITION, OK, Input, Output
+from rbfpso.model import FLOAT_TOLERANCE, INVALID, LOGARITHM, MAX_CONDITION, OK, Input, Output
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -57,7 +57,7 @@ def test_the_address_sanitizer_finds_nothing():
 def test_fast_math_keeps_the_status_and_a_large_offset(target, compiler):
     require_tools(compiler) if compiler else require_target(target)
     model = random_model(3, 2, 6, pruned=True, linear=True)
-    inputs = (Input.spanning("p", 101275.0, 101375.0), Input.spanning("f", 1e6, 1.001e6, log=True))
+    inputs = (Input.spanning("p", 101275.0, 101375.0), Input.spanning("f", 1e6, 1.001e6, LOGARITHM))
     model = replace(model, inputs=inputs, outputs=(Output("y", (-1.0, 1.0), 0.0, 0.5),))
     assert_agrees(model, target=target, flags=["-ffast-math"], compiler=compiler)
 
@@ -169,7 +169,7 @@ def test_a_model_past_the_limit_is_refused():
 @pytest.mark.parametrize(
     ("column", "complaint"),
     [
-        (Input.spanning("x", 1e-42, 1.0, log=True), "too near zero"),
+        (Input.spanning("x", 1e-42, 1.0, LOGARITHM), "too near zero"),
         (Input.spanning("x", 1e-38, 1.1e-38), "too large for float32"),
     ],
 )

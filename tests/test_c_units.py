@@ -20,6 +20,7 @@ from rbfpso.exporters import to_c
 from rbfpso.exporters.verify import Verdict
 from rbfpso.exporters.verify.c import verify_c
 from rbfpso.exporters.verify.runner import Runner
+from rbfpso.model import LOGARITHM
 from rbfpso.model.population import Population, Spread
 from rbfpso.model.record import RecordFormat
 
@@ -36,8 +37,8 @@ def every_stage():
     columns = {"dose": np.tile(dose, 12), "glow": glow.ravel(), "tint": tint.ravel()}
     frame, lots = pd.DataFrame(columns), np.repeat(range(12), 15)
     model = rbfpso.train(frame, target=["glow", "tint"], unit=lots, nodes=1)
-    assert model.inputs[0].log
-    assert model.outputs[0].log
+    assert model.inputs[0].transform == LOGARITHM
+    assert model.outputs[0].transform == LOGARITHM
     return model
 
 

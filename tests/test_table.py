@@ -17,7 +17,7 @@ from rbfpso.exporters.program import Program
 from rbfpso.exporters.table.fitting import fit_table
 from rbfpso.exporters.verify import CHIPS, Runner, Verdict
 from rbfpso.exporters.verify.c import verify_c
-from rbfpso.model import Budget, Input, Model, Network, Output, load
+from rbfpso.model import LOGARITHM, Budget, Input, Model, Network, Output, load
 
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Wshadow", "-Werror"]
 COUNTS = np.arange(140, 3980)[:, None]
@@ -127,7 +127,7 @@ def test_units_too_extreme_to_scale_in_floats(fixed):
 
 def test_a_monotone_log_output_never_turns_back():
     column, none = Input.spanning("x", -900.0, 1300.0).for_degree(3), np.zeros((0, 1))
-    output = Output.standardising("y", np.geomspace(0.1, 50, 9), log=True)
+    output = Output.standardising("y", np.geomspace(0.1, 50, 9), LOGARITHM)
     output = replace(output, rmse=0.01, increasing=("x",))
     cube = Network(none, none, none, np.zeros(1), ((0, 0, 0),), np.ones((1, 1)))
     header = to_c(

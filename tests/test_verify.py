@@ -14,7 +14,7 @@ from toolchains import require_target
 from rbfpso.exporters import to_c, to_onnx
 from rbfpso.exporters.verify import CHIPS
 from rbfpso.exporters.verify.steps import RUNS, STEPS, feedback_gain
-from rbfpso.model import Budget, Dynamics, Input, Lag, Model, Network, Output, load
+from rbfpso.model import LOGARITHM, Budget, Dynamics, Input, Lag, Model, Network, Output, load
 
 MODEL = random_model(5, inputs=3, outputs=2, linear=True, pruned=True, features=3, logs=True)
 PLANT = random_plant(1, {"u": [0, 2], "y": [1, 3], "v": [1], "w": [2]}, ("y", "w"), linear=True)
@@ -175,7 +175,7 @@ def test_a_header_from_the_first_release_passes(verify, name):
 
 def with_error_bars(model):
     bars = random_model(9, len(model.inputs), 2, len(model.outputs), linear=True).network
-    spread = Output.standardising("spread", np.geomspace(0.1, 2, 9), log=True)
+    spread = Output.standardising("spread", np.geomspace(0.1, 2, 9), LOGARITHM)
     inputs = tuple(column.for_degree(1) for column in model.inputs)
     outputs = tuple(replace(spread, name=name) for name in model.output_names)
     return replace(model, error_bars=Model(inputs, outputs, bars))

@@ -60,7 +60,8 @@ def _shown(column: Output) -> tuple[int, int]:
 
     Serial.print has no exponent, and gives up past 4e9.
     """
-    finest = column.range[0] if column.log else column.span
+    transform = column.transform
+    finest = column.span if transform.linear else float(transform.inverse_slope(column.range[0]))
     largest = max(map(abs, column.range))
     exponent = 0 if 1e-6 < largest < 1e9 else math.floor(math.log10(largest))
     return exponent, min(max(4 - math.floor(math.log10(finest)) + exponent, 0), 20)

@@ -23,6 +23,7 @@ from rbfpso.exporters.integer.formats import (
     point_within,
     up,
 )
+from rbfpso.exporters.integer.transforms import in_octaves
 from rbfpso.exporters.integer.turns import TURN_ROOM, remainder
 from rbfpso.exporters.program import InputFeature
 from rbfpso.exporters.routine import Apart, Bits, Builder, Expression, Op, Operand, Set, Variable
@@ -40,7 +41,7 @@ def read_floats(builder: Builder, word: Word, carried: dict[int, float]) -> list
     features = []
     for k, reading in enumerate(builder.program.readings):
         x, column = Variable("x", "float", reading.slot), reading.column
-        if column.log:
+        if in_octaves(column):
             straight = Op("bits", x) << 1
             fixed = _logarithm(reading, word, straight, math.log2(column.offset) + FLOAT_BIAS)
         else:
@@ -136,7 +137,7 @@ def read_integers(builder: Builder, word: Word, units: list[Fraction]) -> list[F
     for k, reading in enumerate(builder.program.readings):
         column, (x, unit) = reading.column, given.read(k)
         middle = Fraction(column.offset) * unit
-        if column.log:
+        if in_octaves(column):
             straight, bias = straight_log(x, *integers_within(column.limits, unit))
             fixed = _logarithm(reading, word, straight, math.log2(middle) + bias)
         else:
@@ -185,7 +186,7 @@ def _centred(
 ) -> Fixed:
     """From `raw`, which counts in `unit` and need only be right modulo 2³², to fill a word."""
     reach = reading.reach / reading.gain
-    reach += _LOG_ERROR[NARROW] * (reading.column.log and word is NARROW)
+    reach += _LOG_ERROR[NARROW] * (in_octaves(reading.column) and word is NARROW)
     shift = min(point_within(reach * float(unit), _FILL * word.top), 31)
     scale = float(unit) * 2.0**shift / reading.gain
     cut = 0 if isinstance(raw, Variable) else 2 ** max(shift, 0)  # a float was cut to a whole count

@@ -37,6 +37,7 @@ from rbfpso.exporters.integer.inputs import read_floats, read_integers
 from rbfpso.exporters.integer.listing import Listed, variables_of
 from rbfpso.exporters.integer.nodes import NodeAdder, narrow_compacts, narrow_gaussians, wide_nodes
 from rbfpso.exporters.integer.outputs import OCTAVE_POINT, Result, Writer
+from rbfpso.exporters.integer.transforms import check_transforms, in_octaves
 from rbfpso.exporters.integer.turns import TURN_ROOM
 from rbfpso.exporters.program import Bracket, Program, Sum, Weight
 from rbfpso.exporters.routine import (
@@ -122,6 +123,7 @@ class IntegerBuilder(Builder):
     ) -> None:
         super().__init__(program.static if units else program)
         self.wide, self.units, self.fill = wide, units, fill
+        check_transforms(self.program)
         self.word = WIDE if wide else NARROW  # of the inputs, and of a log output
         self.features: dict[tuple[int, Word], Fixed] = {}
         self.first_mix = len(program.readings) + len(program.derived)
@@ -159,7 +161,7 @@ class IntegerBuilder(Builder):
 
     def _write(self, output: int, total: Total, writer: Writer) -> None:
         result = self._result(output, total)
-        if writer.column.log:
+        if in_octaves(writer.column):
             writer.power(result.rescaled(total.shift, total.whole), self._share)
             return
         result = writer.in_steps(result, total.shift, total.whole, Fraction(total.unit))
@@ -176,7 +178,7 @@ class IntegerBuilder(Builder):
             for k, fixed in own
         ]
         for o, (total, writer) in enumerate(zip(self.totals, self.writers, strict=True)):
-            quantity = f"ln(y[{o}])" if writer.column.log else f"y[{o}]"
+            quantity = f"ln(y[{o}])" if in_octaves(writer.column) else f"y[{o}]"
             scale = total.scale / writer.column.scale
             parts.append(f"sum{o} is {quantity} * {scale:.7g}, less a constant")
         return f"Formats: {'; '.join(parts)}."
@@ -184,7 +186,7 @@ class IntegerBuilder(Builder):
     def _total(self, output: int, total: Sum) -> Total:
         """The unit of an output's result: octaves, the caller's integers, or a power of two."""
         column = total.column
-        if column.log:
+        if in_octaves(column):
             offset = self.writers[output].top - math.log2(column.offset)
             return Total(-column.scale / math.log(2), offset, 2.0**OCTAVE_POINT)
         if self.units:

@@ -17,6 +17,7 @@ import numpy as np
 from rbfpso.errors import RbfpsoError
 from rbfpso.exporters.integer.exam import Exam, IntegerCore
 from rbfpso.exporters.integer.formats import Units
+from rbfpso.exporters.integer.transforms import in_octaves
 from rbfpso.exporters.integer.widths import Affordable
 from rbfpso.exporters.probes import probes
 from rbfpso.exporters.program import Program
@@ -112,7 +113,9 @@ class _Search:
         for reading in self.program.readings:
             ten = float(self.units.inputs[reading.slot]) if self.units else 1.0
             axis = Axis(reading.slot, reading.column, ten, whole=bool(self.units), octaves=False)
-            scales.append([axis, replace(axis, octaves=True)] if reading.column.log else [axis])
+            scales.append(
+                [axis, replace(axis, octaves=True)] if in_octaves(reading.column) else [axis]
+            )
         choices = itertools.product(itertools.product(*scales), DEGREES, STORAGES, (False, True))
         return itertools.starmap(_Kind, choices)
 

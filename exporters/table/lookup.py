@@ -20,6 +20,7 @@ from rbfpso.exporters.integer import inputs
 from rbfpso.exporters.integer.derived import bisect
 from rbfpso.exporters.integer.formats import WIDE, Units, ratio, shifted, top, up
 from rbfpso.exporters.integer.outputs import OCTAVE_POINT, Result, Writer
+from rbfpso.exporters.integer.transforms import in_octaves
 from rbfpso.exporters.program import Program
 from rbfpso.exporters.routine import (
     Bits,
@@ -100,8 +101,8 @@ class TableBuilder(Builder):
             given.hold(held, apart=False)
 
     def _values(self, output: int, table: Lookup) -> Constants:
-        heights, log = table.heights[output], self.program.sums[output].column.log
-        quantity = f"-log2(y[{output}])" if log else f"y[{output}] * {heights.ten:g}"
+        heights, octaves = table.heights[output], in_octaves(self.program.sums[output].column)
+        quantity = f"-log2(y[{output}])" if octaves else f"y[{output}] * {heights.ten:g}"
         meaning = (
             f"The control points of Bezier pieces of degree {table.degree}, which share their "
             f"ends. Each is {quantity} * 2^{heights.point} - {heights.base}."
@@ -206,7 +207,7 @@ class TableBuilder(Builder):
 
     def _write(self, writer: Writer, heights: Heights, value: Variable) -> None:
         result, point = Result(value, heights.values.min(), heights.values.max()), heights.point
-        if writer.column.log:
+        if in_octaves(writer.column):
             octaves = round(math.ldexp(writer.top + math.ldexp(heights.base, -point), OCTAVE_POINT))
             writer.power(result.rescaled(point - OCTAVE_POINT, octaves), self._share)
             return

@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 
 from rbfpso.errors import RbfpsoError
 from rbfpso.exporters.integer.outputs import OCTAVE_POINT
+from rbfpso.exporters.integer.transforms import in_octaves
 from rbfpso.model import Floats, Input, Ints, Output
 
 POSITION_BITS = 32
@@ -57,7 +58,11 @@ class Axis:
         lowest = float(self.warped(np.array(self.column.limits))[0])
         if self.octaves:
             return math.floor(lowest - 1e-6)
-        return math.floor(lowest) if self.whole and not (self.column.log and lowest < 1) else lowest
+        return (
+            math.floor(lowest)
+            if self.whole and not (in_octaves(self.column) and lowest < 1)
+            else lowest
+        )
 
     @cached_property
     def point(self) -> int:
@@ -207,7 +212,7 @@ class Heights:
             max(np.abs(values).max(), (column.period or 0) * ten) / _ROOM,
         ]
         point = -math.frexp(max(least))[1]
-        point = min(point, OCTAVE_POINT) if column.log else point
+        point = min(point, OCTAVE_POINT) if in_octaves(column) else point
         # Each round of interpolation rounds down, by half a bit on average.
         rounded = np.rint(np.ldexp(values, point) + table.degree * values.ndim / 2).astype(np.int64)
         base = int(rounded.min()) if storage.bits == 16 else 0

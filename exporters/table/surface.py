@@ -13,6 +13,7 @@ from functools import cache
 import numpy as np
 
 from rbfpso.exporters.integer.formats import Units
+from rbfpso.exporters.integer.transforms import in_octaves
 from rbfpso.exporters.table import pieces
 from rbfpso.exporters.table.pieces import FRACTION_BITS, MAX_STEP, Axis
 from rbfpso.exporters.tolerance import Tolerance, small_readings_at, spare_at
@@ -37,10 +38,11 @@ class Trend:
 class Surface:
     def __init__(self, model: Model, units: Units | None, tolerance: Tolerance) -> None:
         self.model, self.tolerance, outputs = model, tolerance, model.outputs
-        self.logs = np.array([[column.log] for column in outputs])
+        self.in_octaves = np.array([[in_octaves(column)] for column in outputs])
         self.tens = np.array(units.outputs if units else [1] * len(outputs), float)[:, None]
-        self.gains = np.where(self.logs, -1 / math.log(2), self.tens)  # with y, or with ln y
-        self.spans = np.abs(self.gains[:, 0]) * [column.warped_span for column in outputs]
+        self.gains = np.where(self.in_octaves, -1 / math.log(2), self.tens)  # with y, or with ln y
+        spans = [column.warped_span if in_octaves(column) else column.span for column in outputs]
+        self.spans = np.abs(self.gains[:, 0]) * spans
         self.half_unit = bool(units) * 0.5 / self.tens[:, 0]
         ranges = np.array([column.range for column in outputs]).T
         extremes = np.vstack([ranges, np.clip(0, *ranges)])
@@ -59,8 +61,12 @@ class Surface:
         scaling, network, _ = self.model.stages
         blocks = np.array_split(scaling.scaled(x), x.shape[1] // 2000 + 1, axis=1)
         t = np.hstack([network.forward(np.ascontiguousarray(z)) for z in blocks])
-        offsets = [[math.log(c.offset) if c.log else c.offset] for c in self.model.outputs]
-        return self.gains * (t * [[column.scale] for column in self.model.outputs] + offsets)
+        for row, column in zip(t, self.model.outputs, strict=True):
+            u, offset = row * column.scale, column.offset
+            row[:] = (
+                u + math.log(offset) if in_octaves(column) else column.transform.inverse(u, offset)
+            )
+        return self.gains * t
 
     def knots(self, axis: Axis) -> Ints:
         """The positions at which the model's own curves of this input change piece."""
@@ -119,7 +125,7 @@ class Surface:
         found: dict[int, Trend] = {}
         for o, column in enumerate(self.model.outputs):
             if axis.column.name in column.increasing + column.decreasing:
-                rising = (axis.column.name in column.increasing) != column.log
+                rising = (axis.column.name in column.increasing) != in_octaves(column)
                 found[o] = Trend(o, rising, axis.range)
         for ends in (axis.range, axis.limits) if alone else ():
             knots = np.clip(self.knots(axis), *ends)
@@ -129,11 +135,11 @@ class Surface:
             for o, column in enumerate(self.model.outputs):
                 rises, falls = changes[:, o].max() > _FLAT, changes[:, o].min() < -_FLAT
                 if rises != falls:
-                    found[o] = Trend(o, rises != column.log, ends)
+                    found[o] = Trend(o, rises != in_octaves(column), ends)
         return list(found.values())
 
     def _outputs(self, heights: Floats) -> Floats:
         """[outputs, ...] -> [..., outputs], in the user's units and within their bounds."""
         flat = heights.reshape(len(heights), -1)
-        y = np.where(self.logs, np.exp2(np.clip(-flat, -120, 120)), flat / self.tens)
+        y = np.where(self.in_octaves, np.exp2(np.clip(-flat, -120, 120)), flat / self.tens)
         return self.model.stages[2].clamped(y).T.reshape(*heights.shape[1:], -1)

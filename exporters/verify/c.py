@@ -184,10 +184,9 @@ def _at_a_corner(model: Model, x: Floats, largest_slopes: Floats) -> Flags:
     """[rows]: where rounding decides which of a curve's two slopes at a knot is taken."""
     if not model.network.derived:
         return np.zeros(len(x), bool)
-    logs, scales = np.array([(column.log, column.scale) for column in model.inputs]).T
-    nudge = (
-        FLOAT_TOLERANCE * scales * np.where(logs, np.abs(np.nan_to_num(x, posinf=0, neginf=0)), 1)
-    )
+    sizes = np.abs(np.nan_to_num(x, posinf=0, neginf=0))
+    units = [c.scale * c.transform.inverse_slope(sizes[:, i]) for i, c in enumerate(model.inputs)]
+    nudge = FLOAT_TOLERANCE * np.column_stack(units)
     jumps = (model.jacobian(x + nudge) - model.jacobian(x - nudge)).reshape(len(x), -1)
     return np.asarray((np.abs(jumps) > SLOPE_TOLERANCE * largest_slopes).any(axis=1))
 

@@ -139,9 +139,10 @@ class _Ceiling:
 
 def _sum_of_parts(chip: str, kind: str, model: Model) -> float:
     network, prices = model.network, cost.prices(chip)
+    transformed = [not column.transform.linear for column in model.inputs]
     parts = [
         (prices.input, network.used_inputs.sum()),
-        (prices.log, (network.used_inputs & [column.log for column in model.inputs]).sum()),
+        (prices.transform, (network.used_inputs & transformed).sum()),
         (prices.curve, network.used_variables[network.n_inputs :].sum()),
         (prices.mix, np.count_nonzero(network.feature_map) - len(network.feature_map)),
         (prices.node, network.weights.size),

@@ -129,9 +129,10 @@ def with_own_errors(model: Model, rows: Rows, validation_rmse: Floats) -> Model:
         least_share = least / rms(sizes)
         if column.relative:
             least_share = max(least_share, _RMS_OF_A_LIMIT * (column.max_error or 0))
-        if column.log:
-            share = rms(np.log(predicted[:, k] / rows.y[:, k]))
-            error = max(share * min(error / (training or 1), 1), least_share)
+        if not (transform := column.transform).linear:  # the error is kept on its scale
+            transformed = rms(transform.forward(predicted[:, k], rows.y[:, k]))
+            least = least_share * rms(sizes) / rms(transform.inverse_slope(rows.y[:, k]))
+            error = max(transformed * min(error / (training or 1), 1), least)
         nonzero = sizes > 0
         worst_share = max((misses[nonzero, k] / sizes[nonzero]).max(), least_share)
         outputs.append(

@@ -93,6 +93,6 @@ def _straightened(design: Design, data: TrainingSet, fitted: Callable[[Rows], De
 
 
 def _covering(column: Output, ends: tuple[float, float]) -> Output:
-    """With the range of every row, as far as a log can take it."""
-    low = column.range[0] if column.log and ends[0] <= 0 else ends[0]
+    """With the range of every row, as far as its transform can take it."""
+    low = ends[0] if column.transform.admits(ends[0]) else column.range[0]
     return replace(column, range=(low, ends[1]))
