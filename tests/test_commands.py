@@ -54,8 +54,8 @@ def test_train_says_what_it_read(run):
         "Unnamed: 0 (an index)",
         "who (text, such as 'Ann')",
         "'bridge_counts' has text, such as 'FAULT', in 1",
-        "5 nodes",
-        "straight line",
+        "5 RBF nodes",
+        "linear fit",
     ]:
         assert words in result.out
     quiet = run("train", "data.csv", *QUICK, "--quiet")

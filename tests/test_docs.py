@@ -58,7 +58,7 @@ def test_the_readme_shows_what_its_example_prints(run, tmp_path, monkeypatch):
     printed = run(*re.search(r"^rbfpso (train [^#\n]*)", text, re.M)[1].split()).out.splitlines()
     shown = re.search(r"^```text\n(.*?)^```", text, re.M | re.S)[1].splitlines()
     for line, real in zip(shown, printed, strict=False):
-        searched = line.startswith(("Verdict", "Network", "this model"))
+        searched = line.startswith(("Verdict", "Model", "this model"))
         figures = [list(map(float, re.findall(r"\d[\d.]*", each))) for each in (line, real)]
         assert line.split()[:1] == real.split()[:1]
         assert figures[1] == pytest.approx(figures[0], rel=0.4 if searched else 1e-3)

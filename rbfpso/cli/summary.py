@@ -1,15 +1,20 @@
 """A model in words and as JSON, for `train` and `info`."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
 from rbfpso.cli import plant_summary
 from rbfpso.cli.common import echo, echo_table
-from rbfpso.model import Curve, Input, Model, Output, Pin
+from rbfpso.cli.verdict import errors_by_points, verdicts
+from rbfpso.model import Curve, Input, Model, Output, Pin, SizePoint
+from rbfpso.model.limit import Limit
 from rbfpso.names import listing
 
 Cells = list[list[Any]]  # the first row is the header
+Line = tuple[str, str]  # a label, and the text after it
+_VISIBLY_LESS = 0.99  # of an error: a size that gains less than this is not worth a row
 _PROMISES = ("max_error", "worst_error", "increasing", "decreasing", "bounds", "relative")
 
 
@@ -46,46 +51,34 @@ def summary_json(model: Model) -> dict[str, Any]:
     }
 
 
-def echo_summary(model: Model) -> None:
-    report = model.report
-    for verdict in plant_summary.verdicts(model) or _expected_errors(model):
-        echo(f"Verdict  {verdict}")
-    echo(f"Network  {_network_in_words(model)}")
+def echo_summary(model: Model, sources: Sequence[Line] = ()) -> None:
+    """The verdict, the model, its promises and what was read; then the tables, and any notes."""
+    lines = [("" if k else "Verdict", verdict) for k, verdict in enumerate(verdicts(model))]
+    lines.append(("Model", _model_in_words(model)))
     if model.dynamics and model.dynamics.sample_period:
-        echo(f"Period   {model.dynamics.sample_period:g} between samples")
-    for column in model.outputs:
-        if words := _promises_in_words(column):
-            echo(f"Promise  {column.name} {', '.join(words)}")
-        for pin in column.pins:
-            echo(f"Promise  {column.name} is exactly {pin.value:g} {_place_in_words(model, pin)}")
-    if (population := model.population) and population.points is not None:
-        limits = " and ".join(str(limit) for limit in population.limits if limit)
-        enough = "holds" if report.goal_met is not False else "comes nearest to holding"
-        echo(f"Points   A plan of {population.points} points {enough} each unit to {limits}")
+        lines.append(("Period", f"{model.dynamics.sample_period:g} between samples"))
+    lines += [("Promise", promise) for promise in _promises(model)]
+    for label, text in [*lines, *(sources or _trained_on(model))]:
+        echo(f"{label:9}{text}")
+
     tables = _plant_tables(model) if model.dynamics else _static_tables(model)
     for header, *rows in tables:
         if rows:
             echo()
             echo_table(header, rows)
-    remarks = [outlier_notice(model), *report.notes] if report.wild_rows else report.notes
-    if remarks:
+
+    report = model.report
+    notes = [outlier_notice(model), *report.notes] if report.wild_rows else report.notes
+    if notes:
         echo()
-    for remark in remarks:
-        echo(f"Note: {remark}")
+    for note in notes:
+        echo(f"Note: {note}")
 
 
-def _expected_errors(model: Model) -> list[str]:
-    """The one figure of each target that a user should plan on."""
-    where = "on a new reading"
-    if model.dynamics:
-        where = "on stretches that it never saw"
-    elif model.population:
-        where = "on a new unit before it is calibrated"
-    errors, lines = model.report.errors, []
-    for k, rmse in enumerate(errors.get("validation", ())):
-        share = f", or {errors['relative'][k]:.2%} of the reading," if "relative" in errors else ""
-        lines.append(f"Expect an RMSE of {rmse:.3g}{share} in {model.output_names[k]} {where}")
-    return lines
+def _trained_on(model: Model) -> list[Line]:
+    files = ", ".join(source.name for source in model.report.sources)
+    rows = f"{model.report.rows:,} rows used"
+    return [("Read", f"{files}: {rows}" if files else rows)]
 
 
 def outlier_notice(model: Model) -> str:
@@ -99,21 +92,34 @@ def outlier_notice(model: Model) -> str:
     return words + ". --keep-outliers fits them too"
 
 
-def _promises_in_words(column: Output) -> list[str]:
-    ends = zip(("least", "most"), column.bounds, strict=True)
+def _promises(model: Model) -> Iterator[str]:
+    """What holds for certain, in Python and in every export."""
+    for column in model.outputs:
+        if words := _promises_of(column):
+            yield f"{column.name} {', '.join(words)}"
+        for pin in column.pins:
+            yield f"{column.name} is exactly {pin.value:g} {_place_in_words(model, pin)}"
+    if budget := model.budget:
+        limits = [
+            (budget.max_cycles, "cycles"),
+            (budget.max_instructions, "cycles" if budget.chip == "avr" else "instructions"),
+            (budget.max_flash, "bytes of flash"),
+        ]
+        if given := [f"{most:,} {what}" for most, what in limits if most]:
+            yield f"a call takes at most {' and '.join(given)} on {budget.chip}"
+
+
+def _promises_of(column: Output) -> list[str]:
     words = []
     if column.transform.linear:  # any other output has bounds that the user did not ask for
+        ends = zip(("least", "most"), column.bounds, strict=True)
         words += [f"is at {side} {end:.7g}" for side, end in ends if end is not None]
     if column.max_error:
-        limit, worst = (error_in_words(column, e) for e in (column.max_error, column.worst_error))
+        limit = Limit(column.max_error, column.relative)
+        worst = limit.format(column.worst_error or 0)
         words.append(f"errs by at most {limit} (worst row: {worst})")
     words += [f"never falls as {name} rises" for name in column.increasing]
     return words + [f"never rises as {name} rises" for name in column.decreasing]
-
-
-def error_in_words(column: Output, error: float | None) -> str:
-    """A worst error or its limit, which may be a share of the reading."""
-    return f"{100 * (error or 0):.4g}%" if column.relative else f"{error:.4g}"
 
 
 def _place_in_words(model: Model, pin: Pin) -> str:
@@ -122,33 +128,30 @@ def _place_in_words(model: Model, pin: Pin) -> str:
     return f"{'wherever' if None in pin.inputs else 'where'} {given}"
 
 
-def _curves_in_words(model: Model) -> str:
-    """Empty if it has none."""
-    curves = [each for each in model.network.derived if isinstance(each, Curve)]
-    knots = sum(len(curve.knots) for curve in curves)
-    words = {0: "", 1: f"a curve of {knots} knots"}.get(len(curves), f"{len(curves)} curves")
-    if len(curves) < len(model.network.derived):
-        return "the angle of two signals" + f" and {words}" * bool(curves)
-    return words
+def _model_in_words(model: Model) -> str:
+    network = model.network
+    curves = [each for each in network.derived if isinstance(each, Curve)]
+    degree = int(network.degrees.max())
+    parts = [_counted(model.nodes, "RBF node")] if model.nodes else []
+    if len(curves) < len(network.derived):
+        parts.append("the angle of two signals")
+    if len(curves) == 1:
+        parts.append(f"a curve of {len(curves[0].knots)} knots")
+    elif curves:
+        parts.append(f"{len(curves)} curves")
+    if degree > 1:
+        parts.append(f"a polynomial of degree {degree}")
+    elif network.monomials and not network.derived:
+        parts.append("a linear part" if parts else "a linear model")
+    if model.states:
+        parts.append(_counted(len(model.states), "hidden state"))
+    words = f"{' and '.join(parts) or 'the mean'}, with {_counted(model.parameters, 'parameter')}"
+    method = model.report.method
+    return words if method in ("auto", "unknown") else f"{words} (method {method})"
 
 
-def _network_in_words(model: Model) -> str:
-    network, curves = model.network, _curves_in_words(model)
-    stages = {
-        curves: bool(curves),
-        "a polynomial tail": bool(network.monomials),
-        "a projection": network.projection is not None,
-    }
-    extras = " and ".join(stage for stage, present in stages.items() if present)
-    shape = f"{model.nodes} node{'s' * (model.nodes > 1)}{' with ' + extras if extras else ''}"
-    if not model.nodes:
-        degree = int(network.degrees.max())
-        simplest = {0: "the mean", 1: "a linear model"}
-        shape = f"no nodes, only {simplest.get(degree, f'a polynomial of degree {degree}')}"
-        if curves:
-            shape = f"no nodes, only {'a polynomial of ' * (degree > 1)}{curves}"
-    source = f"method {model.report.method}, {model.report.rows:,} rows"
-    return f"{shape}, {model.parameters} parameter{'s' * (model.parameters > 1)} ({source})"
+def _counted(count: int, thing: str) -> str:
+    return f"{count} {thing}" if count == 1 else f"{count} {thing}s"
 
 
 def _static_tables(model: Model) -> Iterator[Cells]:
@@ -166,20 +169,29 @@ def _static_tables(model: Model) -> Iterator[Cells]:
         if isinstance(degrees, list):
             kinds = ("polynomial", "polynomial_training", "polynomial_worst")
             rows[f"best polynomial, degree {degrees[i]}"] = kinds
-        rows["straight line"] = ("straight_line", "", "")
+        linear = "straight line" if len(model.inputs) == 1 else "linear fit"
+        rows[linear] = ("straight_line", "", "")
         title = f"{_label(column)}, {_span(column.range)}"
         yield [[title, "validation RMSE", "training RMSE", "worst row"], *_errors(model, i, rows)]
     if model.population:
         title = f"Planned points on a new unit (column {model.population.column})"
-        counts = {kind: kind.partition("points_")[2] for kind in errors}
-        cells = [[count, *errors[kind]] for kind, count in counts.items() if count]
+        cells = [[points, *rmse] for points, rmse in errors_by_points(model).items()]
         yield [[title, *(f"RMSE of {name}" for name in model.output_names)], *cells]
     yield _sizes(model)
-    shares = [f"{share:.1%}" if share >= 0.001 else "<0.1%" for share in model.report.importance]
-    shares = shares or [""] * len(model.inputs)
-    inputs = zip(model.inputs, shares, model.network.used_inputs, strict=True)
-    cells = [[_label(c), share if used else "unused", _span(c.range)] for c, share, used in inputs]
-    yield [["Input", "importance", "range"], *cells]
+    yield _inputs(model)
+
+
+def _inputs(model: Model) -> Cells:
+    table: Cells = [["Input", "importance", "range"]]
+    for i, column in enumerate(model.inputs):
+        importance = ""
+        if not model.network.used_inputs[i]:
+            importance = "unused"
+        elif model.report.importance:
+            share = model.report.importance[i]
+            importance = f"{share:.1%}" if share >= 0.001 else "<0.1%"
+        table.append([_label(column), importance, _span(column.range)])
+    return table
 
 
 def _plant_tables(model: Model) -> Iterator[Cells]:
@@ -195,20 +207,45 @@ def _errors(model: Model, output: int, rows: Mapping[str, Sequence[str]]) -> Cel
 
 
 def _sizes(model: Model) -> Cells:
-    """The chosen size, its neighbours, and a few that span the rest."""
-    table: Cells = [["Nodes", "parameters", *(f"RMSE of {n}" for n in model.output_names), ""]]
-    if len(sizes := model.report.sizes) > 1:
-        misses = [(s.nodes != model.nodes, abs(s.parameters - model.parameters)) for s in sizes]
-        chosen, last = misses.index(min(misses)), len(sizes) - 1
-        shown = {chosen - 1, chosen, chosen + 1, *(round(last * k / 3) for k in range(4))}
-        mark = "< chosen"
-        if any(sum(size.rmse) < sum(sizes[chosen].rmse) for size in sizes):
-            asked = model.report.goal_met is not None or model.budget
-            mark += " for your limits" if asked else "; no larger one is clearly better"
-        for k, size in enumerate(sizes):
-            if k in shown:
-                table.append([size.nodes, size.parameters, *size.rmse, mark * (k == chosen)])
+    """What more parameters bought: the chosen size, those next to it, and both ends."""
+    table: Cells = [["Parameters", "nodes", *(f"RMSE of {n}" for n in model.output_names), ""]]
+    if len(model.report.sizes) < 2:
+        return table
+    # The final fit may have changed the count a little, so the nearest size is the chosen one.
+    chosen = min(
+        model.report.sizes,
+        key=lambda size: (size.nodes != model.nodes, abs(size.parameters - model.parameters)),
+    )
+    front = _worth_their_size(model, chosen)
+    place = front.index(chosen)
+    shown = {0, place // 2, place - 1, place, place + 1, len(front) - 1}
+
+    mark = "< chosen"
+    if any(_overall_error(model, size) < _overall_error(model, chosen) for size in front):
+        has_limits = model.report.goal_met is not None or model.budget
+        mark += " for your limits" if has_limits else "; no other is clearly better"
+    for k, size in enumerate(front):
+        if k == place:
+            table.append([model.parameters, size.nodes, *size.rmse, mark])
+        elif k in shown:
+            table.append([size.parameters, size.nodes, *size.rmse, ""])
     return table
+
+
+def _worth_their_size(model: Model, chosen: SizePoint) -> list[SizePoint]:
+    """By rising size, the chosen one and those that are more accurate than every smaller one."""
+    front, least = [], math.inf
+    for size in sorted(model.report.sizes, key=lambda s: (s.parameters, _overall_error(model, s))):
+        error = _overall_error(model, size)
+        if size is chosen or error < _VISIBLY_LESS * least:
+            front.append(size)
+        least = min(least, error)
+    return front
+
+
+def _overall_error(model: Model, size: SizePoint) -> float:
+    """One figure for all the targets: the sum of their errors, each over its range."""
+    return float((size.rmse / model.spans).sum())
 
 
 def _label(column: Input | Output) -> str:

@@ -51,7 +51,7 @@ def command(
     as_json: bool,
     **typed: Any,
 ) -> None:
-    """Train a network on the measurements in DATA.
+    """Train a model on the measurements in DATA.
 
     DATA is one or more text, gzip, workbook, Parquet or .mat files, or - for standard input.
     """
@@ -62,6 +62,7 @@ def command(
 
     from rbfpso.api import fit_selection
     from rbfpso.cli.summary import echo_summary, outlier_notice, summary_json
+    from rbfpso.cli.verdict import missed_goal
     from rbfpso.data.dataset import Roles
     from rbfpso.data.files.reader import read_table
     from rbfpso.data.selection import select
@@ -94,32 +95,35 @@ def command(
     if as_json or quiet:
         _notice_losses(selection, incomplete, model)
     else:
-        _echo_reading(data, selection, incomplete, model)
-        echo_summary(model)
+        echo_summary(model, _what_was_read(data, selection, incomplete, model))
         echo()
         echo(f"Saved {output}")
-    if model.report.wild_rows:
+    # These two must reach the user even if the summary was not printed, or went to a file.
+    was_seen = sys.stdout.isatty() and not (as_json or quiet)
+    if model.report.wild_rows and not was_seen:
         notice(outlier_notice(model))
     if model.report.goal_met is False:
-        notice(_missed_goal(model))
+        if not was_seen:
+            notice(f"{missed_goal(model)} The best model is saved.")
         sys.exit(1)
 
 
-def _echo_reading(
+def _what_was_read(
     data: Sequence[Path], selection: "Selection", incomplete: int, model: "Model"
-) -> None:
+) -> list[tuple[str, str]]:
+    """Lines of the summary, each with its label."""
     counts = f"{model.report.rows:,} rows used, {incomplete:,} left out"
     if incomplete:
         counts += f" for {_causes(selection, incomplete, model)}"
     if outliers := len(model.report.wild_rows):
         counts += f", {outliers:,} set aside as outliers"
-    echo(f"Read     {', '.join(map(str, data))}: {counts}")
-    echo(f"Inputs   {', '.join(selection.dataset.inputs) or 'none but past outputs'}")
-    echo(f"Targets  {', '.join(selection.dataset.targets)}")
-    for name, reason in selection.skipped.items():
-        echo(f"Skipped  {name} ({reason})")
-    for note in selection.notes:
-        echo(f"Note     {note}")
+    return [
+        ("Read", f"{', '.join(map(str, data))}: {counts}"),
+        ("Inputs", ", ".join(selection.dataset.inputs) or "none but past outputs"),
+        ("Targets", ", ".join(selection.dataset.targets)),
+        *(("Skipped", f"{name} ({reason})") for name, reason in selection.skipped.items()),
+        *(("Note", note) for note in selection.notes),
+    ]
 
 
 def _causes(selection: "Selection", left_out: int, model: "Model") -> str:
@@ -147,23 +151,3 @@ def _notice_losses(selection: "Selection", left_out: int, model: "Model") -> Non
         notice(f"rows left out for {_causes(selection, left_out, model)}: {left_out:,}")
     for note in selection.notes:
         notice(note)
-
-
-def _missed_goal(model: "Model") -> str:
-    from rbfpso.cli.summary import error_in_words
-
-    settings: dict[str, Any] = model.report.settings
-    goals, limits = settings.get("goal", {}), settings.get("max_error", {})
-    misses = [
-        f"the validation RMSE of {name} reached {rmse:.4g}, against a goal of {goals[name]:g}"
-        for name, rmse in zip(model.output_names, model.report.errors["validation"], strict=True)
-        if name in goals and not rmse <= goals[name]
-    ] + [
-        f"the worst error of {c.name} reached {error_in_words(c, c.worst_error)}, "
-        f"against {error_in_words(c, limits[c.name])}"
-        + ", which leaves no room for float32"
-        * ((c.worst_error or 0) <= limits[c.name])
-        for c in model.outputs
-        if c.name in limits and c.max_error is None and c.worst_error is not None
-    ]
-    return f"Goal missed: {'; '.join(misses)}. The best network is saved."
