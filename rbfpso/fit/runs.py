@@ -133,6 +133,11 @@ class LagSpace(Space):
         return np.asarray(self.carried[own_inputs(self.transform)].any(axis=1))
 
     @cached_property
+    def scales(self) -> Floats:
+        """[outputs]: the user's units in one unit of t. A plant's outputs are never transformed."""
+        return np.array([column.scale for column in self.data.outputs])
+
+    @cached_property
     def _scaling(self) -> InputStage:
         return InputStage(self.data.inputs)
 
@@ -195,7 +200,7 @@ class RunErrors:
         The effect of a shift in that level, which a linear model hardly changes as it is tuned, is
         projected out of the errors. Returns its mean square: near 1 for a plant that never forgets.
         """
-        sources, scales = feedback(self.space.data)[0], self.space.data.target_scales
+        sources, scales = feedback(self.space.data)[0], self.space.scales
         x = self._x + _NUDGE * scales[sources] * (sources >= 0)
         shift = (feed_back(self.space.model(draft), x) - self.run(draft)[1]) / (_NUDGE * scales)
         shift *= self._root
@@ -230,7 +235,7 @@ class RunErrors:
         """The lagged rows as the runs fill them in, their outputs and the weighted residuals."""
         x = self._x.copy()
         y = feed_back(self.space.model(draft), x)
-        residuals = (self._y - y) * self._root / self.space.data.target_scales
+        residuals = (self._y - y) * self._root / self.space.scales
         if self._shift is not None:
             residuals -= self._shift * self._by_run(self._shift * residuals)
         return x, y, residuals
@@ -287,7 +292,7 @@ class RunErrors:
             (sources >= 0) & (space.transform.any(axis=0) | space.carried.any(axis=1))
         )
         sources, delays = sources[fed], delays[fed]
-        z_per_t = data.target_scales[sources] / [data.inputs[i].scale for i in fed]
+        z_per_t = space.scales[sources] / [data.inputs[i].scale for i in fed]
         lowest, highest = np.array([column.limits for column in data.inputs]).T[:, fed]
         floor, ceiling = OutputStage(data.outputs).clamped(np.array([[-np.inf, np.inf]])).T
         past = delays.max(initial=0)
