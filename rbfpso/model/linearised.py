@@ -29,6 +29,7 @@ class Linear:
     b: Floats  # [entries, drivers]
     c: Floats  # [targets, entries]
     d: Floats  # [targets, drivers]
+    c_covariances: Floats  # [targets, entries, entries]: of each row of C, along the record
     is_target: Flags  # [targets, entries]: which entry, if any, is each target's newest sample
     rest: Floats  # [hidden states, 1 + drivers], as `Observer.rest`
     start_covariance: Floats  # [entries, entries]: of s about where a run would start it
@@ -43,7 +44,11 @@ def linearised(model: Predictor, runs: Sequence[Floats], drivers: Sequence[Float
     depths = state.dynamics.depths(model.network.used_inputs)
     fed_back = [name for name in flat.output_names if name in depths]
     entries = tuple((name, lag) for name in fed_back for lag in range(1, depths[name] + 1))
-    a, b, c, d = _matrices(state, entries, _mean_slopes(flat, np.vstack(runs)))
+    local_slopes = _slopes(flat, np.vstack(runs))
+    a, b, c, d = _matrices(state, entries, local_slopes.mean(axis=0))
+    reads = np.array([[(g.column, g.delay) == e for e in entries] for g in state.dynamics.lags])
+    c_changes = local_slopes[:, : len(c)] @ reads - c
+    c_covariances = np.einsum("rti,rtj->tij", c_changes, c_changes) / len(c_changes)
 
     # s after each step, and the drivers of that step, one row a sample.
     after = [_entries_along(flat, entries, flat.forward(x)[0]) for x in runs]
@@ -66,22 +71,36 @@ def linearised(model: Predictor, runs: Sequence[Floats], drivers: Sequence[Float
             k = entries.index((name, 1))
             row[:] = level[k], *slopes[k]
             start[:, k] = np.clip(row[0] + u @ row[1:], *columns[name].range)
-    covariance = (s - start).T @ (s - start) / len(s)
+    # A run is as likely to begin as a recording did, often from rest, as at any later sample.
+    misses = s - start
+    at_first = misses[np.cumsum([0, *map(len, runs[:-1])])]
+    covariance = (misses.T @ misses / len(misses) + at_first.T @ at_first / len(at_first)) / 2
     step_sizes = np.sqrt(np.mean(changes**2, axis=0))
     is_target = np.array([[e == (name, 1) for e in entries] for name in state.outputs], bool)
     deviations = u.std(axis=0) * state.read[: len(state.drivers)]
     return Linear(
-        entries, a, b, c, d, is_target, rest, covariance, step_sizes, deviations, integrates
+        entries,
+        a,
+        b,
+        c,
+        d,
+        c_covariances,
+        is_target,
+        rest,
+        covariance,
+        step_sizes,
+        deviations,
+        integrates,
     )
 
 
-def _mean_slopes(flat: Predictor, x: Floats) -> Floats:
-    """[outputs, inputs]. Rows past a limit have no slopes there, and are left out."""
+def _slopes(flat: Predictor, x: Floats) -> Floats:
+    """[rows, outputs, inputs]. Rows past a limit have no slopes there, and are left out."""
     low, high = np.array([column.limits for column in flat.inputs]).T
     inside = x[((x > low) & (x < high) | ~flat.network.used_inputs).all(axis=1)]
     rows = inside[:: len(inside) // _MOST_ROWS + 1]
     centre = np.array([[column.offset for column in flat.inputs]])
-    return flat.jacobian(rows if len(rows) else centre).mean(axis=0)
+    return flat.jacobian(rows if len(rows) else centre)
 
 
 def _matrices(

@@ -34,7 +34,7 @@ def _by_age(trials: Trials, tables: ObserverTables, validation: Floats | None) -
     """For each target, the RMS residual at ages from 1, 2, 4 and so on. It never falls with age.
 
     `validation`, [targets], is the RMSE of a free run on data that the fit never saw. The table
-    ends on no less.
+    ends on it, since these runs only imitate such data.
     """
     runs, warmup = trials.released_runs(_RUNS, _MOST_SAMPLES)
     errors = [trials.errors(tables, run)[warmup:] for run in runs]
@@ -48,8 +48,9 @@ def _by_age(trials: Trials, tables: ObserverTables, validation: Floats | None) -
         table = _rising(squares.astype(float), counts.astype(float))
         table = np.maximum(table, observed[k])
         table[0] = observed[k]
-        if validation is not None and validation[k] > table[-1]:
-            table = np.append(table, validation[k])
+        if validation is not None:
+            free_run = max(validation[k], observed[k])
+            table = np.append(np.minimum(table, free_run), free_run)
         settled = int(np.argmax(table >= _SETTLED * table[-1]))
         found.append(np.append(table[:settled], table[-1]))
     return found

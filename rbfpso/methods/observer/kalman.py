@@ -10,9 +10,15 @@ covariance R. The Riccati recursion gives the gain K of each sample in turn:
 
     P ← F P Fᵀ + Q        K = P Hᵀ (H P Hᵀ + R)⁻¹        P ← P − K H P
 
-(Anderson and Moore, Optimal Filtering, chapter 3). The noise levels are not known, and the plant
-is not linear, so `Noise` is searched for on real runs. Any value of it gives a filter that is
-stable on the linear plant, which a search over the gains themselves would not.
+(Anderson and Moore, Optimal Filtering, chapter 3). A curved plant's true C differs from the mean
+one by some ΔC, which adds ΔC times the state's error to each residual. So R also holds the variance
+of that product, trace(cov(ΔC) P). It keeps the first gains, which are taken while P is large, from
+overshooting where the curve is steep.
+
+The noise levels are not known, so `Noise` is searched for on real runs. Any value of it gives a
+filter that is stable on the linear plant, which a search over the gains themselves would not. The
+variances of the start and of the drivers' offsets are not searched for. A search would inflate them
+to follow the record's errors, and an offset that is wrong then builds up in a free run.
 """
 
 from dataclasses import dataclass
@@ -37,11 +43,6 @@ class Noise(NamedTuple):
     measurement: float = -2.0  # R
     offset: float = -1.0  # the variance of a target's offset
     state: float = -3.0  # what each step adds to each fed-back value
-    driver: float = -3.0  # on each sample of each driver
-    start: float = 0.0  # times the variance of the state about its start
-    restart: float = 0.0  # the time constant, in measurements, with which the start is doubted anew
-    bias: float = -7.0  # the variance of a driver's offset, over that of the driver
-    drift: float = -12.0  # what each step adds to that, as a share of it
 
 
 @dataclass(frozen=True)
@@ -63,8 +64,11 @@ def stage_starts(states: int, measurements: int) -> Ints:
     return np.array(starts, np.intp)
 
 
-def gains(plant: Linear, sensors: Sensors, noise: Noise, starts: Ints) -> Floats:
-    """[1 + stages, measured targets, s + e + o]: the gain of the start, then of each stage."""
+def gains(plant: Linear, sensors: Sensors, noise: Noise, biases: Floats, starts: Ints) -> Floats:
+    """[1 + stages, measured targets, s + e + o]: the gain of the start, then of each stage.
+
+    `biases`, [drivers], are the standard deviations of e. The stages begin at the counts `starts`.
+    """
     (entries, drivers), targets = plant.b.shape, len(plant.c)
     s, e = slice(0, entries), slice(entries, entries + drivers)
     p, size = slice(e.stop + targets, None), e.stop + 2 * targets
@@ -77,25 +81,17 @@ def gains(plant: Linear, sensors: Sensors, noise: Noise, starts: Ints) -> Floats
     f[offsets, offsets] = f[measured, offsets] = sensors.persistences
 
     # Each column of `sources` is what one independent noise adds to v in a step.
-    share = (sensors.errors / sensors.spreads).max()
+    error_share = (sensors.errors / sensors.spreads).max()
     newest = np.array([lag == 1 for _, lag in plant.entries], bool)
     on_states = unit[:, s].copy()
     on_states[p] = plant.is_target
     offset_variances = level.offset * sensors.errors**2
     renewed = np.sqrt(offset_variances * (1 - sensors.persistences**2))
-    biases = np.sqrt(level.bias) * plant.driver_deviations * plant.integrates
-    sources = np.hstack(
-        [
-            on_states * newest * plant.step_sizes * share * np.sqrt(level.state),
-            (f - unit)[:, e] * plant.driver_deviations * share * np.sqrt(level.driver),
-            unit[:, e] * biases * np.sqrt(level.drift),
-            (unit[:, offsets] + unit[:, measured]) * renewed,
-        ]
-    )
+    of_states = on_states * newest * plant.step_sizes * error_share * np.sqrt(level.state)
+    sources = np.hstack([of_states, (unit[:, offsets] + unit[:, measured]) * renewed])
 
-    of_start = np.zeros((size, size))
-    of_start[s, s] = level.start * plant.start_covariance
-    first = of_start.copy()
+    first = np.zeros((size, size))
+    first[s, s] = plant.start_covariance
     first[e, e], first[offsets, offsets] = np.diag(biases**2), offset_variances
     transition, added = _over(sensors.gap, f, sources @ sources.T)
     heeded = _heeded_first(plant, sensors)
@@ -103,10 +99,9 @@ def gains(plant: Linear, sensors: Sensors, noise: Noise, starts: Ints) -> Floats
         f @ first @ f.T + sources @ sources.T,
         transition,
         added,
-        transition @ of_start @ transition.T,
-        float(np.exp(-1 / level.restart)),
         measured,
         level.measurement * sensors.errors**2,
+        plant.c_covariances[sensors.targets],
         heeded,
         np.append(starts[1:], np.ceil(starts[-1] * _STAGE_GROWTH)).astype(np.intp),
     )
@@ -152,20 +147,17 @@ def _riccati(
     p: Floats,
     f: Floats,
     q: Floats,
-    restart: Floats,
-    fading: float,
     measured: Ints,
     r: Floats,
+    c_covariances: Floats,
     heeded: Flags,
     ends: Ints,
 ) -> Floats:
     """[stages, measured, v]: the mean gain up to each of `ends`. P is that of the first sample.
 
-    `restart` times fadingⁿ is added to P after the n-th sample. That lets the filter forget its
-    first corrections, which are poor where the start was far off and the plant is curved.
     The first stage, which is the first sample, takes only the measurements that are `heeded`.
     """
-    size, count, weight = len(p), 0, 1.0
+    size, entries, count = len(p), c_covariances.shape[1], 0
     table, gain = np.zeros((len(ends), len(r), size)), np.zeros((len(r), size))
     column, half, moved = np.empty(size), np.empty_like(p), np.empty_like(p)
     for stage in range(len(ends)):
@@ -175,6 +167,9 @@ def _riccati(
             # residual is what the earlier corrections left of it, which changes their gains too.
             for m in range(len(r)):
                 variance = max(p[measured[m], measured[m]], 0.0) + r[m]
+                for i in range(entries):
+                    for j in range(entries):
+                        variance += c_covariances[m, i, j] * p[i, j]
                 variance = variance if stage or heeded[m] else np.inf
                 for i in range(size):
                     column[i] = p[measured[m], i]
@@ -189,10 +184,9 @@ def _riccati(
             for m in range(len(r)):
                 for i in range(size):
                     table[stage, m, i] += gain[m, i] / length
-            weight = weight * fading if weight > 1e-30 else 0.0
             np.dot(np.dot(f, p, half), f.T, moved)
             for i in range(size):
                 for j in range(size):
-                    p[i, j] = (moved[i, j] + moved[j, i]) / 2 + q[i, j] + weight * restart[i, j]
+                    p[i, j] = (moved[i, j] + moved[j, i]) / 2 + q[i, j]
         count += length
     return table

@@ -1,10 +1,10 @@
 """The search for an observer's gains.
 
 There is a table for each target alone, for all of them together and, among a few targets, for all
-but one. For each table two families compete on the one cost of `Trials`: a Kalman filter on the
-whole state, whose noise levels are searched for; and, where the targets are fed back, fixed gains
-on their newest samples and their offsets. The second holds plain substitution of the measurement,
-and serves where lags are too long for a filter. Stages that do not pay are then merged.
+but one. Each table holds the gains of a Kalman filter on the whole state, whose noise levels are
+searched for on the one cost of `Trials`. Where lags are too long for a filter, the search is for
+fixed gains on the targets' newest samples and their offsets. No correction at all, and plain
+substitution of the measurement, compete with the result. Stages that do not pay are then merged.
 """
 
 from collections.abc import Callable, Sequence
@@ -28,9 +28,7 @@ _MOST_FILTERED = 28  # fed-back values; the Riccati recursion takes the cube of 
 _FEW_TARGETS = 4  # among more, tables for all but one would take too much flash
 _MEMORY = 3.0  # the logarithm of an offset's time constant, in measurements, to search from
 _MOST_MEASUREMENTS = 4096  # after which the gain stays as it is
-_SEARCH_STEPS = (3.0, 1.5, 0.75)  # in logarithms of variances
-_SWEEPS = 3  # at most, with each step
-_SEARCH_REACH = 15.0  # from the default: beyond it a noise is absent, or is all there is
+_SEARCH_STEPS = (3.0, 1.0)  # in logarithms of variances: a filter is forgiving of finer errors
 _WORTH = 0.003  # of the cost, which is a logarithm of mean squares: a smaller gain is chance
 _HARM_PRICE = 100.0  # so that 1% of harm outweighs a sevenfold gain in any job
 _MERGING_LOSS = 0.02  # that all the merging of stages may add to the cost
@@ -113,13 +111,13 @@ class _Learner:
         errors = np.sqrt(np.nanmean((predicted - self.measured) ** 2, axis=0))
         self.errors = np.clip(errors, _LEAST_SHARE * self.spreads, self.spreads)
 
-        biases = SENSOR_BIAS * self.plant.driver_deviations * self.plant.integrates
-        self.trials = Trials(model, recordings, biases, 0 * errors)
+        self.biases = SENSOR_BIAS * self.plant.driver_deviations * self.plant.integrates
+        self.trials = Trials(model, recordings, self.biases, 0 * errors)
         if validation is not None:
             free_runs = self.trials.whole(self.trials.warmup)
             seen = self.trials.mean_squares(self._tables(self.untuned()), free_runs)
             unseen = np.sqrt(np.clip(validation**2 - seen, 0, self.spreads**2))
-            self.trials = Trials(model, recordings, biases, unseen)
+            self.trials = Trials(model, recordings, self.biases, unseen)
 
     def untuned(self) -> Schedules:
         """A filter with the default noise, for every set of targets that gets a table."""
@@ -152,12 +150,12 @@ class _Learner:
             persistences = np.hstack([schedules[k,].persistences for k in targets])
         return Sensors(np.array(own), gap, self.errors[own], self.spreads[own], persistences)
 
-    def _filtered(self, sensors: Sensors, noise: Noise) -> Schedule:
+    def _filtered(self, sensors: Sensors, noise: Noise, biased: bool = True) -> Schedule:
         if not self.filters:
             return self._idle(sensors)
         measurements = min(self.trials.longest // sensors.gap, _MOST_MEASUREMENTS)
         after = kalman.stage_starts(min(len(self.corrected), MAX_STATES), measurements)
-        gains = kalman.gains(self.plant, sensors, noise, after)
+        gains = kalman.gains(self.plant, sensors, noise, self.biases * biased, after)
         return Schedule(after, gains, sensors.persistences)
 
     def _fixed(self, sensors: Sensors, on_sample: float, on_offset: float) -> Schedule:
@@ -198,17 +196,18 @@ class _Learner:
         def fixed(settings: Floats) -> Schedule:
             return self._fixed(sensors(settings[0]), *settings[1:])
 
-        def filtered(settings: Floats, **absent: float) -> Schedule:
-            return self._filtered(sensors(settings[0]), Noise(*settings[1:])._replace(**absent))
+        def filtered(settings: Floats, biased: bool = True, **absent: float) -> Schedule:
+            noise = Noise(*settings[1:])._replace(**absent)
+            return self._filtered(sensors(settings[0]), noise, biased)
 
         # The rivals come in order of what they cost on a chip.
         rivals = [self._idle(usual), self._fixed(usual, np.inf, -np.inf)]
-        if not (self.filters and self.model.states):  # fixed gains cannot reach a hidden state
-            rivals.append(fixed(_compass(lambda v: cost(fixed(v)), np.array([_MEMORY, 0.0, 0.0]))))
         if self.filters:
             settings = _compass(lambda v: cost(filtered(v)), np.array([_MEMORY, *Noise()]))
-            rivals.append(filtered(settings, bias=-np.inf, offset=-np.inf))
-            rivals += [filtered(settings, bias=-np.inf), filtered(settings)]
+            rivals.append(filtered(settings, biased=False, offset=-np.inf))
+            rivals += [filtered(settings, biased=False), filtered(settings)]
+        else:
+            rivals.append(fixed(_compass(lambda v: cost(fixed(v)), np.array([_MEMORY, 0.0, 0.0]))))
         costs = np.array([cost(each) for each in rivals])
         return _merged(rivals[np.argmax(costs <= costs.min() + _WORTH)], cost)
 
@@ -257,16 +256,14 @@ def _compass(cost: Callable[[Floats], float], first: Floats) -> Floats:
     The cost is flat wherever one noise drowns another, so slopes would be a poor guide.
     """
     best, least = first, cost(first)
+    directions = np.vstack([(axis, -axis) for axis in np.eye(len(first))])
     for step in _SEARCH_STEPS:
-        for _ in range(_SWEEPS):
+        before = np.inf
+        while least < before:
             before = least
-            for move in step * np.vstack([(axis, -axis) for axis in np.eye(len(first))]):
-                while np.abs(best + move - first).max() <= _SEARCH_REACH:
-                    if not (tried := cost(best + move)) < least - _WORTH / 10:
-                        break
+            for move in step * directions:
+                while (tried := cost(best + move)) < least - _WORTH:
                     best, least = best + move, tried
-            if not least < before - _WORTH:
-                break
     return best
 
 

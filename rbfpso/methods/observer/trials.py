@@ -26,6 +26,7 @@ SENSOR_BIAS = 0.03  # of a driver's deviation: an ordinary sensor's offset, whic
 _SPARED = 20  # a default warm-up takes one in so many samples of a short recording
 _LONG_RUNS, _LONG_SAMPLES = 8, 24_000  # the most of them, and in all of them together
 _FREE_RUNS, _FREE_SAMPLES = 24, 300  # the number of them, and the most in each
+_LATEST_START = 0.8  # of a recording: a later run would be too short to judge
 _NUDGE = 1e-4  # a distortion so small that the response to it is linear
 _EXACT = 1e-7  # of a target's range: float32 shows no smaller error
 
@@ -101,7 +102,7 @@ class Trials:
         if given.all():  # one step ahead, errors are short-lived, so fewer samples tell as much
             left //= 3
         guesses = np.vstack(self.recordings)[:, self._drivers :]
-        for k, values in enumerate(self._stretches(given, _LONG_RUNS, _LONG_SAMPLES // 4, 0.5)):
+        for k, values in enumerate(self._stretches(given, _LONG_RUNS, _LONG_SAMPLES // 4)):
             if left > 0:
                 if given.all() and k % 2:
                     values = self._mismatched(values, rng)
@@ -116,14 +117,14 @@ class Trials:
     def free_runs(self, given: Flags) -> list[Run]:
         """Observed for a warm-up, and scored after it."""
         warmups = self._warmups()
-        stretches = self._stretches(given, _FREE_RUNS, warmups[-1] + _FREE_SAMPLES, 0.75)
+        stretches = self._stretches(given, _FREE_RUNS, warmups[-1] + _FREE_SAMPLES)
         lengths = np.resize(warmups, len(stretches)).tolist()
         return [self._run(v, given, n, n) for v, n in zip(stretches, lengths, strict=True)]
 
     def released_runs(self, count: int, samples: int) -> tuple[list[Run], int]:
         """Free runs of up to so many samples, after a long warm-up; and its length."""
         every, warmup = np.ones(self.targets, bool), self._warmups()[-1]
-        stretches = self._stretches(every, count, warmup + samples, 0.9)
+        stretches = self._stretches(every, count, warmup + samples)
         rng = np.random.default_rng(0)
         runs = [self._run(self._mismatched(v, rng), every, warmup, warmup) for v in stretches]
         return runs, warmup
@@ -145,15 +146,13 @@ class Trials:
     def _warmups(self) -> list[int]:
         return [self.warmup, *(max(min(n, self.longest // 4), self.warmup) for n in WARMUPS)]
 
-    def _stretches(self, given: Flags, count: int, samples: int, latest: float) -> list[Floats]:
-        """They begin at measurements: a few at a recording's first, the others evenly spread.
-
-        None begins after the share `latest` of its recording.
-        """
+    def _stretches(self, given: Flags, count: int, samples: int) -> list[Floats]:
+        """They begin at measurements: a few at a recording's first, the others evenly spread."""
         places = []
         for values in self.recordings:
             rows = np.flatnonzero(np.isfinite(values[:, self._drivers :][:, given]).any(axis=1))
-            places.append([(values, row) for row in rows[: 1 + int(latest * len(rows))].tolist()])
+            early = rows[: 1 + int(_LATEST_START * len(rows))]
+            places.append([(values, row) for row in early.tolist()])
         firsts = [own[0] for own in places if own][: count // 2]
         every = [place for own in places for place in own]
         # Steps of the golden ratio spread any number of starts evenly.
