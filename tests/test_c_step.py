@@ -14,7 +14,7 @@ from rbfpso.exporters import to_c
 from rbfpso.exporters.verify import Runner, Verdict
 from rbfpso.exporters.verify.c import verify_c
 from rbfpso.exporters.verify.onnx import verify as verify_onnx
-from rbfpso.model import INVALID, Input, State
+from rbfpso.model import INVALID, LOGARITHM, Input, State
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -36,7 +36,7 @@ def saturating():
 
 def with_log_lag():
     model = random_plant(5, {"u": [1], "y": [1, 2]}, linear=True)
-    inputs = (Input.spanning("u[t-1]", 2.0, 900.0, log=True), *model.inputs[1:])
+    inputs = (Input.spanning("u[t-1]", 2.0, 900.0, LOGARITHM), *model.inputs[1:])
     return replace(model, inputs=inputs)
 
 

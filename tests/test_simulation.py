@@ -14,7 +14,7 @@ from networks import random_model, random_plant
 from rbfpso.data.dataset import Recording
 from rbfpso.errors import RbfpsoError
 from rbfpso.evaluate.streaming import predict_recordings
-from rbfpso.model import INVALID, OK, OUT_OF_RANGE, Input, State, recurrence
+from rbfpso.model import INVALID, LOGARITHM, OK, OUT_OF_RANGE, Input, Output, State, recurrence
 
 LAGS = {"u": [0, 3], "y": [1, 4], "v": [2], "w": [1, 2]}
 
@@ -79,9 +79,10 @@ def test_a_free_run_is_predict_fed_with_its_own_outputs(stages, warmup, monkeypa
 def test_logs_and_bounds_are_fed_back(log_output):
     model = random_plant(0, {"u": [1], "v": [1], "y": [1]}, linear=True)
     output = replace(model.outputs[0], range=(1.0, 100.0), offset=30.0, scale=20.0)
-    logged = Input.spanning("y[t-1]", 1.0, 100.0, log=True)
+    logged = Input.spanning("y[t-1]", 1.0, 100.0, LOGARITHM)
     if log_output:
-        output = replace(output, log=True, scale=0.5, bounds=(20.0, 45.0))
+        output = Output.exponential(output.name, 1.0, 100.0)
+        output = replace(output, offset=30.0, scale=0.5, bounds=(20.0, 45.0))
     model = replace(model, inputs=(*model.inputs[:2], logged), outputs=(output,))
     values = recorded(model, 30)
     expected, _ = step_by_step(model, values, 1)

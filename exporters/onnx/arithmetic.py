@@ -4,7 +4,7 @@ Tensors are [quantities, N]. The steps are those of `Program`:
 
     features   the inputs, clamped and centred; then curves and phases; then mixes
     t          a polynomial of the features + Σⱼ weightⱼ · bell(rⱼ²)
-    y          base + scale · t, or offset · exp(scale · t); then bounded, or wrapped
+    y          base + scale · t, or the inverse of its transform; then bounded, or wrapped
 
 A polynomial is evaluated as a quadratic form, and all the rⱼ² as one matrix product of squares, so
 the number of operators does not grow with the number of monomials or nodes.
@@ -20,13 +20,13 @@ import numpy as np
 
 from rbfpso.exporters.onnx.builder import Affine, Graph, Operand
 from rbfpso.exporters.onnx.curves import add_curve, add_phase, wrap
+from rbfpso.exporters.onnx.transforms import by_transform
 from rbfpso.exporters.program import Program
 from rbfpso.model import MAX_CONDITION, Curve, Floats, Monomial, Output
 from rbfpso.model.tail import by_degree
 
 _CANCELLING_BUDGET = MAX_CONDITION / 2  # the most that sharing squares may add to the condition
 _SMALL_OFFSET = 4  # spans; rounding a sum that holds it then takes little of the tolerance
-_LARGEST_POWER = 80.0  # of e, which float32 still holds
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -36,7 +36,7 @@ def add_outputs(graph: Graph, program: Program, x: str, guarded: bool) -> str:
     If `guarded`, y is NaN wherever x is not finite, which a clamp alone might hide.
     """
     columns = [total.column for total in program.sums]
-    offsets, scales, logs = np.array([(c.offset, c.scale, c.log) for c in columns]).T
+    offsets, scales, plain = np.array([(c.offset, c.scale, c.transform.linear) for c in columns]).T
     features, one, clamped = _features(graph, program, x)
     t = _sums(graph, program, features, one, clamped) * scales
     bounds = np.array([_bounds(column) for column in columns], float).T  # None becomes NaN
@@ -46,17 +46,15 @@ def add_outputs(graph: Graph, program: Program, x: str, guarded: bool) -> str:
         return graph.nan_unless_finite(values, len(columns), x, len(program.readings))
 
     small = all(abs(column.offset) <= _SMALL_OFFSET * column.span for column in columns)
-    if small and np.isnan(bounds).all() and not (logs.any() or anchors.any()):
+    if small and np.isnan(bounds).all() and plain.all() and not anchors.any():
         t += offsets
         return graph.tensor(t, start=checked(t.constant[:, None]) if guarded else "")
-    if logs.any():
-        powers = t[logs > 0]
-        if len(columns) > 1:  # an overflow would spread to the others
-            largest = np.array(_LARGEST_POWER)
-            powers = Affine.of(graph("Min", graph.tensor(powers), largest), len(powers))
-        t = t * (1 - logs) + np.diag(offsets)[:, logs > 0] @ graph.apply("Exp", powers)
+    for transform, own in by_transform(columns):
+        # An overflow of one output would spread to the others.
+        values = transform.inverse(graph, t[own], offsets[own], finite=len(columns) > 1)
+        t = t * ~own + np.eye(len(columns))[:, own] @ values
     # The base goes in last, so that a large one costs a single rounding.
-    base = anchors @ clamped + offsets * (1 - logs) * (1 - anchors.sum(axis=1))
+    base = anchors @ clamped + offsets * plain * (1 - anchors.sum(axis=1))
     y = graph.tensor(t)
     if anchors.any() or base.constant.any():
         y = graph("Add", y, graph.tensor(base) if anchors.any() else base.constant[:, None])
@@ -111,15 +109,16 @@ def _readings(graph: Graph, program: Program, x: str) -> tuple[Affine, Affine, A
     """As `_features`, but only the features that are inputs."""
     readings, one = program.readings, Affine({}, np.ones(1))
     columns = [reading.column for reading in readings]
-    offsets, logs = np.array([(c.offset, c.log) for c in columns]).T
+    offsets, plain = np.array([(c.offset, c.transform.linear) for c in columns]).T
     # Gains are powers of two, so that an input is centred with one rounding, whatever its units.
-    gains = np.array([2.0 ** -round(math.log2(c.offset if c.log else c.scale)) for c in columns])
+    sizes = [c.scale if c.transform.linear else abs(c.offset) or 1.0 for c in columns]
+    gains = 2.0 ** -np.round(np.log2(sizes))
 
     # One clamp serves every input once centred and, where a plant needs that, once as it is.
     wanted = {k for t in program.sums for d in t.differences for k in (d.feature, d.less)}
     uncentred = sorted(wanted | {t.anchor for t in program.sums if t.anchor is not None})
     picks = [*range(len(readings)), *uncentred]
-    shifts = np.append(offsets * (1 - logs), np.zeros(len(uncentred)))
+    shifts = np.append(offsets * plain, np.zeros(len(uncentred)))
     limits = (np.array([column.limits for column in columns])[picks].T - shifts) * gains[picks]
     rows = (Affine.of(x, len(readings))[picks] + -shifts) * gains[picks]
     # A monomial's factors can be copied from this tensor if it also has a row of ones.
@@ -128,13 +127,16 @@ def _readings(graph: Graph, program: Program, x: str) -> tuple[Affine, Affine, A
     rows = graph.clamp(rows, *limits)
 
     features = rows[: len(readings)] * (1 / gains)
-    if logs.any():
-        natural = graph.apply("Log", features[logs > 0] * (1 / offsets[logs > 0]))
-        both = graph("Concat", graph.tensor(rows), graph.tensor(natural), axis=0)
-        joined = Affine.of(both, len(rows) + len(natural))
-        rows, natural = joined[: len(rows)], joined[len(rows) :]
-        features = rows[: len(readings)] * ((1 - logs) / gains)
-        features += np.eye(len(features))[:, logs > 0] @ natural * (1 / math.log(2))
+    if groups := list(by_transform(columns)):
+        # The transformed values join the clamped rows, so that one tensor holds all the features.
+        parts = [each.forward(graph, features[own], offsets[own]) for each, own in groups]
+        places = np.concatenate([np.flatnonzero(own) for _, own in groups])
+        both = graph("Concat", graph.tensor(rows), *map(graph.tensor, parts), axis=0)
+        joined = Affine.of(both, len(rows) + len(places))
+        rows, transformed = joined[: len(rows)], joined[len(rows) :]
+        features = rows[: len(readings)] * (plain / gains)
+        features += np.eye(len(features))[:, places] @ transformed
+        features *= [1 / column.transform.export_unit for column in columns]
     features *= [reading.gain for reading in readings]
     clamped = np.diag(1 / gains)[:, uncentred] @ rows[len(readings) : len(picks)]
     return features, rows[-1:] if has_products else one, clamped

@@ -235,7 +235,7 @@ def _directions(model: Predictor) -> Iterator[tuple[Floats, bool]]:
     linear = [
         (lag, column, rows[slot])
         for slot, (lag, column) in enumerate(zip(state.dynamics.lags, model.inputs, strict=True))
-        if slot in rows and not column.log
+        if slot in rows and column.transform.linear
     ]
 
     def only(output: int, column: Floats) -> Floats:
@@ -254,7 +254,8 @@ def _directions(model: Predictor) -> Iterator[tuple[Floats, bool]]:
     for o, output in enumerate(flat.outputs):
         integrates, change = False, weights[:, o].copy()
         for lag, column, row in linear:
-            if (lag.column, lag.delay) == (output.name, 1) and change[row] and not output.log:
+            own_last_value = (lag.column, lag.delay) == (output.name, 1)
+            if own_last_value and change[row] and output.transform.linear:
                 # Less the weights that would only repeat its last value, these give its speed.
                 change[row] -= column.scale / output.scale
                 change[0] -= (column.offset - output.offset) / output.scale

@@ -77,7 +77,7 @@ class Dynamics:
 
     def hidden_parts(self) -> list[object]:
         """The states and the observer as plain values, for a fingerprint. Empty without them."""
-        states = [(s.range, s.offset, s.scale, s.log, s.bounds) for s in self.states]
+        states = [(s.range, s.offset, s.scale, s.transform.key, s.bounds) for s in self.states]
         return [*states, astuple(self.observer)] if self.observer else [*states]
 
     def feedback(self, outputs: Sequence[str]) -> tuple[Ints, Ints]:

@@ -19,6 +19,7 @@ from rbfpso.model.network import Network
 from rbfpso.model.observer import MOST_COUNTED, START_ROUNDS
 from rbfpso.model.scaling import Input, Output
 from rbfpso.model.stage import Floats, Ints
+from rbfpso.model.transforms import LOGARITHM, TRANSFORMS
 
 Loop = TypeVar("Loop", bound=Callable[..., Any])
 
@@ -37,10 +38,13 @@ def _inlined(loop: Loop) -> Loop:
     return compiled(loop, "always")
 
 
+_LOGARITHM = TRANSFORMS.index(LOGARITHM)
+
+
 class NetworkTables(NamedTuple):
     """A Model's stages as arrays."""
 
-    inputs: Floats  # [inputs]: both limits, offset, 1 / scale, log
+    inputs: Floats  # [inputs]: both limits, offset, 1 / scale, the place in TRANSFORMS
     derived: Ints  # [derived]: a curve's source, −1, and its rows of `pieces`; or a phase's sources
     pieces: Floats  # a piece's first knot and 4 coefficients; or a phase's centres and gain
     factors: Ints  # [monomials, degree]: variables, padded with the place of a constant 1
@@ -49,7 +53,7 @@ class NetworkTables(NamedTuple):
     slopes: Floats  # [nodes, features]: 1 / width
     compact: bool
     weights: Floats  # [outputs, 1 + monomials + nodes]
-    outputs: Floats  # [outputs]: both bounds (NaN if open), offset, scale, log
+    outputs: Floats  # [outputs]: both bounds (NaN if open), offset, scale, the place in TRANSFORMS
 
 
 def network_tables(
@@ -73,7 +77,9 @@ def network_tables(
     factors = [m + (variables,) * (degree - len(m)) for m in network.monomials]
     features = network.centres.shape[1]
     return NetworkTables(
-        table([(*c.limits, c.offset, 1 / c.scale, c.log) for c in inputs], 5),
+        table(
+            [(*c.limits, c.offset, 1 / c.scale, TRANSFORMS.index(c.transform)) for c in inputs], 5
+        ),
         np.array(derived, np.intp).reshape(-1, 4),
         table(pieces, 5),
         np.array(factors, np.intp).reshape(-1, degree),
@@ -82,7 +88,7 @@ def network_tables(
         table(1 / network.widths, features),
         network.bell == "compact",
         table(network.output_weights.T, len(network.output_weights)),
-        table([(*c.bounds, c.offset, c.scale, c.log) for c in outputs], 5),
+        table([(*c.bounds, c.offset, c.scale, TRANSFORMS.index(c.transform)) for c in outputs], 5),
     )
 
 
@@ -110,7 +116,7 @@ def _evaluate(
     v, features, basis = work
     for i in range(len(inputs)):
         value, offset = min(max(x[row, i], inputs[i, 0]), inputs[i, 1]), inputs[i, 2]
-        v[i] = (math.log(value / offset) if inputs[i, 4] else value - offset) * inputs[i, 3]
+        v[i] = _transformed(inputs[i, 4], value, offset) * inputs[i, 3]
     for k in range(len(derived)):
         source, p = v[derived[k, 0]], derived[k, 2]
         if derived[k, 1] < 0:
@@ -143,8 +149,20 @@ def _evaluate(
         for k in range(len(basis)):
             total += weights[o, k] * basis[k]
         total, offset = total * outputs[o, 3], outputs[o, 2]
-        value = offset * math.exp(min(total, 200.0)) if outputs[o, 4] else offset + total
+        value = _untransformed(outputs[o, 4], total, offset)
         y[row, o] = _held(value, outputs[o, 0], outputs[o, 1])
+
+
+@compiled
+def _transformed(transform: float, x: float, offset: float) -> float:
+    """`Transform.forward`, which numba cannot call, for the transform at this place."""
+    return math.log(x / offset) if transform == _LOGARITHM else x - offset
+
+
+@compiled
+def _untransformed(transform: float, u: float, offset: float) -> float:
+    """`Transform.inverse`, likewise."""
+    return offset * math.exp(min(u, 200.0)) if transform == _LOGARITHM else offset + u
 
 
 @compiled
