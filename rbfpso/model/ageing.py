@@ -67,11 +67,16 @@ class _Run:
     truth: Floats
     warmup: int
 
-    def predict(self, model: Predictor, shift: Floats | float = 0.0) -> Floats:
-        """`shift` is added to the hidden states after the warm-up, which cannot know them well."""
+    def predict(self, model: Predictor, shift: Floats | None = None) -> Floats:
+        """A warm-up cannot know the hidden states well, so a fit may `shift` them after it.
+
+        The offsets that the observer found are then dropped, or the weights would make up for them.
+        """
         state, n = State(model, np.append(self.u[0], self.measured[0])), self.warmup
         first = state.advance(self.u[:n], self.measured[:n])[0]
-        state.memory.history[-1, len(state.columns) :] += shift
+        if shift is not None:
+            state.memory.history[-1, len(state.columns) :] += shift
+            state.memory.offsets[:] = 0.0
         return np.vstack([first, state.advance(self.u[n:], self.measured[n:])[0]])
 
 

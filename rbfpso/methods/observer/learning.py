@@ -17,7 +17,7 @@ from scipy.special import expit
 
 from rbfpso.methods.observer import deviations, kalman
 from rbfpso.methods.observer.kalman import Noise, Sensors
-from rbfpso.methods.observer.trials import SENSOR_BIAS, Trials
+from rbfpso.methods.observer.trials import SENSOR_BIAS, WARMUPS, Trials
 from rbfpso.model import Floats, Ints, Model, State
 from rbfpso.model.dynamics import MAX_STATES
 from rbfpso.model.linearised import Linear, linearised
@@ -156,6 +156,9 @@ class _Learner:
         measurements = min(self.trials.longest // sensors.gap, _MOST_MEASUREMENTS)
         after = kalman.stage_starts(min(len(self.corrected), MAX_STATES), measurements)
         gains = kalman.gains(self.plant, sensors, noise, self.biases * biased, after)
+        # A warm-up is too short to find a sensor's bias, and a free run would add up the error.
+        warming = np.append(True, after * sensors.gap < WARMUPS[-1])
+        gains[warming, :, len(self.corrected) : -len(self.model.outputs)] = 0.0
         return Schedule(after, gains, sensors.persistences)
 
     def _fixed(self, sensors: Sensors, on_sample: float, on_offset: float) -> Schedule:
@@ -270,11 +273,15 @@ def _compass(cost: Callable[[Floats], float], first: Floats) -> Floats:
 def _merged(schedule: Schedule, cost: Callable[[Schedule], float]) -> Schedule:
     """Without the stages that the next one can stand in for. Each is a row of flash.
 
-    The first stage of several targets stays: it is there for guesses, which these runs lack.
+    These runs cannot judge two kinds of stage, which therefore stay: the first, which is for a
+    first measurement that comes late or is a guess; and one with a gain that is 0 by design.
     """
     least = cost(schedule)
     most = least + _MERGING_LOSS
-    for k in reversed(range(schedule.gains.shape[1] > 1, len(schedule.after) - 1)):
+    for k in reversed(range(1, len(schedule.after) - 1)):
+        own, following = schedule.gains[k + 1 : k + 3]
+        if following[own == 0].any():
+            continue
         after, gains = np.delete(schedule.after, k + 1), np.delete(schedule.gains, k + 1, axis=0)
         fewer = replace(schedule, after=after, gains=gains)
         if (tried := cost(fewer)) <= min(least + _WORTH, most):
