@@ -50,6 +50,9 @@ def compared(train, test, input_period, target_period):
     (x, y), (new_x, new_y) = train.T, test.T
     angle = {"x1": input_period, "y": target_period}
     model = rbfpso.train(x[:, None], y, angle=angle)
+    # Random points may leave a wide gap, in which the model says that it is out of range.
+    in_range = model.predict(new_x, return_status=True)[1] == 0
+    new_x, new_y = new_x[in_range], new_y[in_range]
     ours = rms(short_way(model.predict(new_x) - new_y, target_period))
     rival = np.inf
     for slope in np.array([1, -1]) * target_period / input_period:

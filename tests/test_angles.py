@@ -132,6 +132,27 @@ def test_harmonics_are_found_as_far_up_as_the_points_allow():
     assert rms(model.predict(EVERY_DEGREE) - np.sin(np.radians(200 * EVERY_DEGREE))) < 0.025
 
 
+@pytest.mark.parametrize("order", [12, 14, 15])
+def test_a_harmonic_at_or_past_half_the_points_shows_in_the_printed_error(order):
+    def measured(degrees):
+        ripple = 0.2 * np.sin(np.radians(order * degrees) + 0.7) + np.cos(np.radians(degrees))
+        noise = np.random.default_rng(0).normal(0, 0.005, len(degrees))
+        return pd.DataFrame({"deg": degrees, "torque": ripple + noise})
+
+    model = rbfpso.train(measured(np.arange(0, 360, 15.0)), angle={"deg": 360})
+    real = rms(error_on(model, measured(EVERY_DEGREE)))
+    assert model.report.errors["validation"][0] == pytest.approx(real, rel=0.4)
+
+
+def test_readings_between_even_angles_settle_a_doubtful_ripple():
+    even = motor(30)  # with a ripple of order 12, which could be one of 18
+    doubtful = rbfpso.train(even, angle={"deg": 360})
+    assert "may really be a faster one" in doubtful.report.notes[0]
+    settled = rbfpso.train(pd.concat([even, motor(60)[1:30:10]]), angle={"deg": 360})
+    assert not settled.report.notes
+    assert settled.report.errors["validation"][0] < 0.01 < doubtful.report.errors["validation"][0]
+
+
 def test_an_angle_acts_together_with_another_input():
     rng = np.random.default_rng(0)
     degrees, amps = rng.uniform(0, 360, 200), rng.uniform(0, 2, 200)
@@ -279,7 +300,7 @@ def test_the_posterior_is_that_of_the_textbook(rows):
         rng.uniform(1, 2, rows),
     )
     basis = FourierBasis.of(angles, np.zeros((0, rows)), y)
-    spectrum = Spectrum(basis, np.array([-2.0, 0, 2, 0.1, 0, 0, 0]))
+    spectrum = Spectrum(basis, np.array([-2.0, 0, 2, 0.1, 0]))
     columns = basis.columns(angles, np.zeros((0, rows)))
     posterior = FourierPosterior.of(spectrum, columns, y, weights)
 

@@ -15,10 +15,14 @@ Processes for Machine Learning, section 5.4). Lines are added one at a time, by 
 and Faul, "Fast marginal likelihood maximisation for sparse Bayesian models" (2003). The envelope
 runs past the highest order that the points can resolve, which is what tells the error between them.
 
+At N evenly spaced angles, the orders k and N − k take the same values, and differ only between them.
+A line is fitted at the lower order. Where the two are close, `aliases` adds the chance of the other.
+
 Angles are [angles, rows] in radians, and the other inputs [inputs, rows], scaled to about ±1.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations_with_replacement
@@ -27,32 +31,26 @@ from typing import Self
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 from scipy.optimize import minimize
+from scipy.special import expit
 
+from rbfpso.methods.angles.winding import distinct_angles
 from rbfpso.model import Floats, Ints, Monomial
 from rbfpso.model.tail import monomial_values
 
 _MOST_COLUMNS = 260  # each step of the search for the spectrum costs the cube of this
 _MOST_MONOMIALS, _MOST_DEGREE = 6, 3  # each monomial needs a curve of its own on the chip
-_ENVELOPE_ORDERS = 48  # a spline of 96 knots holds as much; higher orders can only be lines
-_HIGHEST_ORDER, _HIGH_LINES = 512, 6  # a stepper's ripple is of order 200
-_MOST_LINES = 16
-_SEARCH_ROWS = 4096  # show the strongest high orders
+_HIGHEST_ORDER = 512  # a stepper's ripple is of order 200
+_MOST_LINES = 12  # more orders than this that stand out are an envelope
+_SEARCH_ROWS = 4096  # are enough to show the strongest high orders
+_POINTS_A_CYCLE = 3  # with fewer, a line is too near its alias for either to be presumed
 
-# The target has a variance of 1. The rows: ln σ², then ln A, p, λ and −ln ρ for the harmonics, then
-# ln A and −ln ρ for the monomials alone. Each has its least and greatest value, and a weak Gaussian
-# prior, which decides only where a handful of points cannot.
-_LEAST, _MOST, _PRIOR_MEAN, _PRIOR_DEVIATION = np.transpose(
-    [
-        (-22.0, 1.0, -6.0, 5.0),
-        (-30.0, 4.0, -1.0, 8.0),
-        (0.0, 10.0, 3.0, 2.5),
-        (0.0, 3.0, 0.0, 1.0),
-        (0.0, 15.0, 2.0, 4.0),
-        (-20.0, 4.0, 0.0, 4.0),
-        (0.0, 15.0, 1.0, 4.0),
-    ]
-)
-_LINE_RANGE = (-30.0, 4.0)  # of the logarithm of a line's variance
+# The settings of a spectrum, for a target of variance 1, are ln σ², ln A, p, λ and −ln ρ. Each has a
+# weak Gaussian prior, which decides only where a handful of points cannot. It expects noise of a
+# twentieth of the signal, amplitudes that fall as k^−1.5, and monomials that only correct the rest.
+_PRIOR_MEAN, _PRIOR_DEVIATION = np.array([-6.0, 0.0, 3.0, 0.0, 2.0]), 4.0
+_SETTINGS = len(_PRIOR_MEAN)
+_LEAST_LOG_VARIANCE = -22.0  # a deviation of 2e-5, which is about what float32 resolves
+_VARIANCE_RANGE, _DECAY_RANGE = (_LEAST_LOG_VARIANCE, -_LEAST_LOG_VARIANCE), (0, None)
 
 
 @dataclass(frozen=True)
@@ -69,17 +67,17 @@ class FourierBasis:
     """Two columns for each harmonic. At order 0 the second is all zeros."""
 
     harmonics: tuple[Harmonic, ...]
-    highest_line: int  # beyond this order, the points could not tell a line from a lower one
+    points: int  # distinct angles. Beyond half this order, a line would look like a lower one
 
     @classmethod
     def of(cls, angles: Floats, others: Floats, y: Floats) -> Self:
         """As many low orders as there is room for, and the high ones that stand out in y."""
         monomials = _monomials(others)
-        points = min(len(np.unique(angle.round(3))) for angle in angles % (2 * np.pi))
-        highest_line = min((points - 1) // 2, _HIGHEST_ORDER)
+        points = min(distinct_angles(angle / (2 * np.pi)) for angle in angles)
+        highest_line = min(points // 2, _HIGHEST_ORDER)
         # The constant monomial gets half of the room, since the others only correct it.
         room = _MOST_COLUMNS // (4 * len(angles))
-        most = min(max(2 * points, 8), _ENVELOPE_ORDERS, room)
+        most = min(2 * points, room)
         most_of_others = min(most, room // max(len(monomials) - 1, 1))
         harmonics = [Harmonic(monomial, 0, 0) for monomial in monomials]
         for angle in range(len(angles)):
@@ -87,7 +85,7 @@ class FourierBasis:
             for monomial in monomials:
                 low = range(1, 1 + (most_of_others if monomial else most))
                 harmonics += [Harmonic(monomial, angle, k) for k in sorted({*low, *strong})]
-        return cls(tuple(harmonics), highest_line)
+        return cls(tuple(harmonics), points)
 
     @cached_property
     def orders(self) -> Ints:
@@ -95,12 +93,11 @@ class FourierBasis:
 
     @cached_property
     def envelope(self) -> Floats:
-        """[harmonics, 6]: times the envelope's six settings, this gives its logarithm."""
+        """[harmonics, 4]: times ln A, p, λ and −ln ρ, this gives the envelope's logarithm."""
         degrees = np.array([len(harmonic.monomial) for harmonic in self.harmonics])
         k, ones = np.maximum(self.orders, 1), np.ones(len(degrees))
         periodic = np.array([ones, -np.log(k), 1 - k, -degrees]) * (self.orders > 0)
-        alone = np.array([ones, -degrees]) * (self.orders == 0)
-        return np.vstack([periodic, alone]).T
+        return np.asarray(periodic.T)  # so a monomial alone has the variance of the target
 
     def columns(self, angles: Floats, others: Floats) -> Floats:
         """[rows, 2 · harmonics]."""
@@ -112,7 +109,7 @@ class FourierBasis:
 
 @dataclass(frozen=True, eq=False)
 class Spectrum:
-    """`settings` are the seven of the table above, then the logarithm of each line's variance."""
+    """`settings` are the five of `_PRIOR_MEAN`, then the logarithm of each line's variance."""
 
     basis: FourierBasis
     settings: Floats
@@ -126,21 +123,22 @@ class Spectrum:
     def widening(self, rows: int) -> float:
         """How much wider the posterior really is, since these same rows chose the spectrum.
 
-        As for a residual variance, the rows are counted less what was fitted to them: five
+        As for a residual variance, the rows are counted less what was fitted to them: the
         settings, and each line's order and size.
         """
-        return math.sqrt(rows / max(rows - 5 - 2 * len(self.lines), rows / 4))
+        freedom = rows - _SETTINGS - 2 * len(self.lines)
+        return math.sqrt(rows / max(freedom, rows / 4))
 
     @cached_property
     def envelope(self) -> Floats:
         """[harmonics]: the variance of each coefficient, without the lines."""
-        return np.exp(np.maximum(self.basis.envelope @ self.settings[1 : len(_LEAST)], -80))
+        return np.exp(self.basis.envelope @ self.settings[1:_SETTINGS]) + 1e-35
 
     @cached_property
     def variances(self) -> Floats:
         """[harmonics]: the prior variance of each coefficient."""
         variances = self.envelope.copy()
-        variances[list(self.lines)] += np.exp(self.settings[len(_LEAST) :])
+        variances[list(self.lines)] += np.exp(self.settings[_SETTINGS :])
         return variances
 
 
@@ -186,13 +184,45 @@ def likeliest_spectrum(
     evidence = _Evidence(columns * np.sqrt(weights)[:, None], y * np.sqrt(weights))
     smooth = evidence.with_lines(evidence.tuned(Spectrum(basis, _PRIOR_MEAN)))
     noise_alone = _PRIOR_MEAN.copy()
-    noise_alone[:2] = 0.0, _LEAST[1]
+    noise_alone[:2] = 0.0, _LEAST_LOG_VARIANCE
     sparse = evidence.with_lines(Spectrum(basis, noise_alone))
     # At its least, the envelope has no slope by which to come back. So it is offered again.
     revived = sparse.settings.copy()
     revived[1] = sparse.settings[0]
     rivals = smooth, sparse, evidence.tuned(replace(sparse, settings=revived))
     return min(rivals, key=lambda spectrum: spectrum.cost)
+
+
+def aliases(
+    posterior: FourierPosterior, angles: Floats, others: Floats, weights: Floats
+) -> Callable[[Floats, Floats], Floats]:
+    """The variance that is added because a line may be the alias of a higher order.
+
+    The arguments are the fitted rows, and the result takes other angles and inputs. A line with
+    few points to a cycle is as likely beforehand as its mirror order, N − k. The best wave of that
+    order misses the line by d at the rows, which makes the odds for it exp(−|d|² / 2σ²). So they
+    are even where the angles are evenly spaced, and one reading in between can settle them.
+    """
+    spectrum, roots = posterior.spectrum, np.sqrt(weights)
+    points, rivals = spectrum.basis.points, []
+    for place in spectrum.lines:
+        line = spectrum.basis.harmonics[place]
+        if _POINTS_A_CYCLE * line.order > points > 2 * line.order:
+            pair = FourierBasis((line, replace(line, order=points - line.order)), points)
+            own, mirror = np.hsplit(pair.columns(angles, others) * roots[:, None], 2)
+            coefficients = posterior.mean.reshape(-1, 2)[place]
+            imitation = np.linalg.lstsq(mirror, own @ coefficients)[0]
+            misses = own @ coefficients - mirror @ imitation
+            chance = expit(-(misses @ misses) / (2 * spectrum.noise_variance))
+            rivals.append((pair, np.append(coefficients, -imitation), chance))
+
+    def variance(angles: Floats, others: Floats) -> Floats:
+        total = np.zeros(angles.shape[1])
+        for pair, difference, chance in rivals:
+            total += chance * (pair.columns(angles, others) @ difference) ** 2
+        return total
+
+    return variance
 
 
 def seam(turns: Floats, sawtooth: Floats, y: Floats) -> tuple[float, float]:
@@ -230,7 +260,8 @@ class _Evidence:
         def cost_and_gradient(settings: Floats) -> tuple[float, Floats]:
             return self._cost(replace(spectrum, settings=settings))
 
-        bounds = [*zip(_LEAST, _MOST, strict=True), *[_LINE_RANGE] * len(spectrum.lines)]
+        bounds = [_VARIANCE_RANGE, _VARIANCE_RANGE, _DECAY_RANGE, _DECAY_RANGE, _DECAY_RANGE]
+        bounds += [_VARIANCE_RANGE] * len(spectrum.lines)
         found = minimize(
             cost_and_gradient,
             spectrum.settings,
@@ -247,11 +278,11 @@ class _Evidence:
         best, basis = spectrum, spectrum.basis
         while len(spectrum.lines) < _MOST_LINES:
             _, _, seen, expected = self._solved(spectrum)
-            surprise = seen / expected * (basis.orders <= basis.highest_line)
+            surprise = seen / expected * (2 * basis.orders <= basis.points)
             surprise[list(spectrum.lines)] = 0
             if surprise[k := int(surprise.argmax())] <= 1:
                 break
-            variance = np.clip(np.log(2 * (surprise[k] - 1) / expected[k]), *_LINE_RANGE)
+            variance = np.clip(np.log(2 * (surprise[k] - 1) / expected[k]), *_VARIANCE_RANGE)
             settings = np.append(spectrum.settings, variance)
             spectrum = self.tuned(Spectrum(basis, settings, (*spectrum.lines, k)))
             # Of several equal lines, the first explains little, so two that fail are forgiven.
@@ -269,8 +300,8 @@ class _Evidence:
         cost += (self._noise_squares / noise + self._noise_rows * math.log(noise)) / 2
         by_log_noise = by_noise * noise + (self._noise_rows - self._noise_squares / noise) / 2
         by_envelope = (by_variance * spectrum.envelope) @ spectrum.basis.envelope
-        by_lines = by_variance[list(spectrum.lines)] * np.exp(spectrum.settings[len(_LEAST) :])
-        from_prior = (spectrum.settings[: len(_LEAST)] - _PRIOR_MEAN) / _PRIOR_DEVIATION
+        by_lines = by_variance[list(spectrum.lines)] * np.exp(spectrum.settings[_SETTINGS :])
+        from_prior = (spectrum.settings[: _SETTINGS] - _PRIOR_MEAN) / _PRIOR_DEVIATION
         gradient = np.append(by_log_noise, by_envelope) + from_prior / _PRIOR_DEVIATION
         return cost + from_prior @ from_prior / 2, np.append(gradient, by_lines)
 
@@ -307,7 +338,7 @@ def _strongest_orders(angle: Floats, y: Floats, highest: int) -> list[int]:
     angle, left = angle[::step], y[::step] - y.mean()
     waves = np.exp(1j * np.arange(1, highest + 1)[:, None] * angle)
     orders: list[int] = []
-    while len(orders) < min(highest, 2 * _HIGH_LINES):
+    while len(orders) < min(highest, _MOST_LINES):
         strength = np.abs(waves @ left)
         strength[orders] = -1
         orders.append(int(strength.argmax()))

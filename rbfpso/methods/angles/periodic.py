@@ -22,7 +22,12 @@ import numpy as np
 from rbfpso.errors import NoRoomError
 from rbfpso.fit.repeats import sampled
 from rbfpso.fit.training_set import Rows, TrainingSet
-from rbfpso.methods.angles.harmonics import FourierBasis, FourierPosterior, likeliest_spectrum
+from rbfpso.methods.angles.harmonics import (
+    FourierBasis,
+    FourierPosterior,
+    aliases,
+    likeliest_spectrum,
+)
 from rbfpso.methods.angles.winding import covers_the_turn, set_angles
 from rbfpso.methods.contest import NEGLIGIBLE
 from rbfpso.methods.contract import Design, goal_rmse, rms, size_point
@@ -32,7 +37,7 @@ from rbfpso.model import Curve, Flags, Floats, Input, InputStage, Ints, Model, M
 from rbfpso.model.likelihood import mistaken, robust_scale, soundness
 from rbfpso.options import Options
 
-_PIECES = (4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 1024, 2048)
+_PIECES = [count << k for k in range(10) for count in (4, 6)]  # two sizes to each doubling
 _TURN = np.linspace(-1, 1, 4099, endpoint=False)  # a prime number of places, so none aliases knots
 _FITTED_ROWS = 20_000  # more would lower the error by under 1%
 _PROBES = 512
@@ -86,6 +91,7 @@ def periodic(
         fit.expected_rmse(chosen) if given is None else given.rmse(chosen),
         tuple(sizes),
         outliers=tuple(np.flatnonzero(~fit.kept).tolist()),
+        notes=fit.notes,
         predictive=fit.predict,
     )
 
@@ -135,7 +141,7 @@ class _Fit:
         kept = np.ones(len(data), bool) if kept is None else kept
         fit = cls(data, followed, kept, [])
         rows = fit.fitted_rows
-        weights = data.rows.weights[rows] / data.rows.weights[rows].mean()
+        weights = fit.weights
         angles, others = fit.split(data.z[rows].T)
         at_set_points = angles.copy()
         for i in np.flatnonzero(followed):
@@ -179,11 +185,44 @@ class _Fit:
             np.random.default_rng(0).permutation(np.flatnonzero(self.kept))[:_FITTED_ROWS]
         )
 
+    @property
+    def weights(self) -> Floats:
+        """Of the fitted rows, with a mean of 1."""
+        weights = self.data.rows.weights[self.fitted_rows]
+        return np.asarray(weights / weights.mean())
+
     def split(self, z: Floats) -> tuple[Floats, Floats]:
         """Scaled inputs -> the angles in radians, and the others."""
         return np.pi * z[: self.circles], z[self.circles :]
 
     def predict(self, x: Floats) -> Prediction:
+        """The series, with a deviation that allows for lines that may be aliases."""
+        series = self.series(x)
+        return series._replace(model_std=np.hypot(series.model_std, self.alias_std(x)))
+
+    def alias_std(self, x: Floats) -> Floats:
+        """[rows, targets], in the user's units."""
+        angles, others = self.split(InputStage(self.data.inputs).forward(x.T))
+        variances = [variance(angles, others) for variance in self._aliases]
+        return np.asarray(np.sqrt(variances).T * self.data.target_scales)
+
+    @cached_property
+    def _aliases(self) -> list[Callable[[Floats, Floats], Floats]]:
+        angles, others = self.split(self.data.z[self.fitted_rows].T)
+        return [aliases(each, angles, others, self.weights) for each in self.posteriors]
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        points, known = self.probes
+        if (rms(self.alias_std(points)) <= rms(known.std)).all():
+            return ()
+        return (
+            "a ripple has fewer than three evenly spaced points to a cycle, so it may really be a "
+            "faster one, and the validation RMSE allows for that. A few readings between the "
+            "present angles would settle it",
+        )
+
+    def series(self, x: Floats) -> Prediction:
         angles, others = self.split(InputStage(self.data.inputs).forward(x.T))
         parts = np.empty((3, len(x), len(self.posteriors)))
         for k, (posterior, output) in enumerate(
@@ -212,24 +251,25 @@ class _Fit:
 
     @cached_property
     def probes(self) -> tuple[Floats, Prediction]:
-        """Points over the angles' ranges, with other inputs between rows, and the prediction."""
+        """Points over the angles' ranges, with other inputs between rows, and the series there."""
         rng, x = np.random.default_rng(0), self.data.rows.x
         first, second = x[rng.choice(self.fitted_rows, (2, _PROBES))]
         points = first + rng.random((_PROBES, 1)) * (second - first)
         for i in range(self.circles):
             low, high = (-1, 1) if covers_the_turn(x[:, i] / 2) else (x[:, i].min(), x[:, i].max())
             points[:, i] = rng.permutation(np.linspace(low, high, _PROBES, endpoint=False))
-        return points, self.predict(points)
+        return points, self.series(points)
 
     def expected_rmse(self, model: Model) -> Floats:
         """[targets]: of a new reading anywhere in range. It is never under the rows' own."""
         points, known = self.probes
-        predicted = rms(np.hypot(known.std, model.forward(points)[0] - known.mean))
+        std = np.hypot(known.std, self.alias_std(points))
+        predicted = rms(np.hypot(std, model.forward(points)[0] - known.mean))
         return np.maximum(predicted, self.sampled_rows.rmse(model))
 
     @cached_property
     def sampled_rows(self) -> Rows:
-        return self.data.rows.take(sampled(self.fitted_rows, 4 * _PROBES))
+        return self.data.rows.take(sampled(self.fitted_rows, _FITTED_ROWS))
 
     def is_within(self, model: Model, limits: Floats) -> bool:
         """Whether it keeps the limits, [rows, targets], on the rows and on the series between."""
@@ -248,7 +288,7 @@ class _Fit:
             # A tenth of the limit is left for the curves' own error, and for rounding.
             room = 0.9 * limits[rows, k] / self.data.outputs[k].scale + 1e-9
             solved = partial(FourierPosterior.of, posterior.spectrum, columns, t)
-            weights = self.data.rows.weights[rows] / self.data.rows.weights[rows].mean()
+            weights = self.weights
             for _ in range(_MINIMAX_ROUNDS):
                 excess = np.abs(t - columns @ posterior.mean) / room
                 if excess.max() <= 1:

@@ -38,6 +38,11 @@ def wrapped_turns(turns: Floats) -> Floats:
     return turns - np.round(turns - mean)
 
 
+def distinct_angles(turns: Floats) -> int:
+    """How many there are, to a ten-thousandth of a turn. The two ends of a turn are one angle."""
+    return len(np.unique((turns % 1).round(4) % 1))
+
+
 def covered_arc(turns: Floats) -> tuple[int, float]:
     """The row at which the shortest arc that holds every angle starts, and that arc's length."""
     order, gaps = _gaps(turns)
@@ -80,7 +85,7 @@ def likeliest_winding(angles: Floats, target: Floats) -> tuple[Ints, float]:
     reach = int((_MOST_TRIALS ** (1 / max(len(angles), 1)) - 1) / 2)
     trials = []
     for angle in angles:
-        most = min(_MOST_WINDINGS, reach, len(np.unique(angle.round(3))) // 2)
+        most = min(_MOST_WINDINGS, reach, distinct_angles(angle) // 2)
         trials.append(range(-most, most + 1))
     windings = np.array(sorted(product(*trials), key=lambda k: np.abs(k).sum()), np.intp)
     lengths = np.abs(np.exp(2j * np.pi * (target - windings @ angles)).mean(axis=1))
