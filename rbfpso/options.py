@@ -9,6 +9,7 @@ from typing import Any, Literal, get_args
 
 from rbfpso.errors import RbfpsoError
 from rbfpso.limits import MAX_LAG, MAX_NODES, MAX_STATES, Chip
+from rbfpso.names import find_column
 
 METHODS = (
     "auto",
@@ -44,6 +45,13 @@ def limit(given: float | str) -> float:
         return given
     text = given.strip()
     return Share(float(text[:-1]) / 100) if text.endswith("%") else float(text)
+
+
+def limits_by_name(given: ByTarget, targets: Sequence[str]) -> dict[str, float]:
+    """An option's limit for each target that it covers, under that target's exact name."""
+    if not isinstance(given, Mapping):
+        return dict.fromkeys(targets, given)
+    return {targets[find_column(str(name), targets)]: size for name, size in given.items()}
 
 
 def checked_limits(name: str, given: Any) -> Any:

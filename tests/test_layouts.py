@@ -200,6 +200,8 @@ DOUBTS = {
     "groups under their conditions": ("25C,,50C,\n" + TWO_CURVES, 48),
     "two side axes": (text(["a", "b", *SPEED], *([a, *r] for a in (1, 2) for r in body())), 60),
     "no axes": (text(*np.outer(np.arange(1, 20), np.sin(np.arange(1, 10) / 4))), None),
+    "a side axis and five columns": (text(*body(TORQUE[:, :5])), None),
+    "a side axis and three columns": (text(*body(TORQUE[:, ::2])), None),
     "a gap in the axis": (PLAIN.replace("1500", "n/a"), None),
     "names with levels": (text(["v", *(f"I_{s}C" for s in SPEED)], *body()), 30),
     "several maps": (PLAIN + "\n" + text(["", *SPEED], *body(2 * TORQUE)), None),

@@ -42,11 +42,25 @@ def test_zero_and_span_are_met_and_the_rest_still_fits(seed):
     assert model.report.rows == len(table)
 
 
-def test_a_pin_that_the_rows_deny_shows_in_the_printed_error():
+def test_a_pin_that_the_rows_mildly_deny_shows_in_the_printed_error():
+    table, _ = load_cell(0)  # the rows give 23.0 there
+    model = rbfpso.train(table, through={"counts": 500, "kg": 23.4})
+    assert model.predict([500])[0] == pytest.approx(23.4, abs=1e-11)
+    assert model.report.errors["validation"][0] >= model.report.errors["training"][0] > 0.1
+
+
+@pytest.mark.parametrize("pin", [{"counts": 500, "kg": 26}, {"counts": 0, "kg": 10}])
+def test_a_pin_that_would_spoil_the_whole_curve_is_refused(pin):
+    with pytest.raises(
+        RbfpsoError, match=r"--through contradicts the rows: it is (2\.9|3|9\.9|10)"
+    ):
+        rbfpso.train(load_cell(0)[0], through=pin)
+
+
+def test_a_true_pin_on_noisy_rows_is_not_refused():
     table, _ = load_cell(0)
-    model = rbfpso.train(table, through={"counts": 500, "kg": 26})
-    assert model.predict([500])[0] == pytest.approx(26, abs=1e-11)
-    assert model.report.errors["validation"][0] >= model.report.errors["training"][0] > 0.5
+    table["kg"] += np.random.default_rng(1).normal(0, 2, len(table))
+    assert abs(rbfpso.train(table, through={"counts": 0, "kg": 0}).predict([0])[0]) < 1e-11
 
 
 @pytest.mark.parametrize("method", ["auto", "two-stage"])

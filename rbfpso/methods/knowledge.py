@@ -8,9 +8,8 @@ from dataclasses import replace
 from rbfpso.data.dataset import Dataset
 from rbfpso.errors import RbfpsoError
 from rbfpso.fit.training_set import TrainingSet
-from rbfpso.methods.angles.method import Finisher, with_angles
 from rbfpso.methods.angles.periods import all_periods, refuse_angles_with_lags
-from rbfpso.methods.pins import Designer, Pins, through_pins
+from rbfpso.methods.pins import Designer, Finisher, Pins, through_pins
 from rbfpso.model import Model
 from rbfpso.options import Options
 
@@ -37,6 +36,8 @@ def informed_model(
             raise RbfpsoError("--through cannot be combined with --unit")
         model = finisher(designer(data, options), data, options)
     elif periods:
+        from rbfpso.methods.angles.method import with_angles  # most tables have no angle
+
         model = with_angles(data, options, periods, designer, finisher)
     else:
         design = through_pins(designer, data, options, Pins.of(options, data))

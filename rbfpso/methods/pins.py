@@ -1,7 +1,8 @@
 """`--through`: points that a model must meet exactly.
 
 The points first join the rows, so that any method brings its model near them and covers them with
-its ranges. `fit/equality.py` then makes the least change that meets them exactly.
+its ranges. `fit/equality.py` then makes the least change that meets them exactly. A point that the
+rows grossly contradict is refused.
 """
 
 import math
@@ -24,13 +25,15 @@ from rbfpso.names import find_column
 from rbfpso.options import Options
 
 Designer = Callable[[TrainingSet, Options], Design]
+Finisher = Callable[[Design, TrainingSet, Options], Model]  # adds the report and the error bars
 
-_MOST_PINS = 16
+_MOST_PINS = 16  # more are a table of their own, and should be rows
 _ROWS_OF_A_PIN = 100  # at most, for one that leaves an input out
 # Meeting a pin adds parts and moves the model. If that breaks a limit, it is trained again for
 # these shares of it. At a half there is always room for a twin of every node.
 _SHARES_OF_A_LIMIT = (1.0, 0.75, 0.5)
 _CLEARLY_WORSE = 2.0  # times an RMSE
+_GROSS = 0.01  # of a target's range: a pin that adds such an error is a mistake, and no fine trim
 _LEVEL = 1e-9  # a standardised slope that is only the rounding of a level stretch
 
 
@@ -116,7 +119,29 @@ def through_pins(designer: Designer, data: TrainingSet, options: Options, pins: 
             break
     if nearest is None:
         raise NoRoomError("the limit on size leaves no room to meet --through")
+    _refuse_gross_conflict(designer, data, options, pins, nearest)
     return nearest
+
+
+def _refuse_gross_conflict(
+    designer: Designer, data: TrainingSet, options: Options, pins: Pins, pinned: Design
+) -> None:
+    """A mistyped pin would spoil the whole model. One that is trained without it shows that."""
+    gross = _GROSS * np.array([column.span for column in data.outputs])
+    if (pinned.validation_rmse <= gross).all():
+        return
+    free = designer(data, options)
+    tolerated = np.maximum(_CLEARLY_WORSE * free.validation_rmse, gross)
+    spoilt = (pinned.validation_rmse > tolerated) & np.isfinite(pins.y).any(axis=0)
+    for k in np.flatnonzero(spoilt).tolist():
+        x = np.where(np.isnan(pins.x), np.median(data.rows.x, axis=0), pins.x)
+        misses = np.abs(free.model.forward(x)[0] - pins.y)[:, k]
+        before, after = free.validation_rmse[k], pinned.validation_rmse[k]
+        raise RbfpsoError(
+            f"--through contradicts the rows: it is {np.nanmax(misses):.3g} from their "
+            f"{data.outputs[k].name!r}, and would raise the RMSE from {before:.3g} to {after:.3g}. "
+            "Check its values, or correct the rows' offset"
+        )
 
 
 def _with_pin_rows(

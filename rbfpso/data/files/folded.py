@@ -22,7 +22,7 @@ from rbfpso.data.files.block import FEWEST_LEVELS, Axis, Block, Unfolded
 from rbfpso.data.files.matrix import Matrix, Verdict
 from rbfpso.data.files.rows import SUMMARY, could_be_names
 from rbfpso.data.files.sheet import Sheet
-from rbfpso.data.files.smoothness import VERY_SMOOTH, is_monotone, is_one_curve, roughness
+from rbfpso.data.files.smoothness import SMOOTH, VERY_SMOOTH, is_monotone, is_one_curve, roughness
 from rbfpso.errors import RbfpsoError
 from rbfpso.names import matching_columns
 
@@ -42,8 +42,8 @@ def unfolded(sheet: Sheet, forced: bool, wanted: Sequence[str]) -> Unfolded | No
         found = (
             reader.on_its_side()
             or reader.under_an_axis()
-            or reader.side_by_side()
             or reader.over_an_axis()
+            or reader.side_by_side()
             or reader.without_headings()
         )
         if found:
@@ -133,8 +133,10 @@ class _Reader:
             return None
         if names:
             sizes = [_group_size(names)]
+        elif self._has_names or _is_map_without_top_axis(self._full_rows):
+            return None
         else:
-            sizes = [] if self._has_names else [k for k in range(2, width) if width % k == 0]
+            sizes = [k for k in range(2, width) if width % k == 0]
         for size in sizes:
             stacked = np.vstack(np.hsplit(block.numbers, width // size))
             rows = np.flatnonzero(~np.isnan(stacked).all(axis=1))
@@ -156,16 +158,12 @@ class _Reader:
         block = self.block
         if self._has_names or block.sheet.has_words[block.rows].any():
             return None
-        known = ~np.isnan(block.numbers)
-        usual = known.mean(axis=0) > 0.5  # of the columns; a line of the preamble may be longer
-        full = block.numbers[np.ix_((known == usual).all(axis=1), usual)]
+        full = self._full_rows
         rows, width = full.shape
-        inner = full[1:, 1:]  # the first row and the first column may be of another kind
-        parts = inner, inner[:, -FEWEST_LEVELS - 1 :], inner.T
-        if width >= _FEWEST_WITHOUT_AXES and max(map(roughness, parts)) < VERY_SMOOTH:
+        if _is_map_without_top_axis(full):
             raise RbfpsoError(
                 "the columns look like one quantity, as in a map, but there is no axis along the "
-                f"top and down the side; add those {_OR_COLUMNS}"
+                f"top; add that, and one down the side, {_OR_COLUMNS}"
             )
         if not 1 < rows <= _MOST_QUANTITIES or width <= 2 * len(block.rows):
             return None
@@ -179,12 +177,35 @@ class _Reader:
         return None
 
     @property
+    def _full_rows(self) -> Floats:
+        """Those that fill the usual columns and no others. A line of the preamble may be longer."""
+        known = ~np.isnan(self.block.numbers)
+        usual = known.mean(axis=0) > 0.5
+        return self.block.numbers[np.ix_((known == usual).all(axis=1), usual)]
+
+    @property
     def _has_names(self) -> bool:
         return self.block.has_names_above(self.block.rows[0])
 
     def _are_wanted(self, names: Sequence[str]) -> bool:
         """Whether the user asks only for columns that the table has under these names."""
         return bool(self.wanted) and all(len(matching_columns(n, names)) == 1 for n in self.wanted)
+
+
+def _is_map_without_top_axis(cells: Floats) -> bool:
+    """Whether the cells continue one another both ways, in more than a few columns could by chance.
+
+    A few columns are enough beside a side axis: whole numbers in order, which are not a mere count.
+    """
+    inner = cells[1:, 1:]  # the first row and the first column may be of another kind
+    if cells.shape[1] >= _FEWEST_WITHOUT_AXES:
+        last_columns = inner[:, -FEWEST_LEVELS - 1 :]
+        return max(map(roughness, (inner, last_columns, inner.T))) < VERY_SMOOTH
+    if min(inner.shape) < FEWEST_LEVELS:
+        return False
+    side, values = cells[:, 0], cells[:, 1:]
+    is_axis = is_monotone(side) and (side % 1 == 0).all() and np.abs(np.diff(side)).min() > 1
+    return bool(is_axis and max(roughness(values), roughness(values.T, side)) < SMOOTH)
 
 
 def _group_size(names: Sequence[str]) -> int:

@@ -5,6 +5,7 @@ cosine. A variable that goes all the way round runs from −1 to 1 over the turn
 split into the whole turns that it makes with those variables, and a remainder: see winding.py.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import combinations
@@ -27,6 +28,7 @@ from rbfpso.methods.angles.winding import (
 from rbfpso.model import Flags, Floats, Input, InputStage, Ints, Phase
 
 _PHASE_ROWS = 1000  # are plenty for a centre and a gain
+_MOST_MOVE = 0.5  # of a scaled centre, and of ln gain: the centre then stays inside the circle
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,11 +145,11 @@ def _followed_phase(variables: Floats, signals: list[int], turns: Floats) -> Pha
 
     # The middle of each signal's range is only a first guess at the centre of their circle.
     def moved(settings: Floats) -> Phase:
-        sine_centre, cosine_centre, gain = settings.tolist()
-        return Phase(best.sine, best.cosine, (sine_centre, cosine_centre), gain)
+        sine_centre, cosine_centre, log_gain = settings.tolist()
+        return Phase(best.sine, best.cosine, (sine_centre, cosine_centre), math.exp(log_gain))
 
     def residuals(settings: Floats) -> Floats:
         left = wrapped_turns(turns - winding * moved(settings).forward(variables) / 2)
         return left - left.mean()
 
-    return moved(least_squares(residuals, [0, 0, 1], bounds=([-0.5, -0.5, 0.5], [0.5, 0.5, 2])).x)
+    return moved(least_squares(residuals, [0, 0, 0], bounds=(-_MOST_MOVE, _MOST_MOVE)).x)

@@ -15,8 +15,8 @@ Processes for Machine Learning, section 5.4). Lines are added one at a time, by 
 and Faul, "Fast marginal likelihood maximisation for sparse Bayesian models" (2003). The envelope
 runs past the highest order that the points can resolve, which is what tells the error between them.
 
-At N evenly spaced angles, the orders k and N − k take the same values, and differ only between them.
-A line is fitted at the lower order. Where the two are close, `aliases` adds the chance of the other.
+At N evenly spaced angles, the orders k and N − k take the same values, and differ only in between.
+A line is fitted at the lower order. If the two are close, `aliases` adds the chance of the other.
 
 Angles are [angles, rows] in radians, and the other inputs [inputs, rows], scaled to about ±1.
 """
@@ -44,8 +44,8 @@ _MOST_LINES = 12  # more orders than this that stand out are an envelope
 _SEARCH_ROWS = 4096  # are enough to show the strongest high orders
 _POINTS_A_CYCLE = 3  # with fewer, a line is too near its alias for either to be presumed
 
-# The settings of a spectrum, for a target of variance 1, are ln σ², ln A, p, λ and −ln ρ. Each has a
-# weak Gaussian prior, which decides only where a handful of points cannot. It expects noise of a
+# The settings of a spectrum, for a target of variance 1, are ln σ², ln A, p, λ and −ln ρ. Each has
+# a weak Gaussian prior, which decides only where a handful of points cannot. It expects noise of a
 # twentieth of the signal, amplitudes that fall as k^−1.5, and monomials that only correct the rest.
 _PRIOR_MEAN, _PRIOR_DEVIATION = np.array([-6.0, 0.0, 3.0, 0.0, 2.0]), 4.0
 _SETTINGS = len(_PRIOR_MEAN)
@@ -138,7 +138,7 @@ class Spectrum:
     def variances(self) -> Floats:
         """[harmonics]: the prior variance of each coefficient."""
         variances = self.envelope.copy()
-        variances[list(self.lines)] += np.exp(self.settings[_SETTINGS :])
+        variances[list(self.lines)] += np.exp(self.settings[_SETTINGS:])
         return variances
 
 
@@ -300,8 +300,8 @@ class _Evidence:
         cost += (self._noise_squares / noise + self._noise_rows * math.log(noise)) / 2
         by_log_noise = by_noise * noise + (self._noise_rows - self._noise_squares / noise) / 2
         by_envelope = (by_variance * spectrum.envelope) @ spectrum.basis.envelope
-        by_lines = by_variance[list(spectrum.lines)] * np.exp(spectrum.settings[_SETTINGS :])
-        from_prior = (spectrum.settings[: _SETTINGS] - _PRIOR_MEAN) / _PRIOR_DEVIATION
+        by_lines = by_variance[list(spectrum.lines)] * np.exp(spectrum.settings[_SETTINGS:])
+        from_prior = (spectrum.settings[:_SETTINGS] - _PRIOR_MEAN) / _PRIOR_DEVIATION
         gradient = np.append(by_log_noise, by_envelope) + from_prior / _PRIOR_DEVIATION
         return cost + from_prior @ from_prior / 2, np.append(gradient, by_lines)
 

@@ -21,15 +21,17 @@ from scipy.spatial import KDTree
 from rbfpso.model import Flags, Floats, Ints
 
 SAMPLED_ROWS = 400  # enough to resolve a turn to a degree, and quick for any table
+_SORTED_ROWS = 10_000  # sorting all of a huge table would take too long
 _NEAREST_ROWS = 6  # three on each side of a jump show a slope and its scatter
-_MOST_JUMPS = 5  # that are examined along one input; most of them must be wraps
+_MOST_JUMPS = 6  # that are examined along one input; most of them must be wraps
 _LIKE_THE_LARGEST = 0.75  # of the largest change between neighbours: less is only a wide gap
-_MOST_WIDE_GAPS = 4  # changes of over a quarter of the range, such as those to and from a mistake
-_SIGNIFICANT = 4.0  # standard errors
+_MOST_WIDE_GAPS = 4  # between neighbours, other than jumps: two mistakes give so many
+SIGNIFICANT = 4.0  # standard errors
 _PRECISION = 0.03  # of J: a pole or an overshoot is too bent to give so small a standard error
 _BEND = 0.005  # of J: what a sensor's own error may add to it, beyond the standard error
 _SLOPE_RATIO = 2.0  # the most by which a side's slope may differ from the common one
-_WIDEST_GAP = 0.25  # of an unfamiliar period: the target must go all the way round it
+_WIDEST_GAP = 0.25  # of the range or the period: a target that goes round leaves no wider gap
+_SOME_SPREAD = 0.1  # of the spread of both sides: a side with less stands at one set point
 _ROUNDED_END = 1e-3  # of a period: a file may hold 6.284 for 2π
 
 
@@ -42,7 +44,7 @@ class Jump:
     support: int
 
     def matches(self, period: float) -> bool:
-        return abs(self.size - period) <= _SIGNIFICANT * self.standard_error + _BEND * self.size
+        return abs(self.size - period) <= SIGNIFICANT * self.standard_error + _BEND * self.size
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ def find_wrap(x: Floats, y: Floats) -> Wrap | None:
 
 def thinned(x: Floats, y: Floats) -> tuple[Floats, Floats]:
     """One row for each distinct point, and at most SAMPLED_ROWS, spread over all of them."""
-    stride = 1 + len(y) // (25 * SAMPLED_ROWS)  # sorting a huge table would take too long
+    stride = 1 + len(y) // _SORTED_ROWS
     rows = np.unique(np.column_stack([x[::stride], y[::stride]]), axis=0)
     rows = rows[np.unique(rows[:, :-1], axis=0, return_index=True)[1]]
     if len(rows) > SAMPLED_ROWS:  # at random, since a stride could fall in step with a grid
@@ -127,10 +129,10 @@ def _typical_wrap(points: Floats, y: Floats) -> Jump | None:
     pairs = neighbours(points)
     changes = np.abs(y[pairs[:, 0]] - y[pairs[:, 1]])
     crosses = changes > max(np.ptp(y) / 2, _LIKE_THE_LARGEST * changes.max())
-    if np.count_nonzero(changes[~crosses] > np.ptp(y) / 4) > _MOST_WIDE_GAPS:
+    if np.count_nonzero(changes[~crosses] > _WIDEST_GAP * np.ptp(y)) > _MOST_WIDE_GAPS:
         return None  # the target is scattered in this view, and follows some other input
     crossings = pairs[crosses]
-    crossings = crossings[:: 1 + len(crossings) // (_MOST_JUMPS + 1)]
+    crossings = crossings[:: 1 + len(crossings) // _MOST_JUMPS]
     wraps = []
     for pair in crossings:
         by_distance = np.argsort(np.linalg.norm(points - points[pair].mean(axis=0), axis=1))
@@ -160,12 +162,12 @@ def _wrap_among(points: Floats, y: Floats, rows: Ints, pair: Ints) -> Jump | Non
         return None
     jump, trend = _fitted_jump(points, y, upper)
     run_on = jump.size - (y[upper].mean() - y[~upper].mean())
-    if jump.standard_error > min(_PRECISION * jump.size, run_on / _SIGNIFICANT):
+    if jump.standard_error > min(_PRECISION * jump.size, run_on / SIGNIFICANT):
         return None
     for side in (upper, ~upper):
         along = trend[side] - trend[side].mean()
         # A side with one reading, or one set point, has no slope of its own.
-        if along.std() > trend.std() / 10:
+        if along.std() > _SOME_SPREAD * trend.std():
             own_slope = along @ y[side] / (along @ along)
             if not 1 / _SLOPE_RATIO < own_slope < _SLOPE_RATIO:
                 return None

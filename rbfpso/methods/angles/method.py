@@ -8,10 +8,9 @@
 4. columns.py makes that model a model of the user's inputs, and the whole turns are added back.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import compress
 
 import numpy as np
 
@@ -28,15 +27,13 @@ from rbfpso.methods.angles.columns import (
 )
 from rbfpso.methods.angles.frame import Frame
 from rbfpso.methods.angles.periodic import periodic
-from rbfpso.methods.contract import Design, by_target
-from rbfpso.methods.pins import Designer, Pins, through_pins
+from rbfpso.methods.pins import Designer, Finisher, Pins, through_pins
 from rbfpso.methods.specs import Specs, bounded
 from rbfpso.model import FLOAT_TOLERANCE, Budget, Conventions, Flags, Model, Output
-from rbfpso.names import find_column
-from rbfpso.options import Options, Share
+from rbfpso.model.usage import whole_columns
+from rbfpso.options import Options, Share, limits_by_name
 
-Finisher = Callable[[Design, TrainingSet, Options], Model]  # adds the report and the error bars
-
+_FLOAT32_STEP = float(np.finfo(np.float32).eps)
 _CLEAR_WIN = 0.9  # of the series' error: the two errors are estimates, made in different ways
 
 
@@ -98,18 +95,12 @@ def _refuse_what_has_no_meaning(
         if after.name in periods and after.bounds != before.bounds:
             raise RbfpsoError(f"{after.name!r} is an angle, which wraps and so takes no --bounds")
     for name in options.given("goal", "max_error"):
-        for target, limit in _by_name(getattr(options, name), targets).items():
+        for target, limit in limits_by_name(getattr(options, name), targets).items():
             if target in periods and isinstance(limit, Share):
                 raise RbfpsoError(
                     f"{target!r} is an angle, whose zero is arbitrary, so its error cannot be "
                     f"{limit} of the reading: give the limit in its own units"
                 )
-
-
-def _by_name(given: float | Mapping[str, float], targets: list[str]) -> dict[str, float]:
-    if not isinstance(given, Mapping):
-        return dict.fromkeys(targets, given)
-    return {targets[find_column(str(name), targets)]: limit for name, limit in given.items()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,10 +128,10 @@ class _Problem:
         """With a worst error that leaves room for float32 to round a whole turn."""
         if self.options.max_error is None:
             return self.options
-        limits = _by_name(self.options.max_error, self._targets)
+        limits = limits_by_name(self.options.max_error, self._targets)
         for name, target in zip(self._targets, self.frame.targets, strict=True):
             if target and name in limits:
-                rounding = 1.02 * FLOAT_TOLERANCE * target.period
+                rounding = (FLOAT_TOLERANCE + 2 * _FLOAT32_STEP) * target.period
                 if limits[name] <= rounding:
                     raise RbfpsoError(f"--max-error for {name!r} is finer than float32 can promise")
                 limits[name] -= rounding
@@ -182,8 +173,7 @@ class _Problem:
         )
         # A turn of whole counts may be a power of two, which an integer export wraps for nothing.
         names, rows = model.input_names + model.output_names, self.data.rows
-        values = np.hstack([rows.x, rows.y])
-        whole = tuple(compress(names, (values == np.rint(values)).all(axis=0)))
+        whole = whole_columns(names, [np.hstack([rows.x, rows.y])])
         model = replace(model, budget=budget, conventions=Conventions(whole_columns=whole))
         return not overspent(ceiling(model, budget.chip), budget)
 
@@ -206,7 +196,7 @@ class _Problem:
                 )
         settings = dict(inner.report.settings)
         if self.options.max_error is not None:
-            limits = _by_name(self.options.max_error, self._targets)
+            limits = limits_by_name(self.options.max_error, self._targets)
             settings["max_error"] = {name: float(limit) for name, limit in limits.items()}
         shares = tuple((importance / (importance.sum() or 1.0)).tolist())
         # Advice on where to measure would give a place in columns that the user does not have.
@@ -237,7 +227,7 @@ class _Problem:
                 linear[: len(target.windings), k] += (
                     target.windings * target.period / 2 / column.scale
                 )
-                column = self._as_angle(column, k).as_angle(target.period, target.centred)
+                column = self._as_angle(column).as_angle(target.period, target.centred)
             plain = {each.name for each in inputs if not each.period}
             rising, falling = (
                 tuple(name for name in names if name in plain and not target)
@@ -248,9 +238,10 @@ class _Problem:
         network = replace(network.with_linear(linear), bias=bias)
         return replace(inner, inputs=inputs, outputs=tuple(outputs), network=network)
 
-    def _as_angle(self, column: Output, k: int) -> Output:
+    def _as_angle(self, column: Output) -> Output:
         """Without what only held for the remainder, and with the user's own limit."""
-        limit = column.max_error and float(by_target(self.options.max_error or 0, self._targets)[k])
+        limits = limits_by_name(self.options.max_error or {}, self._targets)
+        limit = column.max_error and float(limits[column.name])
         return replace(
             column, max_error=limit, bounds=(None, None), worst_share=None, least_size=0.0
         )

@@ -40,8 +40,10 @@ from rbfpso.options import Options
 _PIECES = [count << k for k in range(10) for count in (4, 6)]  # two sizes to each doubling
 _TURN = np.linspace(-1, 1, 4099, endpoint=False)  # a prime number of places, so none aliases knots
 _FITTED_ROWS = 20_000  # more would lower the error by under 1%
-_PROBES = 512
-_SCREENING_ROUNDS, _MINIMAX_ROUNDS = 4, 20
+_PROBES, _SCORED_ROWS = 512, 2048  # either gives an RMSE to within a few percent
+_MOST_ROUNDS = 20  # of screening or of reweighting, both of which stop once they have settled
+_LIMIT_SHARE = 0.9  # of a worst error, for the series: the rest is for the curves and for rounding
+_FINER = 100  # under a worst error, curves are refined until their loss is this many times smaller
 _FLOAT32_VARIANCE = 1e-13  # of a standardised target: a closer curve would be lost in rounding
 
 
@@ -164,7 +166,7 @@ class _Fit:
         They stay out only if the fit without them also finds them mistaken by its own deviations.
         """
         fit = cls.of(data, followed)
-        for _ in range(_SCREENING_ROUNDS):
+        for _ in range(_MOST_ROUNDS):
             kept = np.ones(len(data), bool)
             for residuals in fit.standardised_residuals().T:
                 scale = robust_scale(residuals) + 1e-9
@@ -269,7 +271,7 @@ class _Fit:
 
     @cached_property
     def sampled_rows(self) -> Rows:
-        return self.data.rows.take(sampled(self.fitted_rows, _FITTED_ROWS))
+        return self.data.rows.take(sampled(self.fitted_rows, _SCORED_ROWS))
 
     def is_within(self, model: Model, limits: Floats) -> bool:
         """Whether it keeps the limits, [rows, targets], on the rows and on the series between."""
@@ -285,15 +287,14 @@ class _Fit:
         angles, others = self.split(self.data.z[rows].T)
         for k, posterior in enumerate(self.posteriors):
             columns, t = posterior.spectrum.basis.columns(angles, others), self.data.t[rows, k]
-            # A tenth of the limit is left for the curves' own error, and for rounding.
-            room = 0.9 * limits[rows, k] / self.data.outputs[k].scale + 1e-9
+            room = _LIMIT_SHARE * limits[rows, k] / self.data.outputs[k].scale + 1e-9
             solved = partial(FourierPosterior.of, posterior.spectrum, columns, t)
             weights = self.weights
-            for _ in range(_MINIMAX_ROUNDS):
+            for _ in range(_MOST_ROUNDS):
                 excess = np.abs(t - columns @ posterior.mean) / room
                 if excess.max() <= 1:
                     break
-                weights = weights * np.clip(1.1 * excess, 1, 3) ** 2
+                weights = weights * np.clip(excess / _LIMIT_SHARE, 1, 2) ** 2
                 posterior = solved(weights)
             posteriors.append(posterior)
         return replace(self, posteriors=posteriors)
@@ -302,7 +303,7 @@ class _Fit:
         """From no curve to ones whose error is negligible; with `finest`, well past that."""
         waves = list(self._waves())
         pieces = [0] * len(waves)
-        negligible = NEGLIGIBLE / (200 if finest else 2)
+        negligible = NEGLIGIBLE / 2 / (_FINER if finest else 1)
         while True:
             yield self.model(waves, pieces)
             losses = np.zeros(len(self.posteriors))

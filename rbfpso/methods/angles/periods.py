@@ -9,22 +9,11 @@ import numpy as np
 from rbfpso.data.dataset import Dataset
 from rbfpso.errors import RbfpsoError
 from rbfpso.fit.training_set import TrainingSet
-from rbfpso.methods.angles.harmonics import seam
-from rbfpso.methods.angles.jumps import SAMPLED_ROWS, familiar_periods, find_wrap, thinned
-from rbfpso.methods.angles.winding import (
-    FOLLOWS,
-    covers_the_turn,
-    likeliest_winding,
-    set_angles,
-    wrapped_turns,
-)
-from rbfpso.model import Floats
+from rbfpso.methods.angles.jumps import SAMPLED_ROWS, find_wrap
 from rbfpso.names import find_column
 from rbfpso.options import Options
 
 Periods = dict[str, float]  # by column; 0 where the user has said that it does not wrap
-
-_SIGNIFICANT = 4.0  # standard deviations
 
 
 def declared_periods(options: Options, names: tuple[str, ...]) -> Periods:
@@ -55,8 +44,10 @@ def all_periods(data: TrainingSet, options: Options) -> tuple[Periods, tuple[str
                 )
             periods[target] = wrap.period
         if periods.get(target):
+            from rbfpso.methods.angles.followed import followed_period  # most tables have no angle
+
             for name, x in zip(inputs, data.rows.x.T, strict=True):
-                if name not in periods and (period := _followed_period(x, y / periods[target])):
+                if name not in periods and (period := followed_period(x, y / periods[target])):
                     periods[name] = period
     notes = tuple(
         f"{name} wraps, so it is taken for an angle with a period of {in_words(period)}. "
@@ -91,23 +82,3 @@ def refuse_angles_with_lags(dataset: Dataset, options: Options) -> None:
 
 def in_words(period: float) -> str:
     return "2π" if period == 2 * math.pi else f"{period:.10g}"
-
-
-def _followed_period(x: Floats, target_turns: Floats) -> float | None:
-    """A familiar period over which the target makes whole turns, and comes back to its start."""
-    for period in familiar_periods(x):
-        if covers_the_turn(turns := x / period):
-            (winding,), agreement = likeliest_winding(turns[None], target_turns)
-            left = wrapped_turns(target_turns - winding * turns)
-            if winding and agreement > FOLLOWS and _closes(turns, left):
-                return period
-    return None
-
-
-def _closes(turns: Floats, remainders: Floats) -> bool:
-    """Whether the remainders have no jump where the input passes from one turn to the next."""
-    points, remainders = thinned(turns[:, None], remainders)
-    if remainders.std() < 1e-7:  # of a turn, which is rounding
-        return True
-    jump, deviation = seam(set_angles(points[:, 0]), points[:, 0], remainders)
-    return abs(jump) <= _SIGNIFICANT * deviation

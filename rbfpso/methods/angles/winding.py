@@ -24,9 +24,10 @@ FOLLOWS = 0.9  # a resultant length: what is left then has a deviation of under 
 
 _MOST_WINDINGS = 64  # more pole pairs than this are rare
 _MOST_TRIALS = 2000  # of all the angles' windings together
-_SAMPLED_ROWS = 1000
+_SAMPLED_ROWS = 1000  # the tree through them takes memory for the square of this
+_DENSE_ROWS = 24  # from so many on, a row and its two nearest have nearly the same angle
 _WIDEST_GAP = 1 / 8  # of a turn, unless the points are that far apart all the way round
-_MOST_OF_A_TURN = 2 / 3
+_MOST_OF_A_TURN = 2 / 3  # over a shorter arc, a periodic fit gains nothing on an ordinary one
 _CLUSTER_GAP = 3.0  # times any gap within a cluster: the least between two clusters
 _CLUSTER_REACH = 0.01  # of a turn: readings of one set point differ by a few degrees at most
 _CLEARLY_BETTER = 0.02  # of a resultant length: on a grid, a higher winding may be a mere alias
@@ -127,7 +128,7 @@ class Unwrapping:
 def _along_a_tree(points: Floats, turns: Floats) -> tuple[Floats, float]:
     """The angles, each within half a turn of its parent's, and how far they move in all."""
     distances = distance_matrix(points, points) + 1e-9  # SciPy takes a distance of 0 for no edge
-    if len(turns) > 24:
+    if len(turns) > _DENSE_ROWS:
         # A wild reading would slip all the rows behind it by a turn. So where the rows are dense,
         # each takes the circular median of itself and its two nearest.
         trios = turns[np.argpartition(distances, 2, axis=1)[:, :3]]
