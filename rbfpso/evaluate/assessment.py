@@ -65,7 +65,15 @@ def assess(
     ends_of_training = [end for each in model.outputs for end in each.range]
     refuse_codes(dataset, model.output_names, [*keep, *ends_of_training])
     comparison = compare(model, dataset, simulate, warmup, records, whole_rows=not limits)
-    comparison.scores()  # refuses data that leave an output with nothing to compare
+    scores = comparison.scores()
+    for k, name in enumerate(model.output_names):
+        if k not in scores:
+            remark = f"no row has both a prediction and a measurement of {name}"
+            # A plant's log may lack a target that only a laboratory measures.
+            if not model.dynamics or (limits and limits[k]):
+                raise RbfpsoError(remark)
+            remarks += (f"{remark}, so it is not scored",)
+            tell(remarks[-1])
     files = model_file, data_file
     return Assessment(
         model, dataset, comparison, limits, simulate, warmup, records, *files, remarks

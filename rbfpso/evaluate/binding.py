@@ -39,7 +39,7 @@ def read_for_model(
     """The model's inputs (with lags, its drivers), then its outputs: NaN if the file lacks them."""
     roles = Roles(time=time, unit=unit, run=model.conventions.run)
     table = read_table(path, _as_in_training(reading, model), roles.labels, model.given_names)
-    if not needs_outputs:
+    if not needs_outputs or _estimates_outputs(model, table):
         table = _with_outputs(table, model)
     dataset = _bind_model(model, table, roles)
     for remark in [*table.remarks(dataset.columns), *dataset.notes]:
@@ -69,6 +69,8 @@ def read_measurements(
         table, *others = maker.tables(data, None, {})
         if others:
             raise RbfpsoError("give one file or data frame, not a list of them")
+    if _estimates_outputs(model, table):
+        table = _with_outputs(table, model)
     dataset = _bind_model(model, table, roles)
     source = Source(Path(table.source).name, table.sha256) if table.sha256 else None
     return dataset, source, (*table.remarks(dataset.columns), *dataset.notes)
@@ -94,9 +96,7 @@ def read_pieces(
     fed_back = observes or any(lag.column in model.output_names for lag in lags)
 
     def bound(table: Table, holds: bool = True) -> Dataset:
-        # An observer estimates the targets that a file lacks from those that it has.
-        some = observes and any(matching_columns(n, table.names) for n in model.output_names)
-        if simulate or some or not fed_back:
+        if simulate or _estimates_outputs(model, table) or not fed_back:
             table = _with_outputs(table, model, blank=not fed_back)
         return _bind_model(model, table, roles, holds)
 
@@ -116,6 +116,12 @@ def read_pieces(
                 yield recording.after(old), old > 0
     for note in [*table.notes, *notes]:
         tell(note)
+
+
+def _estimates_outputs(model: Model, table: Table) -> bool:
+    """An observer estimates the targets that a file lacks from those that it has."""
+    observes = bool(model.dynamics and (model.dynamics.observer or model.states))
+    return observes and any(matching_columns(name, table.names) for name in model.output_names)
 
 
 def _with_outputs(table: Table, model: Model, blank: bool = False) -> Table:

@@ -61,7 +61,7 @@ class Findings:
 
     @cached_property
     def scores(self) -> dict[str, Score]:
-        return dict(zip(self.model.output_names, self.comparison.scores(), strict=True))
+        return {self.model.output_names[k]: score for k, score in self.comparison.scores().items()}
 
     @property
     def rows(self) -> int:

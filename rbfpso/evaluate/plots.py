@@ -56,11 +56,11 @@ def draw(model: Model, dataset: Dataset, warmup: int | None = None) -> Figure:
     run = compare(model, dataset, True, warmup) if model.dynamics else None
     inputs, drivers = _inputs_to_show(model), _drivers_to_show(model) if run else []
     rows = 1.6 + 1.7 * bool(drivers) if run else _grid_shape(len(inputs))[0]
-    outputs, has_sizes = len(model.outputs), len(model.report.sizes) > 1
+    scores = fit.scores()
+    outputs, has_sizes = len(scores), len(model.report.sizes) > 1
     figure = Figure(figsize=(_WIDTH, _ROW_HEIGHT * (1 + rows) * outputs), layout="constrained")
     parts = figure.subfigures(2 * outputs, squeeze=False, height_ratios=[1, rows] * outputs)
-    for k, score in enumerate(fit.scores()):
-        top, bottom = parts[2 * k : 2 * k + 2, 0]
+    for (k, score), (top, bottom) in zip(scores.items(), parts.reshape(-1, 2), strict=True):
         top.suptitle(
             f"{model.output_names[k]}: RMSE {score.rmse:.4g}{' one step ahead' * bool(run)} on "
             f"{fit.scored.sum():,} rows; {model.nodes} nodes, {model.parameters} parameters",
@@ -208,7 +208,8 @@ def _free_run(part: SubFigure, run: Comparison, k: int, name: str) -> None:
     style = "." if np.isnan(measured).mean() > 0.2 else "-"  # a line needs neighbours
     above.plot(rows, measured, style, color=_DATA, linewidth=2, label="measured")
     above.plot(rows, simulated, color=_MODEL, linewidth=0.9, label="free run")
-    above.set(title=f"Free run: RMSE {run.scores()[k].rmse:.4g}", ylabel=name)
+    score = run.scores().get(k)
+    above.set(title=f"Free run: RMSE {score.rmse:.4g}" if score else "Free run", ylabel=name)
     above.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0)
     below.axhline(0, **_GUIDE)
     below.plot(rows, -run.errors[rows, k], style, color=_ACCENT, linewidth=0.8)

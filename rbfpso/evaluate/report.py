@@ -69,7 +69,7 @@ def report_page(findings: Findings) -> str:
         "version": version("rbfpso"),
         "fingerprint": f"{fingerprint(model):08X}",
         "is_training_data": findings.data_file and findings.data_file.sha256 in trained_on,
-        "targets": [_target(findings, k, bands[:, k]) for k in range(len(model.outputs))],
+        "targets": [_target(findings, k, bands[:, k]) for k in findings.comparison.scores()],
         "groups": groups,
         "points": list(_points(findings)),
         "listed_inputs": _listed_inputs(model),
@@ -251,7 +251,8 @@ def _points(findings: Findings) -> Iterator[dict[str, object]]:
     found, model = findings.comparison, findings.model
     rows, outputs = np.nonzero(np.isfinite(found.errors))
     if len(rows) > _MOST_LISTED:
-        rmses = [score.rmse or 1.0 for score in findings.scores.values()]
+        scores = found.scores()
+        rmses = [(k in scores and scores[k].rmse) or 1.0 for k in range(len(model.outputs))]
         sizes = findings.limit_used if findings.limits else np.abs(found.errors) / rmses
         worst = np.argsort(-sizes[rows, outputs], kind="stable")[:_WORST_LISTED]
         rows, outputs = rows[worst], outputs[worst]

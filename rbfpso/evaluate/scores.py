@@ -38,14 +38,16 @@ class Comparison:
     def out_of_range(self) -> int:
         return int(np.count_nonzero(self.status[self.scored] == OUT_OF_RANGE))
 
-    def scores(self) -> list[Score]:
-        """One for each output, wherever it was measured."""
+    def scores(self) -> dict[int, Score]:
+        """By the output's place. One that was never both predicted and measured has none."""
         known = np.isfinite(self.errors).T
-        if not known.any(axis=1).all():
+        if not known.any():
             raise RbfpsoError("no row has both a prediction and a measurement to compare it with")
-        return [
-            _score(self.errors[rows, k], self.measured[rows, k]) for k, rows in enumerate(known)
-        ]
+        return {
+            k: _score(self.errors[rows, k], self.measured[rows, k])
+            for k, rows in enumerate(known)
+            if rows.any()
+        }
 
 
 def compare(
