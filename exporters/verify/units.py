@@ -63,23 +63,28 @@ def _check_calibration(trial: Trial, runner: Runner, truth: Floats) -> None:
     """The chip's records must pass their check, and answer as Python's do, or be refused alike."""
     model, name, calibrator = trial.model, runner.header.name, trial.model.calibrator
     everywhere, form = np.array(calibrator.population.set_points), RecordFormat(model)
-    x = np.tile(everywhere[calibrator.plan(_POINTS)], (_UNITS, 1)).astype(np.float32).astype(float)
-    unit = np.arange(_UNITS).repeat(_POINTS)
+    points = max(_POINTS, calibrator.population.points or 0)
+    x = np.tile(everywhere[calibrator.plan(points)], (_UNITS, 1)).astype(np.float32).astype(float)
+    unit = np.arange(_UNITS).repeat(points)
     y = calibrator.predict(x, truth[unit]).astype(np.float32).astype(float)
     # The first unit has a bad reading, and the second a lost one.
     y[0] += _BAD_READING * model.spans
     found = calibrator.calibrate(x, y, unit, _UNITS)
     status = np.where(found.flagged, _UNLIKE, OK)
-    y[_POINTS], status[1] = np.nan, INVALID
+    y[points], status[1] = np.nan, INVALID
     rows = np.hstack([x.reshape(_UNITS, -1), y.reshape(_UNITS, -1)])
-    record, references = f"({name}_unit *)(void *)y", f"x + {_POINTS * x.shape[1]}"
-    body = f"return {name}_calibrate({record}, x, {references}, {_POINTS});"
+    record, references = f"({name}_unit *)(void *)y", f"x + {points * x.shape[1]}"
+    body = f"return {name}_calibrate({record}, x, {references}, {points});"
     run, made = runner.call(body, rows, form.size // 4), status == OK
-    ours = run.y[made, 1:-1].reshape(-1, *form.shape).astype(float)
+    ours = run.y[made, 1:-1].reshape(made.sum(), *form.shape).astype(float)
     fault = run.status_fault(status)
-    if not fault and not np.array_equal(_words(form, *ours), run.y[made].view("<i4")):
+    if (
+        made.any()
+        and not fault
+        and not np.array_equal(_words(form, *ours), run.y[made].view("<i4"))
+    ):
         fault = "a record has the wrong fingerprint or checksum"
-    if fault:
+    if fault or not made.any():  # a tolerance that is too tight leaves no record to compare
         trial.record("calibrate", fault, _UNITS)
         return
     x = np.tile(everywhere, (len(ours), 1))

@@ -197,9 +197,7 @@ class Calibrator:
         x and y are [units, rows, columns].
         """
         basis = self.basis(x.reshape(-1, x.shape[2]))
-        with np.errstate(
-            all="ignore"
-        ):  # a reading outside its transform's domain is simply far off
+        with np.errstate(all="ignore"):  # a reading that cannot be transformed is simply far off
             residuals = self._outputs.scaled(y.reshape(-1, y.shape[2]).T) - self.typical.T @ basis
         residuals = residuals.reshape(-1, *x.shape[:2])
         for k, column in enumerate(self._outputs.columns):
@@ -227,11 +225,29 @@ class Calibrator:
 
     def limit_used(self, update: Update, limits: Limits) -> Floats:
         """[..., outputs]: the bound on the worst error, as a share of the limit."""
-        deviations, spreads = self.deviations(update), self.population.spreads
-        margins = np.array([[spread.margin] for spread in spreads])
-        misses = np.array([spread.misses or [0.0] * deviations.shape[-1] for spread in spreads])
+        deviations, (misses, margins) = self.deviations(update), self._misses_and_margins
         bounds = np.maximum(misses + margins * deviations, _COVERAGE_FACTOR * deviations)
         return shares_used(bounds, allowed_errors(limits, self.typical_outputs).T).max(axis=-1)
+
+    def most_variances(self) -> Floats:
+        """[outputs, set points]: the most that s² (1 + hᵀ C h) may be, within the tolerance.
+
+        This is `limit_used` ≤ 1, solved for the one part that depends on the unit. A chip then
+        needs one number for each set point, and no square root.
+        """
+        allowed = allowed_errors(self.population.limits, self.typical_outputs).T
+        misses, margins = self._misses_and_margins
+        deviations = np.minimum((allowed - misses) / margins, allowed / _COVERAGE_FACTOR).clip(0)
+        with np.errstate(divide="ignore", invalid="ignore"):  # an output on its bound has no noise
+            variances = (deviations**2 - self._between[:, None]) / self._noise_variances
+        return np.asarray(np.nan_to_num(variances).clip(0, _FAR_OFF))
+
+    @property
+    def _misses_and_margins(self) -> tuple[Floats, Floats]:
+        """[outputs, set points] and [outputs, 1]: see `Spread`."""
+        spreads, none = self.population.spreads, [0.0] * len(self.population.set_points)
+        misses = np.array([spread.misses or none for spread in spreads])
+        return misses, np.array([[spread.margin] for spread in spreads])
 
     def planned_rows(self, count: int) -> Floats:
         """[count, inputs + outputs]: the typical unit at the planned points, in tidy numbers."""
