@@ -20,6 +20,7 @@ from networks import (
     random_plant,
     random_rows,
 )
+from plants_with_states import cell, held_steps, logged, observed, typical_observed_model
 from toolchains import outside_tool, require_package, require_tools
 
 from rbfpso.errors import RbfpsoError
@@ -225,6 +226,44 @@ def test_an_integrator_at_rest_does_not_drift():
     assert np.abs(y - start).max() < 1e-6
 
 
+def gappy_logs(model, samples=40):
+    """[3 streams, samples, drivers + targets], with lost drivers, lost targets and a wild one."""
+    rng, drivers = np.random.default_rng(0), len(model.given_names)
+    steps = (held_steps(rng, samples, drivers, hold=3) for _ in range(3))
+    logs = np.float32([logged(model, u, noise=0.01) for u in steps])
+    logs[rng.random(logs.shape) < 0.2] = np.nan
+    logs[0, 10:25, drivers:], logs[1, 0], logs[2, 30, -1] = np.nan, np.nan, 1e30
+    return logs
+
+
+@pytest.mark.parametrize("model", ["cell", "lagged", *range(6)])
+def test_the_observer_gives_pythons_answers_and_error_bars_to_streams_that_begin_at_any_time(model):
+    model = observed(model) if isinstance(model, str) else typical_observed_model(model)
+    step, drivers = session(model, observer=True), len(model.given_names)
+    u, y = np.split(gappy_logs(model), [drivers], axis=2)
+    names = json.loads(step.get_modelmeta().custom_metadata_map["state"])
+    state, answers, begins = np.zeros((len(u), len(names)), np.float32), [], np.array([0, 0, 5])
+    for t in range(u.shape[1]):
+        state[begins == t] = 0
+        *answer, state = step.run(None, {"U": u[:, t], "MEASURED": y[:, t], "STATE": state})
+        answers.append(answer)
+    predicted, status, std = (np.stack(each, axis=1) for each in zip(*answers, strict=True))
+    for k, first in enumerate(begins):
+        given = u[k, first:].astype(float), y[k, first:].astype(float)
+        expected, expected_status = model.start(*given).advance(*given, std=True)
+        found = np.hstack([predicted[k], std[k]])[first:]
+        np.testing.assert_allclose(found, expected, rtol=1e-4, atol=2e-5)
+        np.testing.assert_array_equal(status[k, first:] == INVALID, expected_status == INVALID)
+
+
+def test_an_observer_is_refused_where_there_is_none_and_in_a_bare_graph():
+    for model in (cell(), random_model(0)):
+        with pytest.raises(RbfpsoError, match="no observer"):
+            to_onnx(model, observer=True)
+    with pytest.raises(RbfpsoError, match="--bare"):
+        to_onnx(observed("cell"), observer=True, bare=True)
+
+
 ARITHMETIC = {"Gemm", "Add", "Sub", "Mul", "Div", "Exp", "Log", "Atan"}
 ARITHMETIC |= {"Min", "Max", "Clip", "Relu", "Floor"}
 
@@ -330,6 +369,15 @@ def test_other_runtimes(script, tmp_path):
     np.testing.assert_allclose(y[:, 0], [expected, np.nan, np.nan], rtol=1e-5)
     np.testing.assert_allclose(state, [[steady[0, 0], expected]] * 3, rtol=1e-5)
     assert status.tolist() == [OK, INVALID, INVALID]
+
+    u, measured = np.hsplit(gappy_logs(plant := observed("cell"))[:, 0], [1])
+    here, graph = session(plant, observer=True), to_onnx(plant, observer=True)
+    feed = {"U": u, "MEASURED": measured, "STATE": np.zeros((3, 13), np.float32)}
+    for _ in range(2):  # a start, and then a step
+        expected = here.run(None, feed)
+        for found, value in zip(run(graph, **feed), expected, strict=True):
+            np.testing.assert_allclose(found, value, atol=1e-4)
+        feed["STATE"] = expected[-1]
 
 
 @pytest.mark.parametrize("model", [random_model(0, 12), mixed_model(3), curved_model("encoder")])

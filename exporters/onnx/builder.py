@@ -5,17 +5,18 @@ For a single sample, time goes on the number of operators and not on their size.
 composed here, as `Affine`, and become a matrix product only when something nonlinear needs them.
 """
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import onnx
 from numpy.typing import ArrayLike, NDArray
-from onnx import helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
 from rbfpso.exporters.tolerance import float32_constants
-from rbfpso.model import Floats
+from rbfpso.model import Floats, Ints
 
 # Old enough for any runtime in use; the onnx package's defaults are too new for most.
 OPSET, IR_VERSION = 13, 7
@@ -70,13 +71,55 @@ class Graph:
         self.inputs: list[onnx.ValueInfoProto] = []
         self.outputs: list[onnx.ValueInfoProto] = []
         self._nodes: list[onnx.NodeProto] = []
-        self._constants: list[onnx.TensorProto] = []
+        self._constants: dict[bytes, onnx.TensorProto] = {}  # equal ones are stored once
+        self._numbers = itertools.count()
 
     def __call__(self, operator: str, *operands: Operand, name: str = "", **attributes: Any) -> str:
-        name = name or f"{operator.lower()}_{len(self._nodes)}"
+        name = name or f"{operator.lower()}_{next(self._numbers)}"
         inputs = [self._name(operand, f"{name}_{i}") for i, operand in enumerate(operands)]
         self._nodes.append(helper.make_node(operator, inputs, [name], name, **attributes))
         return name
+
+    def add_input(self, name: str, columns: int) -> str:
+        self.inputs.append(_floats(name, ["N", int(columns)]))
+        return name
+
+    def add_output(self, name: str, tensor: str, columns: int) -> None:
+        """`tensor` is [columns, N], and the output is turned to have one sample a row."""
+        self("Transpose", tensor, perm=[1, 0], name=name)
+        self.outputs.append(_floats(name, ["N", int(columns)]))
+
+    def pick(self, tensor: str, rows: list[int], zeros_if_none: bool = True) -> str:
+        """With no rows, there is still one, which keeps the size of the batch."""
+        picked = self("Gather", tensor, np.array(rows or [0], np.int64), axis=0)
+        if rows or not zeros_if_none:
+            return picked
+        return self.as_float(self("Less", picked, picked))
+
+    def first_rows(self, tensor: str, wanted: int, present: int) -> str:
+        return tensor if wanted == present else self.pick(tensor, [*range(wanted)])
+
+    def split(self, tensor: str, sizes: Ints) -> list[str]:
+        """Its rows, in parts of these sizes."""
+        name = self("Split", tensor, sizes.astype(np.int64), axis=0)
+        self._nodes[-1].output.extend(f"{name}_part{k}" for k in range(1, len(sizes)))
+        return list(self._nodes[-1].output)
+
+    def as_float(self, truths: str) -> str:
+        return self("Cast", truths, to=TensorProto.FLOAT)
+
+    def not_finite(self, tensor: str) -> str:
+        return self("IsNaN", self("Sub", tensor, tensor))
+
+    def either(self, test: str, then: Callable[[], str], otherwise: Callable[[], str]) -> str:
+        """Each function adds the operators of one branch, and returns its [rows, N]."""
+        outer, branches = self._nodes, {}
+        for label, add in (("then_branch", then), ("else_branch", otherwise)):
+            self._nodes = []
+            result = _floats(add(), [None, "N"])
+            branches[label] = helper.make_graph(self._nodes, label, [], [result])
+        self._nodes = outer
+        return self("If", test, **branches)
 
     def gemm(self, matrix: Floats, tensor: str, addend: Operand) -> str:
         """matrix · tensor + addend. The graph's inputs, one sample a row, are turned."""
@@ -124,7 +167,8 @@ class Graph:
         return Affine.of(self("Min", self("Max", tensor, low[:, None]), high[:, None]), len(rows))
 
     def finish(self, **fields: Any) -> onnx.ModelProto:
-        graph = helper.make_graph(self._nodes, "rbf", self.inputs, self.outputs, self._constants)
+        constants = list(self._constants.values())
+        graph = helper.make_graph(self._nodes, "rbf", self.inputs, self.outputs, constants)
         opsets = [helper.make_opsetid("", OPSET)]
         return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, **fields)
 
@@ -135,5 +179,9 @@ class Graph:
         if isinstance(operand, str):
             return operand
         value = float32_constants(operand) if operand.dtype.kind == "f" else operand
-        self._constants.append(numpy_helper.from_array(value, name))
-        return name
+        key = numpy_helper.from_array(value).SerializeToString()
+        return self._constants.setdefault(key, numpy_helper.from_array(value, name)).name
+
+
+def _floats(name: str, shape: list[str | int | None]) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rbfpso.exporters.onnx.graph import metadata, to_onnx
+from rbfpso.exporters.onnx.observer import observed_state_names
 from rbfpso.exporters.onnx.step import state_entries, state_row
 from rbfpso.exporters.verify.rows import check_rows
 from rbfpso.exporters.verify.steps import check_steps
@@ -21,18 +22,26 @@ _BLOCK_ROWS = 8192  # bounds the memory of the graph's tensors
 def verify(verdict: Verdict, model: Model, graph: bytes | None, data: Floats | None) -> None:
     """Check a serialised graph or, without one, a fresh graph of each kind."""
     if graph is None:
-        for stateful in (False, True) if model.dynamics else (False,):
-            verify(verdict, model, to_onnx(model, stateful=stateful).SerializeToString(), data)
+        graphs = [to_onnx(model)]
+        if model.dynamics:
+            graphs.append(to_onnx(model, stateful=True))
+        if model.dynamics and model.dynamics.observer:
+            graphs.append(to_onnx(model, observer=True))
+        for each in graphs:
+            verify(verdict, model, each.SerializeToString(), data)
         return
     with verdict.attempt("ONNX"):
         session = _Session(graph, model)
-        label = "ONNX" + ", stateful" * session.stateful + ", bare" * session.bare
-        plain = model.unobserved  # a graph has no observer
-        trial, fault = Trial(verdict, label, plain, bare=session.bare), session.mismatch()
+        kind = ", observer" if session.observes else ", stateful" * session.stateful
+        twin = model if session.observes else model.unobserved
+        trial = Trial(verdict, "ONNX" + kind + ", bare" * session.bare, twin, bare=session.bare)
+        fault = session.mismatch()
         trial.record("names and ranges", fault)
         if fault:
             return
-        if session.stateful:
+        if session.observes:
+            check_steps(trial, session.observe, data)
+        elif session.stateful:
             check_steps(trial, session.simulate, data)
         else:
             check_rows(trial, session.predict, data)
@@ -51,13 +60,16 @@ class _Session:
             self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
             self._metadata = self._session.get_modelmeta().custom_metadata_map
         self._model = model
-        self.stateful = "STATE" in [tensor.name for tensor in self._session.get_inputs()]
+        inputs = [tensor.name for tensor in self._session.get_inputs()]
+        self.stateful, self.observes = "STATE" in inputs, "MEASURED" in inputs
         self.bare = "STATUS" not in [tensor.name for tensor in self._session.get_outputs()]
 
     def mismatch(self) -> str | None:
         if self.stateful and not self._model.dynamics:
             return "it is stateful, and this model has no lags"
-        for key, value in metadata(self._model, self.stateful).items():
+        if self.observes and not State(self._model).observer:
+            return "it has an observer, and this model has none"
+        for key, value in metadata(self._model, self.stateful, self.observes).items():
             if self._metadata.get(key) != value:
                 return f"its {key!r} metadata is not this model's"
         return None
@@ -79,6 +91,15 @@ class _Session:
             predictions[:, t], statuses[:, t], state = self._run(feed, "NEXT_STATE")
             if seen:
                 state[:, newest] = np.where(np.isfinite(y[:, t]), y[:, t], state[:, newest])
+        return Run(predictions.reshape(statuses.size, -1), statuses.ravel())
+
+    def observe(self, u: Values, y: Values, observed: Flags) -> Run:
+        """As `simulate`, for a graph with an observer, which starts a run itself."""
+        state = np.zeros((len(y), len(observed_state_names(self._model))), np.float32)
+        predictions, statuses = np.empty_like(y), np.empty(y.shape[:2], np.int32)
+        for t in range(len(observed)):
+            feed = {"STATE": state, "MEASURED": y[:, t]} | ({"U": u[:, t]} if u.shape[2] else {})
+            predictions[:, t], statuses[:, t], state = self._run(feed, "NEXT_STATE")
         return Run(predictions.reshape(statuses.size, -1), statuses.ravel())
 
     def _run(self, feed: dict[str, Values], *more: str) -> list[Any]:
