@@ -245,6 +245,12 @@ def test_the_commands_take_a_log_without_the_laboratorys_column(run, tmp_path):
         table = pd.read_csv(io.StringIO(run("predict", model, path, *options).out))
         assert (table["charge"] - log[:, 2])[100:].abs().max() < allowed
         assert (table["voltage_std"][20:] > 0.002).all()
+    page, picture = tmp_path / "report.html", tmp_path / "fit.png"
+    scored = run("evaluate", model, path, "--json", "--report", page, "--plot", picture)
+    assert list(scores := json.loads(scored.out)["outputs"]) == ["voltage"]
+    assert scores["voltage"]["rmse"] < 0.005
+    assert "charge, so it is not scored" in scored.err
+    assert "measurement of charge" in run("evaluate", model, path, "--max-error", "1").err
     assert run("calibrate", model, path, "-o", tmp_path / "new.json").code == 0
     assert rbfpso.load(tmp_path / "new.json").states == cell().states
     cell().save(model)
