@@ -8,7 +8,7 @@ from typing import Any
 from rbfpso.cli import plant_summary
 from rbfpso.cli.common import echo, echo_table
 from rbfpso.cli.verdict import errors_by_points, verdicts
-from rbfpso.model import Curve, Input, Model, Output, Pin, SizePoint
+from rbfpso.model import Curve, Dynamics, Input, Model, Output, Pin, SizePoint
 from rbfpso.model.limit import Limit
 from rbfpso.names import listing
 
@@ -35,7 +35,7 @@ def summary_json(model: Model) -> dict[str, Any]:
         "ranges": {column.name: column.range for column in columns},
         "limits": {column.name: column.limits for column in model.inputs},
         "unused_inputs": [name for i, name in enumerate(model.input_names) if not used[i]],
-        "dynamics": model.dynamics and asdict(replace(model.dynamics, observer=None)),
+        "dynamics": model.dynamics and _dynamics_json(model.dynamics),
         "responses": [asdict(response) for response in report.responses],
         "errors": {kind: by_output(rmse) for kind, rmse in report.errors.items()},
         "sizes": [asdict(size) | {"rmse": by_output(size.rmse)} for size in report.sizes],
@@ -49,6 +49,14 @@ def summary_json(model: Model) -> dict[str, Any]:
         "settings": report.settings,
         "notes": report.notes,
     }
+
+
+def _dynamics_json(dynamics: Dynamics) -> dict[str, Any]:
+    """Without the observer's gains and the states' transforms, which only model.json needs."""
+    plain = asdict(replace(dynamics, observer=None))
+    for state in plain["states"]:
+        del state["transform"]
+    return plain
 
 
 def echo_summary(model: Model, sources: Sequence[Line] = ()) -> None:

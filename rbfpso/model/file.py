@@ -21,6 +21,7 @@ from rbfpso.model.network import Network
 from rbfpso.model.report import Report
 from rbfpso.model.scaling import SCALED_LIMIT, Input, InputStage, Output
 from rbfpso.model.stage import Floats
+from rbfpso.model.transforms import TRANSFORMS, Transform
 
 _LINE_WIDTH = 100
 _SCALED_SLACK = 4  # a range only a few float32 steps wide is rounded far outward
@@ -78,8 +79,16 @@ def _stored(network: Network) -> schema.StoredNetwork:
 def _plain(value: Any) -> Any:
     """As dicts, lists and numbers, without the fields that are at their default."""
     if is_dataclass(value):
-        parts = {field: getattr(value, field.name) for field in fields(value)}
-        return {field.name: _plain(part) for field, part in parts.items() if field.default != part}
+        plain: dict[str, Any] = {}
+        for field in fields(value):
+            part = getattr(value, field.name)
+            if part == field.default:
+                continue
+            if isinstance(part, Transform):
+                plain[part.key] = True
+            else:
+                plain[field.name] = _plain(part)
+        return plain
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -118,7 +127,8 @@ def _parse(content: bytes, source: str) -> dict[str, Any]:
         )
     try:
         document = msgspec.convert(_current(tree), schema.Document)
-        msgspec.json.encode(document)  # refuses half a surrogate pair, which JSON can spell
+        # Encoding refuses half a surrogate pair, which JSON can spell.
+        msgspec.json.encode(document, enc_hook=repr)
         _refuse_unknown(tree, document)
         return _parts(document)
     except ValueError as error:
@@ -135,9 +145,29 @@ def _current(tree: dict[str, Any]) -> dict[str, Any]:
         while migrate := schema.MIGRATIONS.get(tree["version"]):
             migrate(tree)
             tree["version"] += 1
+        for column in _columns(tree):
+            _read_transform(column)
     except (AttributeError, LookupError, OverflowError, TypeError) as error:
         raise ValueError(f"a part is missing or of the wrong kind: {error}") from None
     return tree
+
+
+def _columns(tree: dict[str, Any]) -> list[dict[str, Any]]:
+    """Every input and output, with the hidden states and the outputs of the error bars."""
+    states = (tree.get("dynamics") or {}).get("states", [])
+    bars = (tree.get("error_bars") or {}).get("outputs", [])
+    return [*tree["inputs"], *tree["outputs"], *states, *bars]
+
+
+def _read_transform(column: dict[str, Any]) -> None:
+    """The file marks a transform by its key, as in "log": true. That becomes the column's field."""
+    _require("transform" not in column, "it has the unknown field 'transform'")
+    for transform in TRANSFORMS:
+        marked = False if transform.linear else column.pop(transform.key, False)
+        _require(isinstance(marked, bool), f"{transform.key!r} must be true or false")
+        if marked:
+            _require("transform" not in column, "a column has two transforms")
+            column["transform"] = transform
 
 
 def _refuse_unknown(tree: Any, parsed: Any) -> None:

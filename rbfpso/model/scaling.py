@@ -37,12 +37,6 @@ def _widened(low: float, high: float, transform: Transform, reach: float) -> tup
     return _outward(lowest, float(transform.inverse(margin, high)))
 
 
-def _either(transform: Transform | bool, log: bool) -> Transform:
-    if isinstance(transform, Transform) and not log:
-        return transform
-    return LOGARITHM if log or transform else IDENTITY
-
-
 @dataclass(frozen=True)
 class Input:
     """z = (f(x) − f(offset)) / scale for x within the limits, where f is the transform.
@@ -59,12 +53,8 @@ class Input:
     limits: tuple[Number, Number]
     offset: Number
     scale: Positive
-    log: bool = False
+    transform: Transform = IDENTITY
     period: Positive | None = None
-
-    @property
-    def transform(self) -> Transform:
-        return LOGARITHM if self.log else IDENTITY
 
     @classmethod
     def angle(cls, name: str, period: float, start: float, arc: float) -> Self:
@@ -81,21 +71,13 @@ class Input:
         return self.limits[0]
 
     @classmethod
-    def spanning(
-        cls,
-        name: str,
-        low: float,
-        high: float,
-        transform: Transform | bool = IDENTITY,
-        log: bool = False,
-    ) -> Self:
+    def spanning(cls, name: str, low: float, high: float, transform: Transform = IDENTITY) -> Self:
         """The input whose training values run from `low` to `high`."""
         low, high = _outward(low, high)
-        transform = _either(transform, log)
         half = float(transform.forward(high, low)) / 2
         offset = _nearest(transform.inverse(half, low))
         limits = _widened(low, high, transform, SCALED_LIMIT)
-        return cls(name, (low, high), limits, offset, half or 1.0, not transform.linear)
+        return cls(name, (low, high), limits, offset, half or 1.0, transform)
 
     @lru_cache(maxsize=1024)  # noqa: B019 (a search asks again and again)
     def for_degree(self, degree: float) -> Self:
@@ -129,7 +111,7 @@ class Output:
     range: tuple[Number, Number]
     offset: Number
     scale: Positive
-    log: bool = False
+    transform: Transform = IDENTITY
     bounds: tuple[Number | None, Number | None] = (None, None)
     rmse: Error = 0.0  # the lesser of the training and validation errors, of f(y)
     worst_error: Error | None = None  # on every row that `max_error` must hold for
@@ -143,10 +125,6 @@ class Output:
     worst_share: Error | None = None  # the largest error on a row, as a share of its reading
     least_size: Error = 0.0  # the size of the smallest reading
 
-    @property
-    def transform(self) -> Transform:
-        return LOGARITHM if self.log else IDENTITY
-
     def as_angle(self, period: float, centred: bool) -> Self:
         """Wrapped into [0, period) or, if `centred`, into [−period / 2, period / 2)."""
         start = -period / 2 if centred else 0.0
@@ -158,23 +136,20 @@ class Output:
         return -self.period / 2 if self.period and self.range[0] < 0 else 0.0
 
     @classmethod
-    def standardising(
-        cls, name: str, values: Floats, transform: Transform | bool = IDENTITY, log: bool = False
-    ) -> Self:
+    def standardising(cls, name: str, values: Floats, transform: Transform = IDENTITY) -> Self:
         """The output that gives the transformed `values` a mean of 0 and a deviation of 1."""
-        transform = _either(transform, log)
         ends = _outward(float(values.min()), float(values.max()))
         u = transform.forward(values, transform.origin)
         offset = _nearest(transform.inverse(u.mean(), transform.origin))
         # An inverse may overflow, or reach the edge of the domain, so it is always bounded.
         bounds = (None, None) if transform.linear else _widened(*ends, transform, SCALED_LIMIT)
-        return cls(name, ends, offset, float(u.std()), not transform.linear, bounds)
+        return cls(name, ends, offset, float(u.std()), transform, bounds)
 
     @classmethod
     def exponential(cls, name: str, low: float, high: float) -> Self:
         """y = low · exp(t), held from `low` to `high`: a size that must stay positive."""
         ends = _nearest(low), _nearest(high)
-        return cls(name, ends, ends[0], 1.0, True, ends)
+        return cls(name, ends, ends[0], 1.0, LOGARITHM, ends)
 
     @property
     def span(self) -> float:

@@ -1,0 +1,102 @@
+"""Every transform keeps the contract of model/transforms.py, and a new one needs no other edit."""
+
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from networks import random_model
+
+import rbfpso
+from rbfpso import RbfpsoError
+from rbfpso.exporters import float_transforms, to_c, to_formula
+from rbfpso.exporters.onnx import transforms as onnx_transforms
+from rbfpso.exporters.routine import Op
+from rbfpso.exporters.verify import Verdict, onnx
+from rbfpso.exporters.verify.c import verify_c
+from rbfpso.model import TRANSFORMS, Input, Output, Transform, file, record
+
+OPERATIONS = {"+": np.add, "*": np.multiply, "/": np.divide, "ln": np.log, "exp": np.exp}
+
+
+def computed(name, *operands):
+    return OPERATIONS[name](*operands)
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS, ids=repr)
+def test_the_parts_of_a_transform_agree(transform):
+    x, offset, step = np.geomspace(0.1, 900, 9), 7.0, 1e-6
+    u = transform.forward(x, offset)
+    assert (np.diff(u) > 0).all()
+    assert transform.forward(offset, offset) == 0
+    np.testing.assert_allclose(transform.inverse(u, offset), x)
+    rise = transform.inverse(u + step, offset) - transform.inverse(u - step, offset)
+    np.testing.assert_allclose(transform.inverse_slope(x), rise / (2 * step), rtol=1e-5)
+    np.testing.assert_allclose(transform.forward_equation(computed, x, offset), u)
+    np.testing.assert_allclose(transform.inverse_equation(computed, u, offset), x)
+    assert np.isfinite(transform.inverse(np.array([-1e9, 1e9]), offset)).all()
+    assert pickle.loads(pickle.dumps(transform)) == transform
+
+
+class Reciprocal(Transform):
+    """f(x) = −1 / x, for inputs. It stands for whatever is added next."""
+
+    key = name = "reciprocal"
+    edge = 0.0
+
+    def forward(self, x, offset):
+        return np.asarray(1 / offset - 1 / x)
+
+    def inverse(self, u, offset):
+        return np.asarray(1 / np.maximum(1 / offset - u, 1e-9))
+
+    def inverse_slope(self, x):
+        return np.square(x)
+
+    def forward_equation(self, apply, x, offset):
+        return apply("+", 1 / offset, apply("/", -1.0, x))
+
+    def inverse_equation(self, apply, u, offset):
+        return apply("/", 1.0, apply("+", 1 / offset, apply("*", -1.0, u)))
+
+
+class InFloats:
+    def forward(self, x, offset):
+        return Op("+", Op("/", -1.0, x), 1 / offset)
+
+    def inverse_slope(self, x):
+        return Op("*", x, x)
+
+
+class InOnnx:
+    def forward(self, graph, x, offsets):
+        return graph.apply("Reciprocal", x) * -1.0 + 1 / offsets
+
+
+@pytest.fixture
+def reciprocal(monkeypatch):
+    transform = Reciprocal()
+    for module in (file, record):
+        monkeypatch.setattr(module, "TRANSFORMS", (*TRANSFORMS, transform))
+    monkeypatch.setitem(float_transforms.IN_FLOATS, transform, InFloats())
+    monkeypatch.setitem(onnx_transforms._IN_ONNX, transform, InOnnx())
+    return transform
+
+
+def test_a_new_transform_is_saved_printed_and_exported(reciprocal, tmp_path):
+    model = random_model(0, 3, 2, logs=True)
+    ohms = Input.spanning("ohms", 200.0, 300.0, reciprocal)
+    output = replace(Output.standardising("y", np.arange(9.0)), rmse=0.01)
+    model = replace(model, inputs=(*model.inputs[:2], ohms), outputs=(output,))
+    model.save(tmp_path / "model.json")
+    assert '"reciprocal": true' in (tmp_path / "model.json").read_text("utf-8")
+    assert rbfpso.load(tmp_path / "model.json").inputs == model.inputs
+    assert "1/min(max(ohms" in to_formula(model)
+
+    verify_c(verdict := Verdict(), model, to_c(model))
+    onnx.verify(verdict, model, None, None)
+    curve = replace(random_model(0, 1, 2), inputs=(ohms,), outputs=(output,))
+    verify_c(verdict, curve, to_c(curve, fixed=True, table=True))
+    assert verdict.passed, [check for check in verdict.checks if check.fault]
+    with pytest.raises(RbfpsoError, match="integer core cannot take the reciprocal of 'ohms'"):
+        to_c(model, fixed=True)
