@@ -20,7 +20,7 @@ from rbfpso.exporters.float_transforms import IN_FLOATS
 from rbfpso.exporters.program import Program
 from rbfpso.exporters.routine import Array, Builder, Cell, Constants, Op, Operand, Routine, Variable
 from rbfpso.model import Model
-from rbfpso.model.calibration import MISFIT_BASE, MISFIT_SLOPE
+from rbfpso.model.calibration import MISFIT_BASE, MISFIT_SLOPE, SCALE_READINGS
 from rbfpso.model.record import RecordFormat
 
 _STATUS, _OUTPUT, _POINTS = (Variable(name, "short") for name in ("status", "output", "points"))
@@ -118,6 +118,8 @@ class CalibrationBuilder(Builder):
         is_unlike = Op("||", Op("!", Op("is_finite", misfit)), Op(">", misfit, most))
         with self.when(Op("&&", _IS_OK, is_unlike)):
             self.set("status", "short", Op("UNIT_UNLIKE"))
+        if any(self.model.calibrator.population.limits):
+            self._check_tolerance(misfit)
         with self.when(_IS_OK):
             self._substitute_back()
             self._weights()
@@ -159,6 +161,36 @@ class CalibrationBuilder(Builder):
             self.set("diagonal", "float", grown, j)
             self._let("weight", weight * cosine)
         self._let("misfit", misfit + weight * _row(self.typical) * _row(self.typical))
+
+    def _check_tolerance(self, misfit: Variable) -> None:
+        """`Calibrator.most_variances` at each set point, where hᵀ C h = Σ z² / D and Uᵀ z = h."""
+        calibrator, scaling = self.model.calibrator, self.model.stages[0]
+        x = np.array(calibrator.population.set_points).T
+        set_points = scaling.clamped(scaling.wrapped(x)).T.tolist()
+        places = Constants("set_points", "float", set_points, comment="Where units are judged.")
+        meaning = "By output and set point, the most variance that keeps the tolerance."
+        most = Constants("most", "float", calibrator.most_variances().tolist(), comment=meaning)
+
+        self.body.append("The unit must be shown to meet the tolerance at every set point.")
+        self.body.append(Array("probe", "float", self.inputs))
+        readings = Op("+", SCALE_READINGS, _POINTS.cast("float"))
+        own_variance = self._let("own_variance", Op("/", misfit + SCALE_READINGS, readings))
+        with self.loop(len(set_points), "place") as place:
+            with self.loop(self.inputs) as j:
+                self.set("probe", "float", Cell(places, place, j), j)
+            self.do("reading", _OUTPUT, 1, _array("probe"), 1.0, _array("first"), _array("row"))
+            variance, cell = self._let("variance", 1.0), self.set("cell", "short", 0)
+            with self.loop(self.modes) as j:
+                diagonal = Variable("diagonal", "float", j)
+                self._let("variance", variance + Op("/", _row(j) * _row(j), diagonal))
+                with self.loop(Op("-", self.modes, j), "later") as later:
+                    k = self.set("k", "short", j + later + 1)
+                    upper = Variable("upper", "float", cell)
+                    self.set("row", "float", _row(k) - _row(j) * upper, k)
+                    self.set("cell", "short", cell + 1)
+            is_beyond = Op(">", own_variance * variance, Cell(most, _OUTPUT, place))
+            with self.when(Op("&&", _IS_OK, is_beyond)):
+                self.set("status", "short", Op("UNIT_UNLIKE"))
 
     def _substitute_back(self) -> None:
         self.body.append("Back substitution leaves the share of each mode in `row`.")

@@ -21,6 +21,7 @@ from rbfpso.exporters.verify import Verdict
 from rbfpso.exporters.verify.c import verify_c
 from rbfpso.exporters.verify.runner import Runner
 from rbfpso.model import LOGARITHM
+from rbfpso.model.limit import Limit
 from rbfpso.model.population import Population, Spread
 from rbfpso.model.record import RecordFormat
 
@@ -162,6 +163,26 @@ def test_a_big_endian_chip_reads_and_writes_the_same_bytes(fixed, tmp_path):
     assert float(done.stderr) == pytest.approx(y[0, 0], abs=1e-3 * model.spans[0])
     expected = model.calibrator.calibrate(x, y, np.zeros(1, int), 1).weights[0]
     np.testing.assert_allclose(form.decode(done.stdout), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("points", [2, 6])
+def test_the_chip_refuses_the_units_that_python_cannot_show_to_meet_the_tolerance(points):
+    model, rng, units = with_units(curved_model("bent_inputs")), np.random.default_rng(0), 40
+    calibrator, unit = model.calibrator, np.arange(units).repeat(points)
+    x = np.tile(np.array(model.population.set_points)[:points], (units, 1))
+    changes = np.einsum("uoj,ojk->uko", rng.normal(size=(units, 1, 3)), calibrator.modes)
+    y = calibrator.predict(x, (calibrator.typical + changes)[unit])
+    y += calibrator.noise(x) * rng.normal(size=y.shape)
+    bounds = calibrator.calibrate(x, y, unit, units, (Limit(1.0),)).limit_used
+    population = replace(model.population, limits=(Limit(float(np.median(bounds))),))
+    model = replace(model, population=population)
+
+    flagged = model.calibrator.calibrate(x, y, unit, units).flagged
+    assert flagged.sum() == units / 2
+    rows = np.hstack([x.reshape(units, -1), y.reshape(units, -1)])
+    body = f"return model_calibrate((model_unit *)(void *)y, x, x + {2 * points}, {points});"
+    run = Runner(header(model, False), flags=STRICT).call(body, rows, RecordFormat(model).size // 4)
+    assert run.status.tolist() == flagged.tolist()
 
 
 def test_a_record_of_the_last_release_still_loads():
