@@ -31,8 +31,9 @@ _MOST_BREAKPOINTS = 256
 _GRID_POINTS = {1: 4096, 2: 256}  # along each axis, by the number of axes
 _LEAST_STEPS = 4  # of the grid, between two breakpoints
 _OUTSIDE_WEIGHT = 1e-6  # beyond the training range, the model only settles what is otherwise free
-_LAWSON_ROUNDS = 20
-_DIGITS = 7
+_LAWSON_ROUNDS = 20  # it converges slowly, and later rounds gain little
+_DIGITS = 7  # all that an ECU's float32 holds
+_NOTABLY_WORSE = 1.1  # times the worst error between the breakpoints
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,12 +52,14 @@ class Map:
         names = [f"{name}{MAP_MARK}" for name in self.model.output_names]
         (side, down), *across = self.breakpoints.items()
         rows: list[Sequence[object]] = []
-        if not across:
-            rows = [[side, *names], *np.column_stack([down, *self.values])]
-        for top, along in across:
+        if across:
+            [(top, along)] = across
             for name, matrix in zip(names, self.values, strict=True):
-                rows += [[]] if rows else []
+                if rows:
+                    rows.append([])  # an empty line between two matrices
                 rows += [[f"{side} \\ {top}: {name}", *along], *np.column_stack([down, matrix])]
+        else:
+            rows = [[side, *names], *np.column_stack([down, *self.values])]
         content = io.StringIO()
         csv.writer(content, lineterminator="\n").writerows(map(_cell, row) for row in rows)
         return content.getvalue()
@@ -69,7 +72,7 @@ class Map:
                 f"The map of {column.name} differs from the model by {self.rmse[k]:.3g} RMS, and "
                 f"by {self.worst[k]:.3g} at worst. That comes on top of the model's own error."
             )
-            if self.worst_in_range[k] > 1.1 * self.worst[k]:
+            if self.worst_in_range[k] > _NOTABLY_WORSE * self.worst[k]:
                 notes.append(
                     "The breakpoints do not span the training range. Beyond them, where the "
                     f"map's edge is held, it differs by up to {self.worst_in_range[k]:.3g}."
@@ -100,11 +103,12 @@ def to_map(model: Model, map: Mapping[str, Sequence[float]]) -> Map:
     for column, own in zip(model.outputs, y, strict=True):
         sampled = own[corners]
         free = ~_pinned(model, column, axes, held)
-        left = own.ravel() - hats @ sampled.ravel()
+        misses = own.ravel() - hats @ sampled.ravel()
+        # An error counts in proportion to these sizes, which are all 1 for a plain output.
         sizes = (np.abs(own) if column.relative else column.transform.inverse_slope(own)).ravel()
         sizes = np.maximum(sizes, np.finfo(np.float32).eps * column.span)
         change = np.zeros(sampled.shape)
-        change[free] = _change(hats[:, free.ravel()], left, areas, inside, sizes, column)
+        change[free] = _change(hats[:, free.ravel()], misses, areas, inside, sizes, column)
         tables.append(_kept_to_shape(model, column, axes, sampled, change))
     values = np.vectorize(lambda value: float(f"{value:.{_DIGITS}g}"))(tables)
 
@@ -128,7 +132,8 @@ def _axes(
         if len(values) > _MOST_BREAKPOINTS:
             raise RbfpsoError(f"--map takes at most {_MOST_BREAKPOINTS} breakpoints for an input")
         held[name] = float(values[0])
-        axes |= {name: values} if len(values) > 1 else {}
+        if len(values) > 1:
+            axes[name] = values
     if len(axes) not in _GRID_POINTS:
         raise RbfpsoError("--map takes breakpoints for one or two inputs, and one value for others")
     for name, used in zip(model.input_names, model.network.used_inputs, strict=True):
@@ -200,20 +205,24 @@ def _pinned(model: Model, column: Output, axes: dict[str, Floats], held: dict[st
 
 def _change(
     hats: sparse.csr_array,
-    left: Floats,
+    misses: Floats,
     areas: Floats,
     inside: Flags,
     sizes: Floats,
     column: Output,
 ) -> Floats:
-    """What to add to the free cells, to follow what the sampled table leaves, over `sizes`."""
+    """What to add to the free cells so as to cancel `misses`, the sampled table's errors.
+
+    `hats` is [points, free cells]. The other arrays are [points].
+    """
     if not hats.shape[1]:
         return np.zeros(0)
-    emphasis = np.ones(len(left))
+    emphasis = np.ones(len(misses))
     for _ in range(_LAWSON_ROUNDS if column.max_error else 1):
-        weighted = hats.T * (areas * np.maximum(emphasis * inside, _OUTSIDE_WEIGHT) / sizes**2)
-        change = spsolve(sparse.csc_array(weighted @ hats), weighted @ left)
-        emphasis *= inside * np.abs(left - hats @ change) / sizes
+        weights = areas * np.maximum(emphasis * inside, _OUTSIDE_WEIGHT) / sizes**2
+        weighted = hats.T * weights
+        change = spsolve(sparse.csc_array(weighted @ hats), weighted @ misses)
+        emphasis *= inside * np.abs(misses - hats @ change) / sizes
         emphasis /= emphasis.max() or 1
     return change
 
@@ -264,4 +273,4 @@ def _cell(value: object) -> str:
     if not isinstance(value, str):
         return repr(float(value)).removesuffix(".0")  # type: ignore[arg-type]
     text = "".join(c if c.isprintable() else " " for c in value)
-    return "'" * text.lstrip().startswith(("=", "+", "-", "@")) + text
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

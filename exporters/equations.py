@@ -145,10 +145,8 @@ def _phase(phase: Phase, variables: Sequence[Symbol]) -> Expression:
 def _pieces(curve: Curve, offset: float, scale: float) -> tuple[Piece, ...]:
     """As a function of x, where the curve reads (x − offset) / scale. Both ends run straight."""
     knots = offset + scale * np.array(curve.knots)
-    inner = curve.coefficients / np.diff(knots)[:, None] ** np.arange(4)
-    before = [curve.values[0], curve.end_slopes[0] / scale, 0.0, 0.0]
-    after = [curve.values[-1], curve.end_slopes[1] / scale, 0.0, 0.0]
-    rows = map(tuple, np.vstack([before, inner, after]).tolist())
+    coefficients = curve.by_distance.T / scale ** np.arange(4)
+    rows = map(tuple, coefficients.tolist())
     starts = knots.tolist()
     return tuple(map(Piece, [-math.inf, *starts], [starts[0], *starts], rows))
 

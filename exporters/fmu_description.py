@@ -47,7 +47,7 @@ def guid(model: Model) -> str:
 
 
 def sample_period(model: Model) -> float:
-    """A log that had no time column has one sample in each unit of time."""
+    """A recording that had no time column has one sample in each unit of time."""
     return float((model.dynamics and model.dynamics.sample_period) or 1)
 
 

@@ -1,4 +1,4 @@
-"""Binding a wanted column to one of a table's, by name."""
+"""Binding a wanted column to one of a table's by name, and wording lists and counts."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -32,4 +32,10 @@ def _loose(name: str) -> str:
 
 def listing(items: Sequence[object], most: int = 10) -> str:
     """The first `most` items, with an ellipsis if there are more."""
-    return ", ".join(map(repr, items[:most])) + ", ..." * (len(items) > most)
+    shown = ", ".join(map(repr, items[:most]))
+    return f"{shown}, ..." if len(items) > most else shown
+
+
+def counted(count: int, noun: str) -> str:
+    """As in "1 row" and "1,200 rows"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -40,7 +40,8 @@ def _check_predictions(trial: Trial, runner: Runner, weights: Floats) -> None:
     # A row is the inputs and then the record, which is read in place.
     rows = np.hstack([sent, _words(RecordFormat(model), *weights)[unit].view(sent.dtype)])
     record = f"(const {name}_unit *)(const void *)(x + {x.shape[1]})"
-    body = f"return {name}_predict_unit{'_q' * trial.integers}({record}, x, y);"
+    call = "predict_unit_q" if trial.integers else "predict_unit"
+    body = f"return {name}_{call}({record}, x, y);"
     run, ordinary = runner.call(body, rows, len(model.outputs)), python.status == OK
     trial.compare("predict_unit", run, trial.lenient(python, run, x), trial.worst)
     trial.compare_rms("predict_unit", run[ordinary], python[ordinary])

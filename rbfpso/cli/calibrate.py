@@ -1,4 +1,9 @@
-"""rbfpso calibrate."""
+"""rbfpso calibrate, which has three jobs. The model and the arguments say which.
+
+--plan               prints the points at which to measure a unit
+a model with units   gives each unit in DATA its record (model/calibration.py)
+any other model      is corrected by DATA (model/drift.py, or with lags model/ageing.py)
+"""
 
 import sys
 from pathlib import Path
@@ -88,15 +93,7 @@ def command(
             raise RbfpsoError("give --max-error to train --unit, which finds the points it takes")
         _echo_plan(model, plan, as_json)
         return
-    if force and not model.population:
-        raise RbfpsoError("--force needs a model trained with --unit")
-    if limits and not model.population:
-        raise RbfpsoError(
-            "--max-error needs a model trained with --unit; "
-            "judge a corrected model on other rows, with evaluate --max-error"
-        )
-    if keep and model.population:
-        raise RbfpsoError("--keep is for a model without units; here a code flags its own unit")
+    _refuse_options_of_another_job(model, limits, force, keep)
     if str(output) == "-":
         raise RbfpsoError("calibrate writes files, so -o cannot be -")
     if output is not None:
@@ -104,14 +101,14 @@ def command(
         kind = _REPORT_FILE if model.population else common.MODEL_FILE
         common.refuse_overwrite(output / _REPORT if exists else output, [model_path, data], kind)
     column = model.population.column if model.population else None
-    needs = not model.dynamics  # a plant's log may lack a target that only a laboratory measures
+    needs = not model.dynamics  # a plant's recording may lack a target that is measured in a lab
     dataset = read_for_model(model, data, reading, needs_outputs=needs, unit=column, tell=notice)
     if not model.population:
         ends = [end for each in model.outputs for end in each.range]
         refuse_codes(dataset, model.output_names, [*keep, *ends])
     if model.dynamics:
-        logs = [each.values for each in dataset.recordings]
-        _save(model.calibrate_on_logs(logs), output, as_json)
+        recordings = [each.values for each in dataset.recordings]
+        _save(model.calibrate_on_recordings(recordings), output, as_json)
         return
     rows = static_rows(dataset)
     if not len(rows.x):
@@ -125,6 +122,20 @@ def command(
     named = [name for each in dataset.recordings if each.unit is not None for name in each.unit]
     names = [name for name in dict.fromkeys([*rows.unit_names, *named]) if name]
     _calibrate_units(model, rows, names, limits or model.population.limits, output, force, as_json)
+
+
+def _refuse_options_of_another_job(
+    model: "Model", limits: "Limits", force: bool, keep: tuple[float, ...]
+) -> None:
+    if force and not model.population:
+        raise RbfpsoError("--force needs a model trained with --unit")
+    if limits and not model.population:
+        raise RbfpsoError(
+            "--max-error needs a model trained with --unit; "
+            "judge a corrected model on other rows, with evaluate --max-error"
+        )
+    if keep and model.population:
+        raise RbfpsoError("--keep is for a model without units; here a code flags its own unit")
 
 
 def _echo_plan(model: "Model", count: int | None, as_json: bool) -> None:

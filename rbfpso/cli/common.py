@@ -75,7 +75,8 @@ def subcommand(
 
 def example(*lines: str) -> str:
     """The epilog of a command's help."""
-    return "\n  rbfpso ".join([f"\b\nExample{'s' * (len(lines) > 1)}:", *lines])
+    title = "Examples" if len(lines) > 1 else "Example"
+    return "\n  rbfpso ".join([f"\b\n{title}:", *lines])  # \b tells click not to rewrap it
 
 
 def together(*decorators: Decorator) -> Decorator:

@@ -27,7 +27,7 @@ _PICTURE = common.FileKind("a picture", rb"\A(?:\x89PNG|%PDF|\xff\xd8)|<svg")
 @common.subcommand(
     "evaluate model.json test.csv --max-error 0.5 --report report.html",
     "evaluate model.json test.csv --plot fit.png",
-    "evaluate plant.json log.csv --simulate --warmup 50",
+    "evaluate plant.json recording.csv --simulate --warmup 50",
 )
 @common.model_argument
 @click.argument("data", type=FILE)
@@ -104,7 +104,9 @@ def _as_json(found: "Assessment") -> dict[str, Any]:
 def _echo(found: "Assessment") -> None:
     if found.verdict:
         echo(found.verdict)
-    kind = ", free run" if found.simulate else ", one step ahead" * bool(found.model.dynamics)
+    kind = ""
+    if found.model.dynamics:
+        kind = ", free run" if found.simulate else ", one step ahead"
     echo(
         f"{found.rows:,} rows scored{kind}; {found.left_out:,} left out; "
         f"{found.comparison.out_of_range:,} outside the training range"
@@ -139,7 +141,7 @@ def _echo_units(found: "Assessment") -> None:
         result = {True: "pass", False: "FAIL", None: ""}[unit.passed]
         cells = ("" if math.isnan(error) else error for error in errors)
         table.append([unit.name, unit.rows, *cells, ": ".join(filter(None, [result, unit.fault]))])
-    common.echo_table([*header, "result" * bool(found.limits)], table)
+    common.echo_table([*header, "result" if found.limits else ""], table)
     if len(units) > len(shown):
         echo(f"... and {len(units) - len(shown):,} more")
 

@@ -14,7 +14,7 @@ from rbfpso.errors import RbfpsoError
 
 @common.subcommand(
     "predict model.json new.csv -o out.csv",
-    "predict plant.json log.csv --simulate",
+    "predict plant.json recording.csv --simulate",
 )
 @common.model_argument
 @click.argument("data", type=FILE)
@@ -70,6 +70,9 @@ def command(
     if counts[OUT_OF_RANGE]:
         notice(f"{counts[OUT_OF_RANGE]:,} of {sum(counts):,} rows are outside the training range")
     if counts[INVALID]:
-        cause = "lack an input" + " or their history" * (model.dynamics is not None)
-        cause += " or a record" * bool(records)
+        cause = "lack an input"
+        if model.dynamics:
+            cause += " or their history"
+        if records:
+            cause += " or a record"
         notice(f"{counts[INVALID]:,} of {sum(counts):,} rows {cause}, and have no prediction")

@@ -10,7 +10,7 @@ from rbfpso.cli.common import echo, echo_table
 from rbfpso.cli.verdict import errors_by_points, verdicts
 from rbfpso.model import Curve, Dynamics, Input, Model, Output, Pin, SizePoint
 from rbfpso.model.limit import Limit
-from rbfpso.names import listing
+from rbfpso.names import counted, listing
 
 Cells = list[list[Any]]  # the first row is the header
 Line = tuple[str, str]  # a label, and the text after it
@@ -140,7 +140,7 @@ def _model_in_words(model: Model) -> str:
     network = model.network
     curves = [each for each in network.derived if isinstance(each, Curve)]
     degree = int(network.degrees.max())
-    parts = [_counted(model.nodes, "RBF node")] if model.nodes else []
+    parts = [counted(model.nodes, "RBF node")] if model.nodes else []
     if len(curves) < len(network.derived):
         parts.append("the angle of two signals")
     if len(curves) == 1:
@@ -152,14 +152,10 @@ def _model_in_words(model: Model) -> str:
     elif network.monomials and not network.derived:
         parts.append("a linear part" if parts else "a linear model")
     if model.states:
-        parts.append(_counted(len(model.states), "hidden state"))
-    words = f"{' and '.join(parts) or 'the mean'}, with {_counted(model.parameters, 'parameter')}"
+        parts.append(counted(len(model.states), "hidden state"))
+    words = f"{' and '.join(parts) or 'the mean'}, with {counted(model.parameters, 'parameter')}"
     method = model.report.method
     return words if method in ("auto", "unknown") else f"{words} (method {method})"
-
-
-def _counted(count: int, thing: str) -> str:
-    return f"{count} {thing}" if count == 1 else f"{count} {thing}s"
 
 
 def _static_tables(model: Model) -> Iterator[Cells]:

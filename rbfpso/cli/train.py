@@ -24,7 +24,7 @@ _PROGRESS_STEPS = 1000
 @common.subcommand(
     "train data.csv -o model.json",
     "train data.csv --target pressure --ignore operator --goal 0.5",
-    "train log.csv --lags power=1-4 --lags temperature=1,2",
+    "train recording.csv --lags power=1-4 --lags temperature=1,2",
     groups={
         "Columns and rows": "target inputs ignore weight time keep keep_outliers validation",
         "What you already know": "angle through increasing decreasing bounds",

@@ -1,7 +1,12 @@
 """Columns that only number or time the rows, and what a column adds to explaining a target.
 
-A name alone never condemns a column of measurements, and even steps alone never do: the input of a
-calibration table is often 0, 1, 2... It takes both.
+A column is skipped only if both its name and its values say so. Even steps alone never do, since
+the input of a calibration table is often 0, 1, 2...
+
+Where that leaves it open, as for a `cycle` that may wear the part, trial fits decide. Polynomials
+are fitted to the target without the column, with it alone, and with every input. Each is scored by
+the share of the variance that it leaves, by generalised cross-validation (Golub, Heath and Wahba,
+1979): mean square residual / variance / (1 − rank / rows)².
 """
 
 import re
@@ -38,8 +43,9 @@ _OF_THE_RECORDING = re.compile(
     r"|uptime|millis|micros)(?: .*)?"
 )
 _SAMPLED_ROWS, _MOST_DEGREE, _MOST_PAIRED = 2000, 6, 8  # these bound the time of a trial fit
+_STEPS_OF_ONE = 0.6  # of a counter's steps; the others are lost rows and restarts
 _CLEARLY = 0.25  # of the variance left unexplained, so that the error halves
-_MOST_GROUPS, _ROWS_TO_CONDEMN = 100, 30  # more labels are free text; fewer rows prove nothing
+_MOST_GROUPS, _FEWEST_ROWS = 100, 30  # more labels are free text; fewer rows prove nothing
 
 
 def axis_reason(column: Column) -> str | None:
@@ -59,7 +65,7 @@ def axis_reason(column: Column) -> str | None:
     if _COUNTER_WORDS.fullmatch(name) or column.name in ("n", "i", "k"):
         steps = np.diff(column.values[~np.isnan(column.values)])
         stepper = name == "step" and steps.all()  # a cycler's step lasts for many rows
-        counts_up = np.sum(steps == 1) > 0.6 * np.sum(steps != 0)
+        counts_up = np.sum(steps == 1) > _STEPS_OF_ONE * np.sum(steps != 0)
         if _is_whole(column.values) and counts_up and not stepper:
             return COUNTER
     return None
@@ -91,8 +97,9 @@ def is_idle_count(column: Column, inputs: Sequence[Column], target: Column) -> b
     if not (inputs and _VAGUE_WORDS.fullmatch(words(column)) and runs_on(column.values, 0)):
         return False
     without, alone, together = _shares_left(column, inputs, target)
-    is_plain = target.count >= _ROWS_TO_CONDEMN and without < _CLEARLY**2 < _CLEARLY < alone
-    return is_plain and together > (1 - _CLEARLY) * without
+    others_suffice, tells_little = without < _CLEARLY**2, alone > _CLEARLY
+    adds_little = together > (1 - _CLEARLY) * without
+    return target.count >= _FEWEST_ROWS and others_suffice and tells_little and adds_little
 
 
 def _shares_left(column: Column, inputs: Sequence[Column], target: Column) -> list[float]:
@@ -128,7 +135,7 @@ def _polynomials(x: Floats) -> Floats:
     rows, inputs = x.shape
     z = (x - x.mean(axis=0)) / np.maximum(x.std(axis=0), 1e-300) if rows else x
     degree = int(np.clip(rows // (5 * max(inputs, 1)), 1, _MOST_DEGREE))
-    pairs = combinations(z.T[: _MOST_PAIRED * (degree > 1)], 2)
+    pairs = combinations(z.T[:_MOST_PAIRED] if degree > 1 else (), 2)
     powers = [z**power for power in range(1, degree + 1)]
     return np.column_stack([np.ones(rows), *powers, *(a * b for a, b in pairs)])
 

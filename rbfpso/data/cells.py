@@ -1,4 +1,9 @@
-"""What the text of one cell means: a number, a time stamp, no value, or just text."""
+"""What the text of one cell means: a number, a time stamp, no value, or just text.
+
+`plain` first strips what people and programs wrap round a number. The `Kind` of a cell does not
+depend on the decimal mark, so 1,5 and 1.5 are both numbers. Its value does, and `shown_mark` finds
+the mark from a whole column: 1,234 proves neither, but 1,5 or 1.234,5 proves the comma.
+"""
 
 import re
 import unicodedata

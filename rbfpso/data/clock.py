@@ -1,4 +1,9 @@
-"""Recognising the columns that tell the time, and reading them as numbers."""
+"""Recognising the columns that tell the time, and reading them as numbers.
+
+A column is a clock if its cells are dates or times, if its name can mean nothing else, or if its
+values are Unix times. A name such as `time` may also be a setting, like a time of curing, so those
+values must "run on" as well: nearly every step goes the same way.
+"""
 
 import re
 import warnings
@@ -25,9 +30,12 @@ _TIME_WORDS = re.compile(
 _TIME_NAMES = ("t", "ts", "TS")  # T and Ts are temperatures
 _BY_PLACE = re.compile(r"c(?!1$)\d+|.+ \d")  # as in c3, or the "load 2" of "load=5 1709287200"
 _FINEST_SWEEP, _SLOW_PERIODS = 1000, (1800, 3600, 86_400)  # steps, in hertz and in seconds
+_RESTARTS = 0.15  # of the steps of a clock may go back, where a file holds many short runs
 _SAMPLED_ROWS = 1000  # enough to show whether a time runs on
 _ODD_FRACTION = r"(\d:\d\d:\d\d)[,:]"  # as in 10:00:01,250
 _DAY = 86_400.0
+_UNIX_YEARS = 1.4e9, 2.2e9  # seconds since 1970: the years 2014 and 2039
+_SPREADSHEET_YEARS = 20_000, 80_000  # days since 1900: the years 1954 and 2119
 
 
 def words(column: Column) -> str:
@@ -45,7 +53,7 @@ def is_clock(column: Column) -> bool:
     if column.is_stamps or _STAMP_WORDS.fullmatch(words(column)) or _is_unix_time(column):
         return True
     named = _TIME_WORDS.fullmatch(words(column)) or column.name in _TIME_NAMES
-    return bool(named) and runs_on(column.values, restarts=0.15)
+    return bool(named) and runs_on(column.values, _RESTARTS)
 
 
 def unix_step(column: Column) -> float | None:
@@ -53,9 +61,9 @@ def unix_step(column: Column) -> float | None:
     if _BY_PLACE.fullmatch(column.name):
         low, high = np.fmin.reduce(column.values), np.fmax.reduce(column.values)
         for unit in 1, 1e3, 1e6, 1e9:
-            if 1.4e9 * unit < low < high < 2.2e9 * unit:
+            if _UNIX_YEARS[0] * unit < low < high < _UNIX_YEARS[1] * unit:
                 time = _changes(column.values[~np.isnan(column.values)]) / unit
-                return float(np.median(np.abs(np.diff(time)))) if runs_on(time, 0.15) else None
+                return float(np.median(np.abs(np.diff(time)))) if runs_on(time, _RESTARTS) else None
     return None
 
 
@@ -87,6 +95,7 @@ def time_columns(table: Table, wanted: str | None) -> list[Column]:
         return stamps[:2]
     # A stamp that is too coarse to tell the rows apart yields to a column of milliseconds.
     fine = [column for column in stamps if not named or 2 * column.cells.nunique() > len(table)]
+    # The best of those is a true time and no count of samples, and stands still least often.
     named.sort(key=lambda c: (words(c) == "sample", np.count_nonzero(np.diff(c.values) <= 0)))
     return (fine or named)[:1]
 
@@ -130,9 +139,9 @@ def is_chronological(table: Table, wanted: str | None) -> bool:
 
 def _is_spreadsheet_date(column: Column) -> bool:
     """A spreadsheet's date that lost its format is a count of days since 1900."""
-    return (
-        column.name.lower().startswith("date") and 20_000 < np.fmax.reduce(column.values) < 80_000
-    )
+    earliest, latest = _SPREADSHEET_YEARS
+    is_named = column.name.lower().startswith("date")
+    return is_named and earliest < np.fmax.reduce(column.values) < latest
 
 
 def _first_stamp(column: Column) -> str:

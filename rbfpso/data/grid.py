@@ -78,7 +78,7 @@ def bind(
                 f"{period:g}; give both in one unit, {_OR_NO_TIME}"
             )
         parts = _split(table, recording, roles.run, columns, period) if lagged else [recording]
-        said = [f"read as {len(parts):,} recordings"] * (len(parts) > 1)
+        said = [f"read as {len(parts):,} recordings"] if len(parts) > 1 else []
         if pace and period:
             parts = [_on_grid(part, pace, period, is_target, slow) for part in parts]
             said += _grid_notes(parts, pace, period)
@@ -86,15 +86,23 @@ def bind(
         else:
             parts = [_hold(part, slow) for part in parts]
         if held := np.array(columns)[slow].tolist():
-            said.append(f"the last value of {listing(held)} is held until the next is logged")
+            said.append(f"the last value of {listing(held)} is held until the next is recorded")
             aligned = True
         recordings += parts
         notes += [f"{recording.source}: {note}" for note in said]
     for part in recordings:
         if part.weight is not None:
             part.values[np.ix_(part.weight == 0, is_target | (not lagged))] = np.nan
-    facts = roles, chronological, period, aligned, tuple(notes)
-    return Dataset(tuple(columns), tuple(targets), tuple(recordings), *facts)
+    return Dataset(
+        tuple(columns),
+        tuple(targets),
+        tuple(recordings),
+        roles=roles,
+        chronological=chronological,
+        period=period,
+        aligned=aligned,
+        notes=tuple(notes),
+    )
 
 
 def _recording(table: Table, columns: Sequence[str], roles: Roles, lagged: bool) -> Recording:
@@ -137,6 +145,7 @@ def _pace(recording: Recording) -> _Pace | None:
     if not len(steps := np.abs(steps[steps != 0])):
         return None
     usual = np.quantile(steps, 0.4, method="lower")  # one period, even with half the rows lost
+    # The period is the mean of the steps that span one tick, and are not next to an extra row.
     single = np.abs(steps - usual) < usual / 2
     cut = np.convolve(steps <= usual / 2, np.ones(3))[1:-1] > 0  # in two, by an extra row
     period = steps[single & ~cut].mean() if (single & ~cut).any() else usual
@@ -147,7 +156,7 @@ def _pace(recording: Recording) -> _Pace | None:
 
 
 def _slow_columns(values: Floats) -> Flags:
-    """[columns]: those logged less often than the rows, as opposed to having a few blank cells."""
+    """[columns]: those recorded less often than the rows, and not just blank here and there."""
     slow = np.zeros(values.shape[1], bool)
     for i in np.flatnonzero(np.isnan(values).any(axis=0)):
         spans = np.diff(np.flatnonzero(~np.isnan(values[:, i])), append=len(values))
@@ -177,7 +186,8 @@ def _runs(column: Column) -> Ints:
     """[rows]: the values, numbered as they appear. A blank cell belongs to the run above it."""
     cells = pd.Series(column.values if column.written is None else column.written)
     numbers = pd.factorize(cells.mask(cells == ""))[0]
-    return numbers[np.maximum.accumulate(np.arange(len(numbers)) * (numbers >= 0))].clip(0)
+    last_filled = np.maximum.accumulate(np.where(numbers >= 0, np.arange(len(numbers)), 0))
+    return numbers[last_filled].clip(0)
 
 
 def _split(

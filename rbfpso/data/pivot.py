@@ -1,4 +1,14 @@
-"""A long table, with a time, a tag and a value in each row, as one column for each tag."""
+"""A long table, with a time, a tag and a value in each row, as one column for each tag.
+
+    time  tag    value            time  flow  level
+    0.0   flow   5.1       ->     0.0   5.1   0.80
+    0.0   level  0.80             1.0   5.2   0.79
+    1.0   flow   5.2
+    1.0   level  0.79
+
+A table is long if it has a time, a column of tags and just one column of measurements. The tags
+must also share their times, or take turns, or stand under names such as `tag` and `value`.
+"""
 
 import re
 from collections.abc import Sequence
@@ -24,6 +34,7 @@ _NUMBERED_TAG_NAME = re.compile(r"channel|(?:tag|channel|signal|sensor)[ _]?id",
 _VALUE_NAME = re.compile(r"_?val(?:ue)?", re.IGNORECASE)
 _QUALITY_NAME = re.compile(r"quality|status|flags?", re.IGNORECASE)
 _SAMPLED_ROWS = 100_000
+_MANY_ROWS, _MOST_ROWS = 0.25, 0.9  # as shares of them all
 
 
 def may_be_long(first: Table, wanted: Sequence[str]) -> bool:
@@ -53,8 +64,8 @@ def pivoted(table: Table) -> Table:
     for other in others:  # a device and a field may name a quantity together
         if _repeat(time, index) and _cells(other).nunique() > 1:
             index, names = pd.factorize(_cells(other) + " " + names[index])
-    cycles = np.mean(index[len(names) :] == index[: -len(names)]) > 0.9
-    in_turn = cycles and np.mean(np.diff(index) == 0) < 0.9
+    cycles = np.mean(index[len(names) :] == index[: -len(names)]) > _MOST_ROWS
+    in_turn = cycles and np.mean(np.diff(index) == 0) < _MOST_ROWS  # and not in long blocks
     named = (tag.is_text and _TAG_NAME.fullmatch(tag.name)) or _VALUE_NAME.fullmatch(value.name)
     if not (_repeat(time) or in_turn or named):
         return table
@@ -74,7 +85,7 @@ def pivoted(table: Table) -> Table:
 
 def _repeat(*keys: Floats | Ints) -> bool:
     """Whether many rows share all of these."""
-    return bool(pd.DataFrame(dict(enumerate(keys))).duplicated().mean() > 0.25)
+    return bool(pd.DataFrame(dict(enumerate(keys))).duplicated().mean() > _MANY_ROWS)
 
 
 def _cells(column: Column) -> pd.Series:

@@ -1,4 +1,11 @@
-"""Choosing the inputs and targets among a table's columns, and saying what was left out."""
+"""Choosing the inputs and targets among a table's columns, and saying what was left out.
+
+1. Columns with a role, such as the time or the weight, and those in --ignore are put aside.
+2. Each other column may get a reason to be skipped: it is an index, text, empty or constant.
+3. The default target is the last column without one. If that would be a guess, training stops.
+4. The default inputs are the rest, with any counter or time that the target follows (axes.py).
+5. grid.py makes recordings of the chosen columns, and codes.py looks for codes among them.
+"""
 
 import re
 from collections.abc import Sequence
@@ -188,9 +195,10 @@ class _Choice:
     def _refuse_two_roles(self) -> None:
         for column in self.inputs + self.targets:
             if (role := self.roles.get(column)) and (role != "time" or self.lagged):
+                advice = "; name another with --time, or say --time none" if role == "time" else ""
                 raise RbfpsoError(
-                    f"{column.name!r} is the {role} column, so it cannot be an input or a target"
-                    + "; name another with --time, or say --time none" * (role == "time")
+                    f"{column.name!r} is the {role} column, so it cannot be an input or a "
+                    f"target{advice}"
                 )
             if column in self.ignored:
                 raise RbfpsoError(f"{column.name!r} is in --ignore, but also in --target or --lags")

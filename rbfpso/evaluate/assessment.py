@@ -69,7 +69,7 @@ def assess(
     for k, name in enumerate(model.output_names):
         if k not in scores:
             remark = f"no row has both a prediction and a measurement of {name}"
-            # A plant's log may lack a target that only a laboratory measures.
+            # A plant's recording may lack a target that only a laboratory measures.
             if not model.dynamics or (limits and limits[k]):
                 raise RbfpsoError(remark)
             remarks += (f"{remark}, so it is not scored",)

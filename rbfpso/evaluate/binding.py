@@ -87,7 +87,7 @@ def read_pieces(
 ) -> Iterator[Piece]:
     """What `predict` needs of those columns, a block at a time, so a file may be of any size.
 
-    A log whose values must be interpolated or held is read whole.
+    A recording whose values must be interpolated or held is read whole.
     """
     roles = Roles(time=time, unit=unit, run=model.conventions.run)
     blocks = read_blocks(path, _as_in_training(reading, model), roles.labels, model.given_names)

@@ -78,13 +78,13 @@ class Chart:
         title: str,
         labels: tuple[str, str],
         series: list[Series],
-        logs: tuple[bool, bool] = (False, False),
+        logarithmic: tuple[bool, bool] = (False, False),
     ) -> "Chart":
         """The axes hold every series that has points."""
         series = [each for each in series if np.isfinite(each.x + each.y).any()]
         across = np.concatenate([[np.nan], *(each.x for each in series)])
         up = np.concatenate([[np.nan], *(part for s in series for part in (s.y, s.upper))])
-        x, y = map(Axis.around, labels, (across, up), logs)
+        x, y = map(Axis.around, labels, (across, up), logarithmic)
         return cls(title, x, y, series)
 
     def across(self, values: Floats) -> Floats:
@@ -109,7 +109,8 @@ class Chart:
         known = np.isfinite(x + y)[rows]
         pens = np.where(np.append(False, known[:-1]), "L", "M")[known]
         points = zip(pens, x[rows][known], y[rows][known], strict=True)
-        return "".join(f"{pen}{a:g} {b:g}" + "h0" * (pen == "M") for pen, a, b in points)
+        # A stroke of no length after each move makes a point between two gaps visible.
+        return "".join(f"M{a:g} {b:g}h0" if pen == "M" else f"L{a:g} {b:g}" for pen, a, b in points)
 
 
 def _thinned(spots: Floats) -> Floats:

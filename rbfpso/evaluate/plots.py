@@ -61,8 +61,9 @@ def draw(model: Model, dataset: Dataset, warmup: int | None = None) -> Figure:
     figure = Figure(figsize=(_WIDTH, _ROW_HEIGHT * (1 + rows) * outputs), layout="constrained")
     parts = figure.subfigures(2 * outputs, squeeze=False, height_ratios=[1, rows] * outputs)
     for (k, score), (top, bottom) in zip(scores.items(), parts.reshape(-1, 2), strict=True):
+        ahead = " one step ahead" if run else ""
         top.suptitle(
-            f"{model.output_names[k]}: RMSE {score.rmse:.4g}{' one step ahead' * bool(run)} on "
+            f"{model.output_names[k]}: RMSE {score.rmse:.4g}{ahead} on "
             f"{fit.scored.sum():,} rows; {model.nodes} nodes, {model.parameters} parameters",
             fontweight="bold",
         )
@@ -172,7 +173,7 @@ def _responses(part: SubFigure, model: Model, fit: Comparison, inputs: Ints, k: 
             band = 2 * model.std(first, model.forward(first)[1])[:, k]
             axes.fill_between(sweep, curves[0] - band, curves[0] + band, **_BAND)
         axes.plot(sweep, curves.T, color=_MODEL, linewidth=0.8, alpha=0.8)
-        axes.set_xlabel(model.input_names[i] + " (unused)" * (not model.network.used_inputs[i]))
+        axes.set_xlabel(column.name if model.network.used_inputs[i] else f"{column.name} (unused)")
         if not column.transform.linear and 0 < _LOG_SPAN * low < high:
             axes.set_xscale("log")
             _plain_numbers(axes.xaxis)
@@ -182,10 +183,8 @@ def _responses(part: SubFigure, model: Model, fit: Comparison, inputs: Ints, k: 
         axes.set_visible(False)
     for axes in grid[:, 0]:
         axes.set_ylabel(model.output_names[k])
-    part.suptitle(
-        "Response along each input, over the data: a line holds the others at one row's values"
-        + ", and the band is one line's ±2σ" * bool(model.error_bars)
-    )
+    title = "Response along each input, over the data: a line holds the others at one row's values"
+    part.suptitle(f"{title}, and the band is one line's ±2σ" if model.error_bars else title)
 
 
 def _autocorrelation(axes: Axes, residuals: Floats) -> None:

@@ -54,10 +54,12 @@ def repeatability_and_hysteresis(
     closest = int(np.abs(_correlations(columns))[:target].argmax())
     read = target if levels[:, target].max() > levels[:, closest].max() else closest
     fixed = [k for k in range(target + 1) if k != read]
-    swept = max(fixed, key=lambda k: np.count_nonzero(np.diff(levels[:, k])))
+    swept = max(fixed, key=lambda k: np.count_nonzero(np.diff(levels[:, k])))  # changes most often
     points = _labels(unit, *levels[:, fixed].T)
-    repeated = len(points) - (points.max() + 1) >= _REPEATED_SHARE * len(points)
+    repeats = len(points) - (points.max() + 1)
+    repeated = repeats >= _REPEATED_SHARE * len(points)
 
+    # A sweep that stops at no set points is compared in bins instead.
     near = points if repeated else _labels(unit, *(_bins(columns[:, k]) for k in fixed))
     hysteresis = _hysteresis(columns, swept, errors, near)
     if not repeated:
@@ -110,7 +112,8 @@ def _directions(values: Floats) -> tuple[Ints, float]:
 def _hysteresis(columns: Floats, swept: int, errors: Floats, points: Ints) -> Hysteresis | None:
     directions, steadiness = _directions(columns[:, swept])
     means = pd.Series(errors).groupby([points, directions]).mean().unstack()
-    gaps = (means.reindex(columns=[-1, 1]).diff(axis=1)[1]).abs().dropna()
+    means = means.reindex(columns=[-1, 1])  # by set point, the mean error falling and rising
+    gaps = (means[1] - means[-1]).abs().dropna()
     # Sweeps that each start afresh from one end are reached from both ways at that end alone.
     places = np.unique(_bins(columns[:, swept])[np.isin(points, gaps.index)])
     if steadiness < _SWEEPING or len(places) < 2:

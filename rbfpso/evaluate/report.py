@@ -145,8 +145,8 @@ def _static_charts(
         axes += [(model.input_names[i], found.x[:, i], model.inputs[i].transform) for i in main]
     for label, along, transform in axes:
         series, y_label = _error_series(findings, k, rows, along, band, loop)
-        logs = _by_decades(transform, along[rows]), False
-        drawn.append(Chart.of(f"Error against {label}", (label, y_label), series, logs))
+        logarithmic = _by_decades(transform, along[rows]), False
+        drawn.append(Chart.of(f"Error against {label}", (label, y_label), series, logarithmic))
     return drawn
 
 
@@ -160,8 +160,8 @@ def _curve_chart(findings: Findings, k: int, rows: Ints, i: int) -> Chart:
     along, measured = found.x[rows, i], found.measured[rows, k]
     source, column = model.inputs[i], model.outputs[k]
     ends = np.array([min(along.min(), source.range[0]), max(along.max(), source.range[1])])
-    logs = _by_decades(source.transform, ends), _by_decades(column.transform, measured)
-    sweep = (np.geomspace if logs[0] else np.linspace)(ends[0], ends[1], _CURVE_POINTS)
+    logarithmic = _by_decades(source.transform, ends), _by_decades(column.transform, measured)
+    sweep = (np.geomspace if logarithmic[0] else np.linspace)(ends[0], ends[1], _CURVE_POINTS)
     x = np.tile([each.offset for each in model.inputs], (len(sweep), 1))
     x[:, i] = sweep
     y, status = model.forward(x)
@@ -170,14 +170,14 @@ def _curve_chart(findings: Findings, k: int, rows: Ints, i: int) -> Chart:
         curve[1:][np.abs(np.diff(curve)) > column.period / 2] = np.nan
     elif model.error_bars and not findings.records:
         half = _DEVIATIONS * model.std(x, status)[:, k]
-        lower = np.maximum(curve - half, curve / _LOG_SPAN) if logs[1] else curve - half
+        lower = np.maximum(curve - half, curve / _LOG_SPAN) if logarithmic[1] else curve - half
         series.append(Series("band", "band", "error band, ±2σ", sweep, lower, curve + half))
     series.append(
         Series("line", "model", "typical unit" if model.population else "model", sweep, curve)
     )
     series.append(Series("dots", "measured", "measured", along, measured))
     return Chart.of(
-        f"{column.name} against {source.name}", (source.name, column.name), series, logs
+        f"{column.name} against {source.name}", (source.name, column.name), series, logarithmic
     )
 
 
@@ -221,7 +221,7 @@ def _error_series(
         ("beyond", "beyond the limit", beyond),
     ):
         series.append(Series("dots", style, label, x[chosen], errors[chosen]))
-    return series, "model − measured" + ", % of reading" * relative
+    return series, "model − measured, % of reading" if relative else "model − measured"
 
 
 def _charts_in_time(findings: Findings, k: int, band: Floats) -> list[Chart]:

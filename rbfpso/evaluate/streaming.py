@@ -1,4 +1,9 @@
-"""Predicting a file of any size, a block at a time, with the answers that the whole would give."""
+"""Predicting a file of any size, a block at a time, with the answers that the whole would give.
+
+A table's rows are independent, so each block is simply predicted. A plant's state is carried from
+one block to the next by a `_Run`. Its samples lie on a time grid (data/grid.py), so the answers are
+then moved back to the rows that were read. Rows before the run can start get no answer.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -31,7 +36,8 @@ def predict_pieces(
         for recording, _ in pieces:
             yield answers(model, recording.values[:, : len(model.inputs)], std)
         return
-    started, waiting, width = False, 0, len(model.outputs) * (1 + std)
+    width = len(model.outputs) * (2 if std else 1)
+    started, waiting = False, 0  # `waiting` counts the rows that were read and not yet answered
     for recording, goes_on in pieces:
         if not goes_on:
             run = _Run(model, simulate, warmup)
@@ -110,6 +116,7 @@ class _Run:
         return y, status
 
     def _start(self, values: Floats) -> int:
+        """Start at the first row by which enough was measured. Returns the rows before it."""
         latest = held(np.vstack([self._latest, values]))[1:]
         measured = np.isfinite(latest[:, self._awaited])
         one_will_do = (self._state.observer or self._state.hidden) and self._awaited.any()

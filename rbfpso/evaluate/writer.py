@@ -51,7 +51,7 @@ def _cell(value: object) -> object:
     if not isinstance(value, str):
         return value
     text = "".join(c if c.isprintable() else " " for c in value)
-    return "'" * text.lstrip().startswith(_FORMULA_STARTS) + text
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
 
 
 def _lines(y: Floats, status: Statuses) -> bytes:

@@ -25,7 +25,7 @@ from rbfpso.names import find_column
 from rbfpso.options import Options
 
 Designer = Callable[[TrainingSet, Options], Design]
-Finisher = Callable[[Design, TrainingSet, Options], Model]  # adds the report and the error bars
+Reporter = Callable[[Design, TrainingSet, Options], Model]  # adds the report and the error bars
 
 _MOST_PINS = 16  # more are a table of their own, and should be rows
 _ROWS_OF_A_PIN = 100  # at most, for one that leaves an input out

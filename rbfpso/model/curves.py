@@ -89,7 +89,7 @@ class Curve:
     def at(self, v: Floats) -> Floats:
         """The curve's value at each of these values of its source."""
         piece, distance = self._place(v)
-        constant, first, second, third = self._by_distance
+        constant, first, second, third = self.by_distance
         value = third.take(piece)
         for coefficient in (second, first, constant):
             value *= distance
@@ -99,7 +99,7 @@ class Curve:
     def slope_at(self, v: Floats) -> Floats:
         """At a corner, this is the slope of the piece that starts there."""
         piece, distance = self._place(v)
-        _, first, second, third = self._by_distance[:, piece]
+        _, first, second, third = self.by_distance[:, piece]
         return first + distance * (2 * second + 3 * third * distance)
 
     def forward(self, variables: Floats) -> Floats:
@@ -132,7 +132,7 @@ class Curve:
         )
 
     def _place(self, v: Floats) -> tuple[Ints, Floats]:
-        """Each value's column of `_by_distance`, and its distance from that piece's first knot."""
+        """Each value's column of `by_distance`, and its distance from that piece's first knot."""
         piece = np.searchsorted(self._starts[1:], v, side="right")
         return piece, v - self._starts.take(piece)
 
@@ -141,7 +141,7 @@ class Curve:
         return np.array([self.knots[0], *self.knots])
 
     @cached_property
-    def _by_distance(self) -> Floats:
+    def by_distance(self) -> Floats:
         """[4, pieces + 2]: coefficients of the distance, with a straight piece at each end."""
         inner = self.coefficients / np.diff(self.knots)[:, None] ** np.arange(4)
         before = [self.values[0], self.end_slopes[0], 0, 0]

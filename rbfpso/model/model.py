@@ -1,4 +1,12 @@
-"""The frozen Model: its columns, its stages and the calls that users make."""
+"""The frozen Model: its columns, its stages and the calls that users make.
+
+A prediction passes through three stages. docs/equations.md writes them out.
+
+    x -> InputStage -> z -> Network -> t -> OutputStage -> y
+
+x and y are in the user's units, z is about ±1 in range, and t is standardised. The public calls
+take and give [rows, columns]. The stages work on the transpose, [columns, rows].
+"""
 
 import os
 import warnings
@@ -149,7 +157,8 @@ class Model:
         y, status = self.forward(rows)
         results: list[Any] = [y, self.std(rows, status)] if return_std else [y]
         results = [part[:, 0] for part in results] if len(self.outputs) == 1 else results
-        results += [status] * return_status
+        if return_status:
+            results.append(status)
         return tuple(results) if len(results) > 1 else results[0]
 
     def std(self, x: Reals, status: Statuses) -> Floats:
@@ -180,13 +189,13 @@ class Model:
         """A new model: this one, corrected by a few rows. With a population, they are one unit's.
 
         A unit that `rbfpso calibrate` would flag gives a warning. With lags, x and y are the
-        drivers and the targets of one unbroken log.
+        drivers and the targets of one unbroken recording.
         """
         x, y = as_rows(x, self.given_names), as_rows(y, self.output_names)
         if len(x) != len(y):
             raise RbfpsoError(f"X has {len(x)} rows, but y has {len(y)}")
         if self.dynamics:
-            return self.calibrate_on_logs([np.hstack([x, y]).astype(float)])
+            return self.calibrate_on_recordings([np.hstack([x, y]).astype(float)])
         rows = np.flatnonzero(np.isfinite(np.hstack([x[:, self.network.used_inputs], y])).all(1))
         if not len(rows):
             raise RbfpsoError("there is no complete row to calibrate from")
@@ -217,11 +226,11 @@ class Model:
         rmses = {kind: tuple(rmse.tolist()) for kind, rmse in errors.items()}
         return replace(new, report=Report("calibrate", {}, len(x), rmses, notes=tuple(notes)))
 
-    def calibrate_on_logs(self, logs: Sequence[Floats]) -> "Model":
-        """`calibrate` for a model with lags, from several logs of [samples, drivers + targets]."""
+    def calibrate_on_recordings(self, recordings: Sequence[Floats]) -> "Model":
+        """`calibrate` for a model with lags, from recordings of [samples, drivers + targets]."""
         from rbfpso.model.ageing import aged  # SciPy is slow to import
 
-        found = aged(self, lambda network: replace(self, network=network), logs)
+        found = aged(self, lambda network: replace(self, network=network), recordings)
         network, outputs, dynamics, report, growth = found
         if bars := self.error_bars:
             bars = replace(bars, outputs=tuple(map(stretched, bars.outputs, growth)))
@@ -248,12 +257,13 @@ class Model:
         return y, status
 
     def _fill(self, x: Reals, y: Floats, status: Statuses) -> None:
-        scaling, *later = self.stages
+        scaling, later = self.stages[0], self.stages[1:]
         for start in range(0, len(x), _BLOCK_ROWS):
             rows = slice(start, start + _BLOCK_ROWS)
             values = np.ascontiguousarray(x[rows].T, np.float64)
-            found = self.stages[0].status(values, self.network.used_inputs)
-            values = self.stages[0].scaled(values) if found is None else scaling.forward(values)
+            found = scaling.status(values, self.network.used_inputs)
+            # Where every input is in range, there is nothing to wrap or clamp.
+            values = scaling.scaled(values) if found is None else scaling.forward(values)
             for stage in later:
                 values = stage.forward(values)
             y[rows] = values[: len(self.outputs)].T

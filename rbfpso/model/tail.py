@@ -1,4 +1,13 @@
-"""The monomials of a polynomial tail."""
+"""The monomials of a network's polynomial, which RBF methods call its tail.
+
+    tail(z) = Σₘ aₘ monomialₘ(z),    where a monomial is a product of variables, such as z₀² z₂
+
+Each monomial is computed as a shorter one times one variable, so a whole degree takes one
+multiplication of arrays. The slopes come from the product rule: leaving out one factor of a
+monomial gives a shorter monomial, which adds to the derivative by that factor.
+
+z is [variables, rows], and the coefficients a are [monomials, outputs].
+"""
 
 from collections.abc import Iterable
 from functools import lru_cache
@@ -63,7 +72,11 @@ def by_degree(monomials: Iterable[Monomial]) -> tuple[Monomial, ...]:
 
 @lru_cache(maxsize=256)
 def _products(monomials: tuple[Monomial, ...]) -> tuple[int, list[tuple[slice, Ints, Ints]], Ints]:
-    """Each monomial is a shorter one times an input, so a degree takes one multiplication."""
+    """The plan of `_table`: its number of rows, the work of each degree, and each monomial's row.
+
+    A degree's work is the rows that it fills, the rows of their shorter parents, and the variables
+    that multiply those. Row 0 is the constant 1.
+    """
     levels: list[dict[Monomial, None]] = [
         {} for _ in range(max(map(len, monomials), default=0) + 1)
     ]
@@ -75,9 +88,9 @@ def _products(monomials: tuple[Monomial, ...]) -> tuple[int, list[tuple[slice, I
     degrees = []
     for same in levels[1:]:
         rows = slice(len(place), len(place) + len(same))
-        degrees.append(
-            (rows, np.array([place[m[:-1]] for m in same]), np.array([m[-1] for m in same]))
-        )
+        parents = np.array([place[monomial[:-1]] for monomial in same])
+        factors = np.array([monomial[-1] for monomial in same])
+        degrees.append((rows, parents, factors))
         place.update(zip(same, range(rows.start, rows.stop), strict=True))
     return len(place), degrees, np.array([place[m] for m in monomials], np.intp)
 

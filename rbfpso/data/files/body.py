@@ -1,4 +1,10 @@
-"""Parsing the text below the header: its rows, the messages among them, and its end."""
+"""Parsing the text below the header: its rows, the messages among them, and its end.
+
+pandas parses each block of text. A row with no number in it is then either a sample that failed,
+such as FAULT,FAULT, which stays as missing values, or a message, such as a boot banner or the names
+again, which is taken out. `mend_ending` removes totals and footers from the last block, and blanks
+a last cell that was cut off when the recording stopped.
+"""
 
 import io
 import re

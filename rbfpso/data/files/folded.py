@@ -118,7 +118,7 @@ class _Reader:
                 f"axis; mend that {_OR_COLUMNS}"
             )
         verdict = Verdict.ONE_QUANTITY if self.forced else matrix.verdict()
-        if verdict is Verdict.DOUBT:
+        if verdict is Verdict.AMBIGUOUS:
             raise RbfpsoError(
                 f"the headings {axis[0]} to {axis[-1]} look like an axis, under which every column "
                 "is the same quantity; if so, add --layout map, and if not, --layout columns"

@@ -1,4 +1,9 @@
-"""Numbers that carry their names: lines like `raw:512, load:2.5`, and `gain=2` between blocks."""
+"""Numbers that carry their names: lines like `raw:512, load:2.5`, and `gain=2` between blocks.
+
+A serial monitor's lines of the first kind are rewritten as a table, with a column for each name
+that recurs. Settings of the second kind stand above the rows that they hold for, and each becomes
+a column that keeps its value until the next such line.
+"""
 
 import csv
 import io
@@ -45,7 +50,9 @@ def _readings(line: str) -> list[NamedValue]:
             readings.append(("time", token["stamp"].strip(), ""))
         elif token["value"]:  # unlike mode=auto
             name, place = (token["name"], 1) if token["name"] else (name, place + 1)
-            label = f"c{place}" if not name else name if place == 1 else f"{name} {place}"
+            label = f"c{place}"
+            if name:
+                label = name if place == 1 else f"{name} {place}"
             readings.append((label, token["value"], (token["unit"] or "").strip()))
     return readings if name and all(label != "c2" for label, _, _ in readings) else []
 
@@ -122,6 +129,7 @@ def _settings(line: str) -> dict[str, float]:
     found = {}
     for name, number, suffix in SETTING.findall(line):
         prefixed = _PREFIXED.fullmatch(suffix)
-        power = _POWERS[prefixed[1]] if prefixed and (name[0].lower(), suffix) != ("t", "K") else 0
+        is_kelvin = suffix == "K" and name.lower().startswith("t")
+        power = _POWERS[prefixed[1]] if prefixed and not is_kelvin else 0
         found[name] = float(number.replace(",", ".")) * 10.0**power
     return found

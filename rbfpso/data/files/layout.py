@@ -1,4 +1,10 @@
-"""From the first lines of a file, how to read it: where the table starts, and under what names."""
+"""From the first lines of a file, how to read it: where the table starts, and under what names.
+
+rows.py finds the separator and the table's first block of rows. Above that block may stand titles,
+settings, names and units, in any order. The names are the likeliest row of the nearest run of
+words that has a cell for each column, and the row below them gives the units. The decimal mark is
+whichever the cells prove. The result is a `FileLayout`, with which body.py parses the rest.
+"""
 
 import re
 import unicodedata
@@ -189,7 +195,7 @@ class _HeaderSearch:
         if row.width == self.shape.width - 1 and self._has_row_names(row):
             return replace(row, cells=("", *row.cells))
         if self.separator in (SPACES, "\t") and not self._fits(row):
-            text = self.lines[row.line].strip().lstrip("#/% " * row.comment)
+            text = self.lines[row.line].strip().lstrip("#/% " if row.comment else "")
             gaps = [r"\s*\t\s*|\s{2,}", r"\s+(?![(\[])"]  # wide ones; units stay with names
             for gap in gaps if self.separator == SPACES else gaps[:1]:
                 if len(cells := re.split(gap, text)) == self.shape.width:
@@ -209,7 +215,12 @@ class _HeaderSearch:
         return first.cells[0].isdigit() and (quoted or indented or self.separator == "\t")
 
     def _likeness(self, row: Row) -> tuple[int, ...]:
-        """Names are all different and terse. They come above descriptions, but below settings."""
+        """A key that is greatest for the row of names, among the rows of one run.
+
+        It starts with a rank: 2 for words, 1 for a word and numbers, as in nm,400,500, 0 for units
+        and −1 for a setting. Among words, names are all different and terse. They come above
+        descriptions, but below titles.
+        """
         width = self.shape.width
         if _is_units(row) and not _has_numbered_names(row):
             return (0, -row.line)

@@ -54,7 +54,7 @@ def matlab_frame(variables: dict[str, Any], layout: str | None, notes: list[str]
 def _leaves(variables: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """All that structures and cells hold. A lone structure's fields keep their own names."""
     for name, value in variables.items():
-        inner = prefix + f"{name}." * (len(variables) > 1)
+        inner = f"{prefix}{name}." if len(variables) > 1 else prefix
         if isinstance(value, dict) and {"values", "label"} <= value.keys() and len(value["label"]):
             yield str(value["label"]), value["values"]  # one of Simulink's signals
         elif isinstance(value, dict) and value:
@@ -75,7 +75,7 @@ def _distinct(named: list[tuple[str, Any]]) -> dict[str, Any]:
     """A name that comes again is numbered, so that neither value is lost."""
     found: dict[str, Any] = {}
     for name, value in named:
-        copies = (name + f" ({k})" * (k > 1) for k in range(1, len(named) + 2))
+        copies = (f"{name} ({k})" if k > 1 else name for k in range(1, len(named) + 2))
         found[next(copy for copy in copies if copy not in found)] = value
     return found
 

@@ -2,6 +2,10 @@
 
 Numbers may also just name the columns, as wavelengths and channels do, and a first row of data may
 rise by chance. `Matrix.verdict` weighs the corner, the two axes and the smoothness of the cells.
+
+    corner | top axis          An axis is "bare" if its cells are only numbers, a "setting" if they
+    -------+----------         have a unit or a name, as 10g and T=25 do, and a "count" if it runs
+    side   | values            0, 1, 2, which may only number channels or trials.
 """
 
 import re
@@ -30,7 +34,7 @@ _AS_SMOOTH = 1.5  # a column is one of the map's if it makes the cells no roughe
 class Verdict(Enum):
     ONE_QUANTITY = auto()
     COLUMNS = auto()
-    DOUBT = auto()
+    AMBIGUOUS = auto()  # the user must say, with --layout
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,14 +179,14 @@ class Matrix:
         if top.is_setting:
             return Verdict.ONE_QUANTITY
         if top.is_count:  # channels that read alike, or the gears of a gearbox
-            return _doubt_if(is_smooth and not side.is_count and not self.has_number_in_corner)
+            return _ambiguous_if(is_smooth and not side.is_count and not self.has_number_in_corner)
         if not top.is_bare:  # names such as I_25C, I_50C, I_75C
-            return _doubt_if(is_smooth)
+            return _ambiguous_if(is_smooth)
         if self.has_number_in_corner:
-            return _doubt_if(self.stands_apart and across)
+            return _ambiguous_if(self.stands_apart and across)
         if is_smooth or (self.stands_apart and not self.one_name):
             return Verdict.ONE_QUANTITY
-        return _doubt_if(bool(self.one_name) and (across or down))
+        return _ambiguous_if(bool(self.one_name) and (across or down))
 
     def _verdict_without_side(self) -> Verdict:
         """The rows may be repeated readings, or the observations of an ordinary table."""
@@ -193,10 +197,12 @@ class Matrix:
             return Verdict.COLUMNS
         has_inputs = len(self.sides) > 1 or (self.side is not None and not self.side.is_count)
         if top.is_setting:
-            return Verdict.ONE_QUANTITY if self._are_repeats and not has_inputs else Verdict.DOUBT
+            return (
+                Verdict.ONE_QUANTITY if self._are_repeats and not has_inputs else Verdict.AMBIGUOUS
+            )
         # Maps one below another, or a map of three inputs, sweep the side axis again and again.
         is_swept = has_inputs and 2 * len(set(self.sides[-1].values)) <= len(self.values)
-        return _doubt_if(self._are_repeats or (is_swept and self._is_smooth_across))
+        return _ambiguous_if(self._are_repeats or (is_swept and self._is_smooth_across))
 
     # The tables
 
@@ -231,7 +237,7 @@ class Matrix:
             return Unfolded([names, *table], f"repeated readings at {len(self.top)} levels")
         sides = [list(map(written, side.values[rows])) for side in self.sides]
         names = [*self._side_names(), top_name or "top", "value"]
-        names = [name + " 2" * (name in names[:k]) for k, name in enumerate(names)]
+        names = [f"{name} 2" if name in names[:k] else name for k, name in enumerate(names)]
         shape = f"a map of {len(self.cells)} by {len(self.top)}"
         return Unfolded([names, *zip(*sides, top, cells, strict=True)], shape, has_axes=True)
 
@@ -270,5 +276,5 @@ def _headings(row: int, body: Block) -> tuple[list[str], Block]:
     return headings, body
 
 
-def _doubt_if(is_doubtful: bool) -> Verdict:
-    return Verdict.DOUBT if is_doubtful else Verdict.COLUMNS
+def _ambiguous_if(could_be_a_map: bool) -> Verdict:
+    return Verdict.AMBIGUOUS if could_be_a_map else Verdict.COLUMNS

@@ -40,7 +40,7 @@ from rbfpso.data.reading import Reading
 from rbfpso.data.table import Table, frame_table, join
 from rbfpso.errors import RbfpsoError
 from rbfpso.limits import MAX_ROWS
-from rbfpso.names import matching_columns
+from rbfpso.names import counted, matching_columns
 
 _SAMPLE_CHARACTERS, _SAMPLE_LINES = 120_000, 300  # the layout is found from so many
 _BLOCK_CHARACTERS = 1 << 21  # parsed at a time, which bounds the memory
@@ -181,7 +181,7 @@ def _text_blocks(
     layout = find_layout(lines, reading.decimal)
     start = max(layout.first_line, skip)
     if (passed := len(layout.above) - bool(layout.heading)) > 0:
-        notes.append(f"passed over {passed} line{'s' * (passed > 1)} of titles, comments or units")
+        notes.append(f"passed over {counted(passed, 'line')} of titles, comments or units")
     texts = frozenset(i for name in labels for i in matching_columns(name, layout.names))
     parser = BlockParser(layout, reading, texts)
     if path and _needs_no_mending(path, reading, layout) and (whole := parser.whole(path)):
@@ -211,7 +211,7 @@ def _sample(stream: IO[str], skip: int) -> list[str]:
             raise RbfpsoError(f"no line ends in the first {_SAMPLE_CHARACTERS:,} characters")
         _refuse_too_many_rows(stream, len(sample) / len(lines))
     elif not sample.strip("\ufeff \t\n"):
-        raise RbfpsoError("the file is empty" + f" after line {skip}" * bool(skip))
+        raise RbfpsoError(f"the file is empty after line {skip}" if skip else "the file is empty")
     # Enough of those that are punctuated like the last, and so lie beyond any preamble.
     last = mode(map(_punctuation, [line for line in lines if line][-9:] or [""]))
     alike = (

@@ -1,7 +1,11 @@
 """Lines as rows of cells, and which of those rows are the table.
 
-The table is the dominant block of like rows, whatever surrounds it. Only the first and the last
-lines of a file are judged in this way.
+1. The separator is the first of tab, semicolon, bar, comma and spaces that cuts lines into numbers.
+2. The rows vote for a `Shape`, which is the kind of cell that each column holds.
+3. Rows of that shape form blocks, between lines of names. The table is the largest block, with any
+   neighbours that continue it.
+
+Only the first and the last lines of a file are judged in this way.
 """
 
 import csv
@@ -31,7 +35,9 @@ _WITH_UNIT = re.compile(r"[-+]?\d[\d.,]* [^\d\s]+")
 _LINES_TRIED, _ROWS_FOR_RANGES = 40, 100
 _DOMINANCE = 4  # a table has this many times the rows of one that is only its preamble or footer
 _FEWEST_OF_A_TABLE, _FEWEST_UNNAMED = 8, 3
-_ALONE = 0.1  # of a vote
+_ALONE = 0.1  # of a vote, for a row whose neighbour is unlike it
+_GLUED = 0.2  # of a vote, for a row in which a cell still holds another separator
+_NEARLY_AS_GOOD = 1 / 3  # of the best score: an earlier separator with this much is preferred
 
 
 @dataclass(frozen=True)
@@ -100,7 +106,8 @@ def _choose_separator(lines: list[str], decimal: str | None) -> str:
         separator: sum(_score(row, separator) for row in split_rows(tried, separator))
         for separator in _SEPARATORS
     }
-    separator = next(key for key, score in scores.items() if 3 * score >= max(scores.values()))
+    good_enough = _NEARLY_AS_GOOD * max(scores.values())
+    separator = next(key for key, score in scores.items() if score >= good_enough)
     if separator == "," and _is_one_column(lines, decimal):
         return ";"
     doubled = separator == "\t" and any("\t\t" in line.rstrip() for line in lines)
@@ -115,7 +122,7 @@ def _score(row: Row, separator: str) -> float:
     if Kind.NUMBER not in row.kinds:  # 2.4 V,0.5 A is to be refused for its units
         return all(map(_WITH_UNIT.fullmatch, row.cells))
     pairs = zip(row.cells, row.kinds, strict=True)
-    return 0.2 if any(_is_glued(cell, kind, separator) for cell, kind in pairs) else 1
+    return _GLUED if any(_is_glued(cell, kind, separator) for cell, kind in pairs) else 1
 
 
 def _is_glued(cell: str, kind: Kind, separator: str) -> bool:
@@ -156,7 +163,7 @@ class Shape:
                 is_alike = len(row.cells) == len(neighbour.cells) and Kind.NUMBER in neighbour.kinds
                 votes[row.kinds] += place * wordless**2 * (1 if is_alike else _ALONE)
         kinds, *others = sorted(votes, key=votes.__getitem__, reverse=True)
-        for other in others:  # a column that is blank there may be logged more slowly
+        for other in others:  # a column that is blank there may be recorded more slowly
             pairs = list(zip(kinds, other, strict=False))
             if len(other) == len(kinds) and all(
                 a is b or (Kind.NO_VALUE in (a, b) and b is not Kind.TEXT) for a, b in pairs

@@ -80,7 +80,7 @@ class Sheet:
         """With its comments, and the empty lines that set its paragraphs apart."""
         rows: list[list[str]] = [[] for _ in range(self.lines[-1] + 1)]
         for line, cells, is_comment in zip(self.lines, self.cells, self.comments, strict=True):
-            rows[line] = ["# " * bool(is_comment) + cells[0], *cells[1:]]
+            rows[line] = [f"# {cells[0]}" if is_comment else cells[0], *cells[1:]]
         return self.text(rows)
 
 

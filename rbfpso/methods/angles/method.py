@@ -27,7 +27,7 @@ from rbfpso.methods.angles.columns import (
 )
 from rbfpso.methods.angles.frame import Frame
 from rbfpso.methods.angles.periodic import periodic
-from rbfpso.methods.pins import Designer, Finisher, Pins, through_pins
+from rbfpso.methods.pins import Designer, Pins, Reporter, through_pins
 from rbfpso.methods.specs import Specs, bounded
 from rbfpso.model import FLOAT_TOLERANCE, Budget, Conventions, Flags, Model, Output
 from rbfpso.model.usage import whole_columns
@@ -42,7 +42,7 @@ def with_angles(
     options: Options,
     periods: Mapping[str, float],
     designer: Designer,
-    finisher: Finisher,
+    reporter: Reporter,
 ) -> Model:
     frame = Frame.of(data, periods)
     _refuse_what_has_no_meaning(data, options, periods)
@@ -66,7 +66,7 @@ def with_angles(
             if not models and problem is attempts[-1][0]:
                 raise
         else:
-            models.append(problem.composed(finisher(design, data, options)))
+            models.append(problem.composed(reporter(design, data, options)))
     return models[-1] if _beats(models[-1], models[0]) else models[0]
 
 
@@ -178,7 +178,7 @@ class _Problem:
         return not overspent(ceiling(model, budget.chip), budget)
 
     def composed(self, inner: Model) -> Model:
-        """A finished model of the columns, as one of the user's inputs."""
+        """A model, with its report, of the columns, as one of the user's inputs."""
         model = self._composed_parts(inner)
         if bars := inner.error_bars:
             network = composed_network(self.frame, self.columns, bars.inputs, bars.network)

@@ -129,7 +129,7 @@ def _along_a_tree(points: Floats, turns: Floats) -> tuple[Floats, float]:
     """The angles, each within half a turn of its parent's, and how far they move in all."""
     distances = distance_matrix(points, points) + 1e-9  # SciPy takes a distance of 0 for no edge
     if len(turns) > _DENSE_ROWS:
-        # A wild reading would slip all the rows behind it by a turn. So where the rows are dense,
+        # A wrong reading would slip all the rows behind it by a turn. So where the rows are dense,
         # each takes the circular median of itself and its two nearest.
         trios = turns[np.argpartition(distances, 2, axis=1)[:, :3]]
         apart = np.abs((trios[:, :, None] - trios[:, None] + 0.5) % 1 - 0.5).sum(axis=2)

@@ -3,7 +3,7 @@
 Each candidate is exp(−d² / 2ρ²) of the distance d from one row. With w its column made orthogonal
 to those already chosen, κ = w·w and g = w·t / (κ + λ), the next node is the one with the greatest
 
-    (κ + λ) g² + β log κ.
+    (κ + λ) g² + β ln κ.
 
 The papers' four baselines differ in λ, β and when they stop. Ji, Sun, Wang, Lv and Li ("An improved
 particle swarm optimization algorithm of radial basis neural network") let a swarm tune λ, ρ and β.
@@ -76,7 +76,7 @@ def fixed_width(task: Task) -> float:
 
 
 def d_optimality(regulariser: float, beta: float) -> Criterion:
-    """Chen, Hong and Harris: β log κ turns away columns that the chosen ones nearly span."""
+    """Chen, Hong and Harris: β ln κ turns away columns that the chosen ones nearly span."""
     return lambda selection: selection.gains(regulariser) + beta * np.log(selection.kappa)
 
 
@@ -168,7 +168,7 @@ class Fitness:
 
 
 def tune(fitness: Fitness, bounds: Floats, swarm: Swarm, task: Task) -> Found:
-    """The best (λ, ρ, β) within `bounds`, [3, 2], searched on a log scale."""
+    """The best (λ, ρ, β) within `bounds`, [3, 2], searched by their logarithms."""
     low, high = np.log(bounds).T
     scored = 0
 

@@ -1,4 +1,10 @@
-"""What the papers' methods share: the sizes allowed, the hold-out, the goal and the final fit."""
+"""What the papers' methods share: the sizes allowed, the hold-out, the goal and the final fit.
+
+1. Some rows are held out, and a method proposes the nodes of each size from the others.
+2. Each size gets its output weights by ridge least squares, and its RMSE on the held-out rows.
+3. The size is the method's own choice or, with a goal, the first to reach it.
+4. That size is fitted again on every row. Its held-out RMSE is the one that is reported.
+"""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace

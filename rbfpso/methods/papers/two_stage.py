@@ -1,8 +1,16 @@
 """The two-stage method of Deng, Li, Irwin and Fei (2011), and its baselines on the same engine.
 
-The first stage adds the best node found; in the second, each node defends its place. Deng's matrix
-A is the Cholesky factor of PᵀP with its rows scaled, so the library's factorisation stands in for
-the recursions (28) to (37).
+With P the columns of the nodes so far, r the residuals of their least-squares fit and Q an
+orthonormal basis of P, one more column p lowers the sum of squares by
+
+    gain(p) = (rᵀ p)² / (pᵀ p − |Qᵀ p|² + ridge).
+
+The first stage adds the node with the greatest gain that a search finds. The second takes each node
+out in turn and searches again, and keeps the better of the two. `forward-pso` has no second stage,
+and `tss` searches only among the rows, with one width.
+
+Deng's matrix A is the Cholesky factor of PᵀP with its rows scaled, so the library's factorisation
+stands in for the recursions (28) to (37). Inputs are [rows, inputs], and columns [nodes, rows].
 """
 
 from collections.abc import Callable
