@@ -7,7 +7,7 @@ import pytest
 import rbfpso
 from rbfpso import RbfpsoError
 from rbfpso.methods.angles.harmonics import FourierBasis, FourierPosterior, Spectrum
-from rbfpso.methods.angles.jumps import find_wrap
+from rbfpso.methods.angles.jumps import Wrap, find_wrap
 
 EVERY_DEGREE = np.arange(0.25, 360)
 
@@ -264,6 +264,13 @@ NOISE = np.random.default_rng(0).normal(size=40)
 )
 def test_a_real_step_is_no_wrap(y):
     assert find_wrap(X[:, None], y) is None
+
+
+@pytest.mark.parametrize(("points", "turns"), [(8, 2), (10, 3), (16, 4)])
+def test_a_wrap_is_found_with_only_a_few_points_to_each_turn(points, turns):
+    x = np.arange(points) / points
+    y = (360 * turns * x + 50 + 2 * np.sin(2 * np.pi * x)) % 360
+    assert find_wrap(x[:, None], y) == Wrap(360, evident=True)
 
 
 def test_an_unfamiliar_period_must_be_given():

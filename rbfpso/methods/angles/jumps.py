@@ -69,7 +69,7 @@ def find_wrap(x: Floats, y: Floats) -> Wrap | None:
     if len(y) < _NEAREST_ROWS or not np.ptp(y):
         return None
     for points in views(x):
-        if jump := _typical_wrap(points, y):
+        if jump := _typical_wrap(points, y) or _wrap_of_a_line(points, y):
             for period in sorted(familiar_periods(y), key=lambda each: abs(each - jump.size)):
                 if jump.matches(period) and not _could_be_decimal(period, jump, y):
                     return Wrap(period, evident=True)
@@ -147,14 +147,37 @@ def _typical_wrap(points: Floats, y: Floats) -> Jump | None:
     return sorted(wraps, key=lambda jump: jump.size)[len(wraps) // 2]
 
 
+def _wrap_of_a_line(points: Floats, y: Floats) -> Jump | None:
+    """The jump of a target that is one straight line but for its jumps, from all the rows at once.
+
+    With few points to a turn, the rows beside any one jump are too few to show it.
+    """
+    if points.shape[1] > 1:
+        return None
+    laps = _laps(points[:, 0], y)
+    if not np.ptp(laps):
+        return None
+    jump, trend = _fitted_jump(points, y, laps)
+    misses = y - jump.size * laps - trend
+    is_straight = np.ptp(misses) <= 2 * _PRECISION * jump.size
+    runs_on = np.ptp(trend) >= np.ptp(laps) * jump.size / 2  # unlike level steps
+    return jump if is_straight and runs_on else None
+
+
+def _laps(x: Floats, y: Floats) -> Floats:
+    """[rows]: along x, the count of jumps up by over half the range, less those down."""
+    order = np.argsort(x, kind="stable")
+    steps = np.diff(y[order], prepend=y[order[0]])
+    laps = np.empty(len(y))
+    laps[order] = np.cumsum(np.sign(steps) * (np.abs(steps) > np.ptp(y) / 2))
+    return laps
+
+
 def _wrap_among(points: Floats, y: Floats, rows: Ints, pair: Ints) -> Jump | None:
     """The jump between a pair of these rows, if the target runs on through it."""
     upper = y > y[pair].mean()
     if points.shape[1] == 1:  # few rows span so much of a turn that only their order tells
-        order = np.argsort(points[:, 0], kind="stable")
-        steps = np.diff(y[order], prepend=y[order[0]])
-        laps = np.empty(len(y))
-        laps[order] = np.cumsum(np.sign(steps) * (np.abs(steps) > np.ptp(y) / 2))
+        laps = _laps(points[:, 0], y)
         upper = laps >= laps[pair].max()
         rows = rows[np.isin(laps[rows], laps[pair])]
     points, y, upper = points[rows], y[rows], upper[rows]
@@ -174,15 +197,15 @@ def _wrap_among(points: Floats, y: Floats, rows: Ints, pair: Ints) -> Jump | Non
     return jump
 
 
-def _fitted_jump(points: Floats, y: Floats, upper: Flags) -> tuple[Jump, Floats]:
-    """The least-squares J, and b · x at each row."""
+def _fitted_jump(points: Floats, y: Floats, laps: Flags | Floats) -> tuple[Jump, Floats]:
+    """The least-squares J for each row's count of jumps, and b · x at each row."""
     centred = points - points.mean(axis=0)
-    columns = np.column_stack([upper, np.ones(len(y)), centred])
+    columns = np.column_stack([laps, np.ones(len(y)), centred])
     inverse = np.linalg.pinv(columns)
     coefficients = inverse @ y
     residuals = y - columns @ coefficients
     scatter = math.sqrt(residuals @ residuals / (len(y) - columns.shape[1]))
     scatter += 1e-9 * np.abs(y).max()  # exact data are still rounded
-    support = int(min(upper.sum(), (~upper).sum()))
+    support = int(np.unique(laps, return_counts=True)[1].min())
     jump = Jump(float(coefficients[0]), scatter * float(np.linalg.norm(inverse[0])), support)
     return jump, centred @ coefficients[2:]
