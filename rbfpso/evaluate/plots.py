@@ -31,6 +31,7 @@ _STYLE: dict[Any, Any] = {
 }
 _BAND: dict[str, Any] = {"color": _MODEL, "alpha": 0.15, "linewidth": 0}
 _GUIDE: dict[str, Any] = {"color": _DATA, "linewidth": 0.8}
+_DOTS = {100: (10, 0.9), 500: (4, 0.6), math.inf: (4, 0.25)}  # size and opacity, by their number
 _WIDTH, _ROW_HEIGHT = 12.0, 3.0  # inches
 _MOST_POINTS, _MOST_SAMPLES_IN_TIME = 3000, 200_000
 _MOST_INPUTS, _INPUTS_IN_A_ROW = 12, 4
@@ -38,7 +39,7 @@ _SLICES, _SLICE_POINTS = 10, 80
 _CORRELATION_LAGS = 40
 _STEPS = ((0.1, 0.5), (0.5, 0.9), (0.9, 0.1))  # from and to, as shares of a driver's range
 _STEP_SAMPLES, _GAIN_POINTS = 20_000, 40
-_LOG_SPAN = 30  # a ratio of largest to smallest that calls for a log axis
+_LOG_SPAN = 30  # a ratio of largest to smallest that calls for a logarithmic axis
 
 
 def save_plot(path: Path, model: Model, dataset: Dataset, warmup: int | None = None) -> None:
@@ -111,8 +112,8 @@ def _plain_numbers(axis: Axis) -> None:
 
 
 def _dots(axes: Axes, x: Floats, y: Floats, colour: str, label: str | None = None) -> None:
-    opacity = 0.6 if len(x) < 500 else 0.25
-    axes.plot(x, y, ".", color=colour, markersize=4, markeredgewidth=0, alpha=opacity, label=label)
+    size, opacity = next(style for most, style in _DOTS.items() if len(x) < most)
+    axes.plot(x, y, ".", c=colour, markersize=size, markeredgewidth=0, alpha=opacity, label=label)
 
 
 def _agreement(left: Axes, right: Axes, fit: Comparison, k: int) -> None:
@@ -144,7 +145,7 @@ def _error_against_size(axes: Axes, model: Model, k: int) -> None:
         chosen = model.parameters, report.errors["validation"][k]
         axes.plot(*chosen, "o", color=_ACCENT)
         axes.annotate(
-            "this model", chosen, (0, -14), textcoords="offset points", color=_ACCENT, ha="center"
+            "this model", chosen, (0, 8), textcoords="offset points", color=_ACCENT, ha="center"
         )
     axes.set(title="Error against size", xlabel="parameters", ylabel="validation RMSE")
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
@@ -183,8 +184,10 @@ def _responses(part: SubFigure, model: Model, fit: Comparison, inputs: Ints, k: 
         axes.set_visible(False)
     for axes in grid[:, 0]:
         axes.set_ylabel(model.output_names[k])
-    title = "Response along each input, over the data: a line holds the others at one row's values"
-    part.suptitle(f"{title}, and the band is one line's ±2σ" if model.error_bars else title)
+    title = "The model over the data"
+    if len(model.inputs) > 1:
+        title += ". Each line holds the other inputs as they are in one row"
+    part.suptitle(f"{title}. The band is ±2σ." if model.error_bars else f"{title}.")
 
 
 def _autocorrelation(axes: Axes, residuals: Floats) -> None:

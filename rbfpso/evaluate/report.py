@@ -37,7 +37,7 @@ _MOST_CHARTED_INPUTS = 3
 _CURVE_POINTS = 300
 _BAND_SLICES = 24
 _DEVIATIONS = 2  # the half-width of the error band
-_LOG_SPAN = 30  # a ratio of largest to smallest that calls for a log axis
+_LOG_SPAN = 30  # a ratio of largest to smallest that calls for a logarithmic axis
 
 
 @dataclass(frozen=True, eq=False)
