@@ -84,6 +84,8 @@ def echo_summary(model: Model, sources: Sequence[Line] = ()) -> None:
 
 
 def _trained_on(model: Model) -> list[Line]:
+    if not model.report.rows:  # the model was not made by training
+        return []
     files = ", ".join(source.name for source in model.report.sources)
     rows = f"{model.report.rows:,} rows used"
     return [("Read", f"{files}: {rows}" if files else rows)]
@@ -153,7 +155,9 @@ def _model_in_words(model: Model) -> str:
         parts.append("a linear part" if parts else "a linear model")
     if model.states:
         parts.append(counted(len(model.states), "hidden state"))
-    words = f"{' and '.join(parts) or 'the mean'}, with {counted(model.parameters, 'parameter')}"
+    *others, last = parts or ["the mean"]
+    listed = f"{', '.join(others)} and {last}" if others else last
+    words = f"{listed}, with {counted(model.parameters, 'parameter')}"
     method = model.report.method
     return words if method in ("auto", "unknown") else f"{words} (method {method})"
 
