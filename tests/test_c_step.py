@@ -198,13 +198,12 @@ def test_the_states_jacobian_is_pythons():
 
 def test_arithmetic_on_bits_is_a_floats():
     rng = np.random.default_rng(0)
-    x = rng.normal(size=(4000, 3)) * 10.0 ** rng.uniform(-6, 6, (4000, 3))
-    x[:500, 2] = -x[:500, 0] * x[:500, 1] * (1 + 10.0 ** rng.uniform(-7, 0, 500))
-    x[500:800][rng.random((300, 3)) < 0.4] = 0
-    x = np.vstack([x, [1e30, -1e30, 1], [1e-30, 1e-30, 0]]).astype(np.float32)
-    body = "y[0] = model_multiply_add(x[0], x[1], x[2]); return 0;"
-    found = Runner(to_c(observed("lagged"), fixed=True), flags=SANITIZE).call(body, x, 1).y[:, 0]
-    product, addend = x[:, 0].astype(float) * x[:, 1], x[:, 2].astype(float)
-    allowed = 2.0**-24 * np.abs(product + addend) + 2.0**-26 * (np.abs(product) + np.abs(addend))
-    assert (np.abs(found - (product + addend)) <= allowed)[:-2].all()
-    assert found[-2:].tolist() == [np.finfo(np.float32).min, 0]
+    x = rng.normal(size=(4000, 2)) * 10.0 ** rng.uniform(-6, 6, (4000, 2))
+    x[:500, 1] = -x[:500, 0] * (1 + 10.0 ** rng.uniform(-7, 0, 500))
+    x[500:800][rng.random((300, 2)) < 0.4] = 0
+    x = np.vstack([x, [3e38, 3e38], [1e-37, -0.99e-37]]).astype(np.float32)
+    body = "y[0] = model_float_sum(x[0], x[1]); y[1] = model_float_product(x[0], x[1]); return 0;"
+    found = Runner(to_c(observed("lagged"), fixed=True), flags=SANITIZE).call(body, x, 2).y
+    exact = np.column_stack([x.astype(float).sum(axis=1), x.astype(float).prod(axis=1)])
+    np.testing.assert_allclose(found[:-2], exact[:-2], rtol=1.05 * 2.0**-24)
+    assert found[-2:].tolist() == [[np.finfo(np.float32).max] * 2, [0, 0]]

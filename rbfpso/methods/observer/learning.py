@@ -31,7 +31,7 @@ _MOST_MEASUREMENTS = 4096  # after which the gain stays as it is
 _SEARCH_STEPS = (3.0, 1.0)  # in logarithms of variances: a filter is forgiving of finer errors
 _WORTH = 0.003  # of the cost, which is a logarithm of mean squares: a smaller gain is chance
 _HARM_PRICE = 100.0  # so that 1% of harm outweighs a sevenfold gain in any job
-_MERGING_LOSS = 0.02  # that all the merging of stages may add to the cost
+_FOR_THE_CHIP = 0.02  # of the cost: what fewer slots may add to it, and what fewer stages may
 _LEAST_SHARE = 1e-5  # of a target, for its errors: a filter needs some noise
 _NEGLIGIBLE = 1e-9  # a gain between quantities that each span 1; float32 would lose its effect
 
@@ -212,7 +212,7 @@ class _Learner:
         else:
             rivals.append(fixed(_compass(lambda v: cost(fixed(v)), np.array([_MEMORY, 0.0, 0.0]))))
         costs = np.array([cost(each) for each in rivals])
-        return _merged(rivals[np.argmax(costs <= costs.min() + _WORTH)], cost)
+        return _merged(rivals[np.argmax(costs <= costs.min() + _FOR_THE_CHIP)], cost)
 
     def _tables(self, schedules: Schedules) -> ObserverTables:
         dynamics = replace(self.state.dynamics, observer=self.observer(schedules))
@@ -277,7 +277,7 @@ def _merged(schedule: Schedule, cost: Callable[[Schedule], float]) -> Schedule:
     first measurement that comes late or is a guess; and one with a gain that is 0 by design.
     """
     least = cost(schedule)
-    most = least + _MERGING_LOSS
+    most = least + _FOR_THE_CHIP
     for k in reversed(range(1, len(schedule.after) - 1)):
         own, following = schedule.gains[k + 1 : k + 3]
         if following[own == 0].any():
