@@ -51,7 +51,8 @@ def to_onnx(
         Step(graph, program, len(model.outputs), bare).add_free_run()
     else:
         _add_predict(graph, program, bare, len(model.outputs))
-    proto = graph.finish(producer_name="rbfpso", doc_string=_DESCRIPTION + _STATUSES * (not bare))
+    description = _DESCRIPTION if bare else _DESCRIPTION + _STATUSES
+    proto = graph.finish(producer_name="rbfpso", doc_string=description)
     helper.set_model_props(proto, metadata(model, stateful, observer))
     return proto
 

@@ -71,6 +71,7 @@ def step(plant: Layout) -> Routine:
     """It sets `status`."""
     builder = Builder(plant.program)
     results = Variable("results", "floats") if plant.model.states else Y
+    _declare_arrays(plant, builder)
     _fade_offsets(plant, builder)
     present, are_good = _read_drivers(plant, builder)
     _run_network(plant, builder, present, results)
@@ -81,6 +82,16 @@ def step(plant: Layout) -> Routine:
             builder.set("status", "short", Op("INVALID"))
             builder.do("fill_nan", Y, Op("N_OUTPUTS"))
     return builder.body
+
+
+def _declare_arrays(plant: Layout, builder: Builder) -> None:
+    results = Op("N_RESULTS" if plant.model.states else "N_OUTPUTS")
+    builder.body.append(Array("x", "float", Op("N_INPUTS"), zeroed=not plant.rings))
+    if plant.model.states:
+        builder.body.append(Array("results", "float", results))
+    if plant.program.carried:
+        builder.body.append(Array("x_residual", plant.residual_kind, Op("N_INPUTS")))
+        builder.body.append(Array("y_residual", plant.residual_kind, results, zeroed=True))
 
 
 def _fade_offsets(plant: Layout, builder: Builder) -> None:
@@ -111,24 +122,18 @@ def _read_drivers(plant: Layout, builder: Builder) -> tuple[dict[int, Operand], 
 def _run_network(
     plant: Layout, builder: Builder, present: dict[int, Operand], results: Variable
 ) -> None:
-    hides, kind = bool(plant.model.states), plant.residual_kind
-    call, arguments = "transition" if hides else "predict", [X, results]
-    size = Op("N_RESULTS" if hides else "N_OUTPUTS")
     builder.body.append("The network's inputs, from the rings.")
-    builder.body.append(Array("x", "float", Op("N_INPUTS"), zeroed=not plant.rings))
-    if hides:
-        builder.body.append(Array(results.name, "float", size))
-    if plant.program.carried:
-        builder.body.append(Array("x_residual", kind, Op("N_INPUTS")))
-        builder.body.append(Array("y_residual", kind, size, zeroed=True))
-        call = "predict_finely"
-        arguments += [Variable("x_residual", "floats"), Variable("y_residual", "floats")]
     for column, ring in plant.rings.items():
         for slot, delay in ring.history.delays.items():
             builder.set("x", "float", ring.value(delay) if delay else present[column], slot)
             if ring.history.carried:
-                builder.set("x_residual", kind, ring.residual_at(ring.place(delay)), slot)
-    builder.set("status", "short", Op(call, *arguments))
+                residual = ring.residual_at(ring.place(delay))
+                builder.set("x_residual", plant.residual_kind, residual, slot)
+    call = Op("transition" if plant.model.states else "predict", X, results)
+    if plant.program.carried:
+        residuals = Variable("x_residual", "floats"), Variable("y_residual", "floats")
+        call = Op("predict_finely", X, results, *residuals)
+    builder.set("status", "short", call)
 
 
 def _turn_rings(

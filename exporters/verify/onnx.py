@@ -32,9 +32,8 @@ def verify(verdict: Verdict, model: Model, graph: bytes | None, data: Floats | N
         return
     with verdict.attempt("ONNX"):
         session = _Session(graph, model)
-        kind = ", observer" if session.observes else ", stateful" * session.stateful
         twin = model if session.observes else model.unobserved
-        trial = Trial(verdict, "ONNX" + kind + ", bare" * session.bare, twin, bare=session.bare)
+        trial = Trial(verdict, session.label, twin, bare=session.bare)
         fault = session.mismatch()
         trial.record("names and ranges", fault)
         if fault:
@@ -63,6 +62,13 @@ class _Session:
         inputs = [tensor.name for tensor in self._session.get_inputs()]
         self.stateful, self.observes = "STATE" in inputs, "MEASURED" in inputs
         self.bare = "STATUS" not in [tensor.name for tensor in self._session.get_outputs()]
+
+    @property
+    def label(self) -> str:
+        if self.observes:
+            return "ONNX, observer"
+        kinds = {"ONNX": True, "stateful": self.stateful, "bare": self.bare}
+        return ", ".join(kind for kind, applies in kinds.items() if applies)
 
     def mismatch(self) -> str | None:
         if self.stateful and not self._model.dynamics:

@@ -62,6 +62,11 @@ class Gains:
     stages: Annotated[tuple[Stage, ...], Meta(min_length=1, max_length=64)]
     start: tuple[Row, ...] = ()
 
+    @property
+    def all_gains(self) -> list[tuple[Row, ...]]:
+        gains = [stage.gain for stage in self.stages]
+        return [self.start, *gains] if any(self.start) else gains
+
 
 @dataclass(frozen=True)
 class Deviations:
@@ -121,8 +126,7 @@ class Observer:
             "has a gain of the wrong shape": all(
                 [*map(len, gain)] == [self.slots] * len(table.measured)
                 for table in self.tables
-                for gain in [stage.gain for stage in table.stages]
-                + [table.start] * any(table.start)
+                for gain in table.all_gains
             ),
             "has stages out of order": all(c[0] == 0 and c == sorted(set(c)) for c in counts),
             "needs deviations for each target": len(self.deviations) == len(targets),

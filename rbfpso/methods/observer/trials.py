@@ -130,7 +130,7 @@ class Trials:
         return runs, warmup
 
     def _mismatched(self, values: Floats, rng: np.random.Generator) -> Floats:
-        """As logged on a plant that differs from the model by the unseen errors."""
+        """As recorded on a plant that differs from the model by the unseen errors."""
         if not self._unseen.any():
             return values
         u, y = np.hsplit(values, [self._drivers])
