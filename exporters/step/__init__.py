@@ -10,6 +10,7 @@ prices.py     what the cost model counts
 import math
 import re
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from rbfpso.exporters.integer.formats import Units
 from rbfpso.exporters.routine import Routine
@@ -18,7 +19,14 @@ from rbfpso.exporters.step.layout import Layout
 from rbfpso.exporters.step.prices import priced_parts
 from rbfpso.model import Model
 
-__all__ = ["Plant", "as_transition", "priced_parts", "with_state_decimals"]
+__all__ = [
+    "STATES_AND_TARGETS",
+    "TARGETS_ALONE",
+    "Plant",
+    "as_transition",
+    "priced_parts",
+    "with_state_decimals",
+]
 
 _CALLS = {
     "init": stepping.init,
@@ -27,6 +35,18 @@ _CALLS = {
     "correct": observing.correct,
     "residuals": observing.residuals,
 }
+
+
+class FlatNames(NamedTuple):
+    """What the header calls the functions of `model.flat`, and the number of their outputs."""
+
+    predict: str
+    jacobian: str
+    count: str
+
+
+TARGETS_ALONE = FlatNames("predict", "jacobian", "N_OUTPUTS")
+STATES_AND_TARGETS = FlatNames("transition", "transition_jacobian", "N_RESULTS")
 
 
 class Plant(Layout):
