@@ -44,8 +44,8 @@ class Predictor(Protocol):
 class State:
     """The memory of one running plant: its last samples, its hidden states and its observer's.
 
-    `columns` are what a recording holds: the drivers, then the targets. The run starts steady at `first`,
-    [columns], or where that is not finite, at the `resting` values.
+    `columns` are what a recording holds: the drivers, then the targets. The run starts steady at
+    `first`, [columns], or where that is not finite, at the `resting` values.
     """
 
     def __init__(self, model: Predictor, first: Floats | None = None) -> None:
