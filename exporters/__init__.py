@@ -38,13 +38,14 @@ class Format(NamedTuple):
 
 
 _C = ("name", "fixed", "decimals", "table")
+_ONNX = ("stateful", "observer", "bare")
 FORMATS = {
     "c": Format("a self-contained C header", "c.header", _C, ".h"),
     "source": Format("the C as a .h and a .c instead", "c.header", (*_C, "stem"), ".h"),
     "arduino": Format("an Arduino library", "c.libraries", _C, manifest="library.properties"),
     "zephyr": Format("a Zephyr module", "c.libraries", _C, manifest="zephyr/module.yml"),
     "esp_idf": Format("an ESP-IDF component", "c.libraries", _C, manifest="idf_component.yml"),
-    "onnx": Format("an ONNX graph", "onnx.graph", ("stateful", "bare"), ".onnx", verifier="onnx"),
+    "onnx": Format("an ONNX graph", "onnx.graph", _ONNX, ".onnx", verifier="onnx"),
     "formula": Format("the equations, by default to standard output", "equations", (), ".txt"),
     "xlsx": Format("a workbook with live formulas", "workbook", (), ".xlsx"),
     "map": Format("an ECU's table as CSV", "ecu_map", ("map",), ".map.csv"),

@@ -64,6 +64,7 @@ _format_options = common.together(
 @_format_options
 @core_options
 @click.option("--stateful", is_flag=True, help="Make the ONNX graph one step of a model with lags.")
+@click.option("--observer", is_flag=True, help="As --stateful, but corrected by measured targets.")
 @click.option("--bare", is_flag=True, help="Leave the status out of the ONNX graph.")
 @click.option(
     "-o",
