@@ -21,7 +21,7 @@ import numpy as np
 from rbfpso.errors import RbfpsoError
 from rbfpso.exporters.cores import integer_code, is_tabulated, likely_routine
 from rbfpso.exporters.cost_parts import counted
-from rbfpso.exporters.floats import float_routine
+from rbfpso.exporters.float_order import float_routine
 from rbfpso.exporters.integer.formats import Units
 from rbfpso.exporters.integer.widths import narrowest_core, wide_parts
 from rbfpso.exporters.program import Program

@@ -5,13 +5,16 @@ call in range runs the part, which gives its time, and how often the code holds 
 flash. What only an input out of range needs is paid for with the inputs.
 """
 
+import math
 from collections import Counter
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from rbfpso.exporters.routine import (
     Cell,
+    Coefficient,
     Constants,
     Do,
     If,
@@ -22,6 +25,7 @@ from rbfpso.exporters.routine import (
     Routine,
     Set,
     Variable,
+    walk,
 )
 
 _ALIKE = {  # operations that cost the same as another
@@ -47,7 +51,7 @@ _SHARED = (
 )  # a function's flash is paid once
 _CHAIN = {"simple": 1, "compact_bell": 4}  # float instructions, each of which needs the last
 _CROWD = 4  # features, in the eight registers that most of a Cortex-M0's instructions can name
-_SCRATCH_REGISTERS = 14  # of an Arm FPU's 16 that a call need not save, less two for products
+_SCRATCH_REGISTERS = 16  # of an Arm FPU, which a call need not save
 
 
 class Counts(NamedTuple):
@@ -61,9 +65,11 @@ def counted(routine: Routine) -> Counts:
     held = tally.held
     held["table byte"] = sum(np.size(t.values) * np.dtype(_size(t)).itemsize for t in tally.tables)
     held.update(f"{name} once" for name in _SHARED if held[name])
-    if tally.longest_row:
+    if held["row"]:
         run["table"] = held["table"] = 1
-        run["saved register"] = max(tally.features + tally.longest_row - _SCRATCH_REGISTERS, 0)
+        # Registers are saved in pairs.
+        saved = 2 * max(math.ceil((_most_live(routine) - _SCRATCH_REGISTERS) / 2), 0)
+        run["saved register"], run["any saved register"] = saved, int(saved > 0)
     else:
         # An integer core keeps a few features in registers, which a Cortex-M0 then runs short of.
         products = run["mac16"] + run["mul16"] + run["term16"]
@@ -82,7 +88,7 @@ class _Tally:
     def __init__(self) -> None:
         self.held: Counter[str] = Counter()
         self.tables: set[Constants] = set()
-        self.features = self.longest_row = 0
+        self.features = 0
         self._found: list[str] = []
         self._depths: dict[str, int] = {}
         self._instructions = 0
@@ -91,7 +97,7 @@ class _Tally:
         """What the worst pass through these runs."""
         run: Counter[str] = Counter()
         outer, self._found = self._found, []
-        for statement in statements:
+        for last, statement in pairwise([None, *statements]):
             if isinstance(statement, Set):
                 name = statement.target.name
                 is_feature = name[0] == "f" and name[1:].isdigit()
@@ -101,8 +107,8 @@ class _Tally:
                     self._operand(statement.target.index)
             elif isinstance(statement, Load):
                 self._end_of_stretch()
-                self._found += ["row", *["constant"] * len(statement.values)]
-                self.longest_row = max(self.longest_row, len(statement.values))
+                self._found += [] if isinstance(last, Load) else ["row"]
+                self._found += ["constant"] * len(statement.values)
             elif isinstance(statement, Do):
                 self._operand(statement.call)
             elif isinstance(statement, Loop):
@@ -167,6 +173,29 @@ class _Tally:
             longest = max(self._depths.values(), default=0)
             self._found += ["wait"] * (2 * longest - 1 - self._instructions)
             self._depths, self._instructions = dict.fromkeys(self._depths, 0), 0
+
+
+def _most_live(routine: Routine) -> int:
+    """The most values that must be kept at once, each from its first mention to its last."""
+    first: dict[object, int] = {}
+    last: dict[object, int] = {}
+    step = 0
+    for item, _ in walk(routine):
+        mentioned: list[object] = []
+        if isinstance(item, Load):
+            step += 1
+            mentioned = [Coefficient(item.name, name) for name in item.values]
+        elif isinstance(item, Set):
+            step += 1
+        elif isinstance(item, Coefficient) or (isinstance(item, Variable) and item.index is None):
+            mentioned = [item]
+        for value in mentioned:
+            first.setdefault(value, step)
+            last[value] = step
+    changes = np.zeros(step + 1, int)
+    np.add.at(changes, list(first.values()), 1)
+    np.add.at(changes, list(last.values()), -1)
+    return int(changes.cumsum().max())
 
 
 def _size(table: Constants) -> str:

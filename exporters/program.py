@@ -18,7 +18,7 @@ from rbfpso.model import Derived, Floats, Input, Model, Monomial, Output, State
 from rbfpso.model.curves import derived_bounds
 
 _GAIN_OF_UNIT_WIDTH = {"gaussian": math.sqrt(0.5 / math.log(2)), "compact": math.sqrt(1 / 8)}
-_MOST_OCTAVES = 40  # that folded scales may move a coefficient; float32 has 126 each way
+_MOST_OCTAVES = 64  # that folded scales may move a coefficient; float32 has 126 each way
 
 
 @dataclass(frozen=True)

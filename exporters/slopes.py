@@ -12,11 +12,12 @@ For each output, the chain rule runs in three steps:
 import math
 
 from rbfpso.exporters.float_curves import CurveLookup
+from rbfpso.exporters.float_outputs import write_output
 from rbfpso.exporters.float_transforms import IN_FLOATS
 from rbfpso.exporters.floats import GAUSSIAN_STEPS, FloatBuilder, added
 from rbfpso.exporters.horner import bracket_variable
-from rbfpso.exporters.program import Bracket, Program, Sum, Term
-from rbfpso.exporters.routine import NodeSteps, Op, Operand, Routine, Set, Variable
+from rbfpso.exporters.program import Bracket, Program
+from rbfpso.exporters.routine import NodeSteps, Op, Operand, Routine, Variable
 from rbfpso.model import Monomial
 
 Gradient = dict[int, Operand]  # by feature; one that is left out has a slope of 0
@@ -29,7 +30,7 @@ def slopes_routine(program: Program) -> Routine:
 
 class _SlopesBuilder(FloatBuilder):
     def __init__(self, program: Program) -> None:
-        super().__init__(program, short=True, shared=True)
+        super().__init__(program, shared_curves=True)
         self.gradients: list[Gradient] = [{} for _ in program.sums]
 
     def _add_slope(self, output: int, feature: int, slope: Operand) -> None:
@@ -60,44 +61,39 @@ class _SlopesBuilder(FloatBuilder):
                 slopes.setdefault(k, []).append(Op("*", self.features[j], slope))
         return added(parts), {k: added(own) for k, own in slopes.items()}
 
-    def _distance(self, place: int, term: Term, steps: list[Set]) -> Operand:
-        steps.append(Set(Variable(f"d{place}", "float"), super()._distance(place, term, steps)))
-        return steps[-1].target
-
-    def _add_node(self, node: NodeSteps, distance: Variable) -> None:
+    def _add_node(self, node: NodeSteps, argument: Variable) -> None:
         if self.compact:
             # The bell is b⁴, for b = 2 max(1 − Σ d², 0). Its slope with a d is −16 b³ d.
-            twice = self._let("twice", Op("twice_positive", distance))
+            twice = self._let("twice", Op("twice_positive", argument))
             cube = self._let("cube", Op("square", twice) * twice)
             self._add_bell(node, self._let("bell", cube * twice))
             self._add_bell_slopes(node, cube, -16.0)
         else:
-            with self.when(Op("near", distance)):
-                self._add_bell(node, bell := self._let("bell", Op("gaussian", distance)))
+            with self.when(Op("near", argument)):
+                self._add_bell(node, bell := self._let("bell", Op("gaussian", argument)))
                 self._add_bell_slopes(node, bell, -2 * math.log(2) / GAUSSIAN_STEPS)
 
     def _add_bell_slopes(self, node: NodeSteps, shape: Variable, factor: float) -> None:
         """The bell changes with a term's distance d by factor · shape · d."""
         for o, total in enumerate(self.program.sums if node.terms else []):
-            weight = total.weights[node.number].value * self.folds[o][0] / node.height
+            weight = total.weights[node.number].value * self.folds[o].scale / node.height
             rate = self._let("node_rate", shape * (weight * factor))
             for place, term in enumerate(node.terms):
                 gain = math.sqrt(self.unit) * term.gain
                 self._add_slope(o, term.feature, rate * (Variable(f"d{place}", "float") * gain))
 
-    def _output(self, output: int, total: Sum) -> None:
-        column = total.column
-        value, result = self._unscaled(output, total)
-        self.set("y", "float", result, output)
+    def _output(self, output: int) -> None:
+        column = self.program.sums[output].column
+        value, bounded = write_output(self, output, self.sums[output])
 
         rate: Operand | None = None  # of the output with its sum, unless that is 1
         if not column.transform.linear:
             per_unit = IN_FLOATS[column.transform].inverse_slope(value)
             rate = Op("*", per_unit, column.transform.export_unit)
-        elif self.folds[output][0] != column.scale:
+        elif self.folds[output].scale != column.scale:
             rate = column.scale
-        if result is not value:
-            rate = Op("if_same", value, result, 1.0 if rate is None else rate)
+        if bounded is not None:  # the slope is 0 wherever the output is held at a bound
+            rate = Op("if_same", value, bounded, 1.0 if rate is None else rate)
 
         self._back_to_readings(output)
         gradient = self.gradients[output]

@@ -7,6 +7,9 @@ load and a subtraction, a quarter of what an input costs on a Cortex-M4F.
 The price is rounding. Products with x are larger than those with f by up to |offset| times their
 coefficient, and the output's error grows by that much times its slope with f. This adds to the
 model's condition, so inputs are uncentred, cheapest first, only while that stays within its limit.
+
+An output's offset can go into its bias in the same way. Every addition to the sum is then rounded
+at the size of the offset.
 """
 
 import math
@@ -24,9 +27,12 @@ def uncentred(program: Program) -> Program:
     prices = {k: _added_condition(program, k) for k in _linear_readings(program)}
     # Feedback would pile up the rounding, and a pin or a maximum error may leave no room for it.
     promised = any(total.column.pins or total.column.max_error for total in program.sums)
-    if not prices or promised or program.feeds_back:
+    if promised or program.feeds_back:
         return program
     room = MAX_CONDITION - program.model.condition
+    sums = list(program.sums)
+    if (price := max(map(_condition_of_offset, sums))) <= room:
+        room, sums = room - price, [_with_offset_in_bias(total) for total in sums]
     readings, shifts = list(program.readings), [0.0] * program.features
     for k in sorted(prices, key=prices.__getitem__):
         room -= prices[k]
@@ -39,7 +45,7 @@ def uncentred(program: Program) -> Program:
         [Term(term.feature, term.centre + shifts[term.feature], term.gain) for term in terms]
         for terms in program.nodes
     ]
-    sums = [_shifted(total, shifts) for total in program.sums]
+    sums = [_shifted(total, shifts) for total in sums]
     return replace(program, readings=readings, nodes=nodes, sums=sums)
 
 
@@ -69,7 +75,32 @@ def _added_condition(program: Program, k: int) -> float:
     return _ROUNDINGS * most * abs(program.readings[k].column.offset)
 
 
-def _shifted(total: Sum, shifts: list[float]) -> Sum:
+def _has_large_offset(total: Sum) -> bool:
+    """A smaller one is always in the bias. Bounds and turns are judged from the offset."""
+    column = total.column
+    plain = column.transform.linear and not column.period and column.bounds == (None, None)
+    return plain and abs(column.offset) > column.span
+
+
+def _condition_of_offset(total: Sum) -> float:
+    """The additions' rounding errors are independent, and add in squares."""
+    additions = 1 + len(total.horner.products) + len(total.weights)
+    size = abs(total.column.offset) / total.column.span if _has_large_offset(total) else 0.0
+    return size * math.sqrt(additions)
+
+
+def _with_offset_in_bias(total: Sum) -> Sum:
+    if not _has_large_offset(total):
+        return total
+    moved = _with_more_bias(total, total.column.offset / total.column.scale)
+    return replace(moved, column=replace(total.column, offset=0.0))
+
+
+def _with_more_bias(total: Sum, more: float) -> Sum:
     bias = total.monomials[()]
+    return replace(total, monomials=total.monomials | {(): replace(bias, value=bias.value + more)})
+
+
+def _shifted(total: Sum, shifts: list[float]) -> Sum:
     moved = sum(weight.value * shifts[m[0]] for m, weight in total.monomials.items() if len(m) == 1)
-    return replace(total, monomials=total.monomials | {(): replace(bias, value=bias.value - moved)})
+    return _with_more_bias(total, -moved)

@@ -8,11 +8,11 @@ import math
 from dataclasses import replace
 
 from rbfpso.errors import RbfpsoError
-from rbfpso.exporters.floats import FloatBuilder
+from rbfpso.exporters.float_order import OrderedBuilder
 from rbfpso.exporters.integer.formats import WIDE, Units, Word, WordOverflowError, shifted
 from rbfpso.exporters.integer.outputs import Result
 from rbfpso.exporters.integer.quantise import IntegerBuilder, Total, all_parts
-from rbfpso.exporters.program import Bracket, InputFeature, Program, Sum, Weight
+from rbfpso.exporters.program import Bracket, InputFeature, Program, Weight
 from rbfpso.exporters.routine import Builder, Kind, NodeSteps, Op, Operand, Variable
 from rbfpso.exporters.unit_calibration import CalibrationBuilder, population_table
 from rbfpso.exporters.unit_record import RecordBuilder
@@ -52,7 +52,7 @@ def _place(builder: Builder, weight: Weight, output: int) -> int:
     return weight.row * len(builder.program.sums) + output
 
 
-class _Floats(FloatBuilder):
+class _Floats(OrderedBuilder):
     def __init__(self, model: Model) -> None:
         super().__init__(Program.of(model, scaled=True))
 
@@ -62,7 +62,7 @@ class _Floats(FloatBuilder):
         """The output's scale is left to `_output`. What remains is the height of a compact bell."""
         own, share = (
             Variable("w", kind, _place(self, weight, output)),
-            factor / self.folds[output][0],
+            factor / self.folds[output].scale,
         )
         return own if share == 1 else own * share
 
@@ -73,15 +73,15 @@ class _Floats(FloatBuilder):
             return super()._centred(reading)
         name = f"f{len(self.features)}"
         values = {f"{name}_gain": reading.gain, f"{name}_shift": -reading.gain * column.offset}
-        gain, shift = self._loaded("features", **values)
-        return Variable("x", "float", reading.slot) * gain + shift
+        gain, shift = self._coefficients("features", **values)
+        return Op("*", self._input(reading), gain) + shift
 
-    def _output(self, output: int, total: Sum) -> None:
+    def _output(self, output: int) -> None:
         scale, offset = self.folds[output]
         scaled = Op("*", self.sums[output], scale)
         value = scaled + offset if offset else scaled
         self.sums[output] = self._let(f"sum{output}", value)
-        super()._output(output, total)
+        super()._output(output)
 
 
 class _Integers(IntegerBuilder):

@@ -17,7 +17,8 @@ from rbfpso.exporters.c.self_test import cases, self_test_routine
 from rbfpso.exporters.c.text import render_linked
 from rbfpso.exporters.cores import IntegerCode, integer_code
 from rbfpso.exporters.cost import FLOAT_CHIP, affordable, ceiling, overspent, parts_of
-from rbfpso.exporters.floats import float_routine, short_routine
+from rbfpso.exporters.float_order import float_routine
+from rbfpso.exporters.floats import short_routine
 from rbfpso.exporters.integer.exam import IntegerCore
 from rbfpso.exporters.integer.formats import NARROW, WIDE, Units, ratio
 from rbfpso.exporters.integer.quantise import all_parts
