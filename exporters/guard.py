@@ -8,7 +8,8 @@ turn and each other input is clamped to its limits, and it finds the status:
     OUT_OF_RANGE  some input is outside its training range, even after wrapping
     OK            otherwise
 
-All of these tests are on the floats' bits, so they serve an integer header too.
+All of these tests are on the floats' bits, so they serve an integer header too. A `count`
+names the macro for the number of outputs, which differs where they go on with hidden states.
 """
 
 import numpy as np
@@ -20,7 +21,7 @@ from rbfpso.model import Input
 X, Y, HELD, SAFE = (Variable(name, "floats") for name in ("x", "y", "held", "safe"))
 STATUS = Variable("status", "short")
 
-_INPUTS, _OUTPUTS = Op("N_INPUTS"), Op("N_OUTPUTS")
+_INPUTS = Op("N_INPUTS")
 _INVALID = Op("==", STATUS, Op("INVALID"))
 _PERIOD_BITS = 12  # of its first part, whose product with up to 4,096 turns is then exact
 
@@ -74,16 +75,16 @@ def guarded(builder: Builder, call: Op, outputs: str = "y") -> None:
     _unless_invalid(builder, [Do(call)], outputs)
 
 
-def outside_routine(program: Program) -> Routine:
+def outside_routine(program: Program, count: str) -> Routine:
     """A prediction for an x that fails the `range_tests`."""
     builder = Builder(program)
     builder.body.append(Array("held", "float", _INPUTS))
     builder.set("status", "short", Op("clamp", X, HELD))
-    _unless_invalid(builder, [Do(Op("void", Op("inside", HELD, Y)))], "y")
+    _unless_invalid(builder, [Do(Op("void", Op("inside", HELD, Y)))], "y", count)
     return builder.body
 
 
-def carrying_routine(program: Program, zero: Operand) -> Routine:
+def carrying_routine(program: Program, zero: Operand, count: str) -> Routine:
     """A prediction that passes rounding residuals. An input that is clamped loses its own."""
     builder = Builder(program)
     make_safe(builder)
@@ -92,16 +93,16 @@ def carrying_routine(program: Program, zero: Operand) -> Routine:
             with builder.when(_moved(reading)):
                 builder.set("x_residual", "float", zero, reading.slot)
     residuals = (Variable(name, "floats") for name in ("x_residual", "y_residual"))
-    _unless_invalid(builder, [Do(Op("network", SAFE, Y, *residuals))], "y")
+    _unless_invalid(builder, [Do(Op("network", SAFE, Y, *residuals))], "y", count)
     return builder.body
 
 
-def jacobian_routine(program: Program) -> Routine:
+def jacobian_routine(program: Program, count: str) -> Routine:
     """The slope with an input that is clamped is 0."""
     builder, dy = Builder(program), Variable("dy", "floats")
     make_safe(builder)
     with builder.when(_INVALID):
-        builder.do("fill_nan", Y, _OUTPUTS)
+        builder.do("fill_nan", Y, Op(count))
         builder.do("fill_nan", dy, len(program.sums) * len(program.model.inputs))
     with builder.otherwise():
         builder.do("slopes", SAFE, Y, dy)
@@ -159,9 +160,11 @@ def _range_within_turn(column: Input) -> tuple[float, float]:
     return low, high
 
 
-def _unless_invalid(builder: Builder, statements: Routine, outputs: str) -> None:
+def _unless_invalid(
+    builder: Builder, statements: Routine, outputs: str, count: str = "N_OUTPUTS"
+) -> None:
     with builder.when(_INVALID):
-        builder.do("fill_nan", Variable(outputs, "floats"), _OUTPUTS)
+        builder.do("fill_nan", Variable(outputs, "floats"), Op(count))
     with builder.otherwise():
         builder.body += statements
 

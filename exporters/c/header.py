@@ -25,7 +25,7 @@ from rbfpso.exporters.integer.quantise import all_parts
 from rbfpso.exporters.program import Program
 from rbfpso.exporters.routine import Apart, walk
 from rbfpso.exporters.slopes import slopes_routine
-from rbfpso.exporters.step import Plant, as_transition, with_state_decimals
+from rbfpso.exporters.step import STATES_AND_TARGETS, TARGETS_ALONE, Plant, with_state_decimals
 from rbfpso.exporters.tolerance import Tolerance, require_conditioned
 from rbfpso.exporters.units import unit_context
 from rbfpso.model import FLOAT_TOLERANCE, Model
@@ -92,7 +92,7 @@ def _renderer(
         "program": program,
         "macros": macros,
         "plant": model.dynamics and Plant(model, program, macros.recorded, fixed),
-        "as_transition": partial(as_transition, name) if model.states else str,
+        "flat": STATES_AND_TARGETS if model.states else TARGETS_ALONE,
         "fixed": fixed,
         "table": lookup,
         "units": units,
