@@ -32,7 +32,9 @@ def test_the_straight_line_is_least_squares_on_the_same_folds():
         weights = np.linalg.lstsq(plane[fold.fitted], data.rows.y[fold.fitted])[0]
         misses.append(plane[fold.scored.origin] @ weights - fold.scored.y)
     expected = np.sqrt(np.mean(np.concatenate(misses) ** 2))
-    assert PlainPolynomial(data, folds).errors()["straight_line"] == pytest.approx([expected])
+    assert PlainPolynomial.cross_validated(data, 0).errors()["straight_line"] == pytest.approx(
+        [expected]
+    )
 
 
 @pytest.mark.parametrize("max_params", [None, 20])

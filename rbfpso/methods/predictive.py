@@ -11,6 +11,8 @@ import numpy as np
 
 from rbfpso.model import Floats, Model
 
+RESOLUTION = 1e-7  # of a target's range: no error is finer than float32
+
 
 class Prediction(NamedTuple):
     """Each part is [rows, targets], in the user's units."""

@@ -8,11 +8,11 @@ from numbers import Real
 import numpy as np
 
 from rbfpso.fit.repeats import FEW_LEVELS, sampled, twins
-from rbfpso.fit.splits import held_out_folds
 from rbfpso.fit.training_set import Rows, TrainingSet
 from rbfpso.methods.auto.plain_polynomial import PlainPolynomial
 from rbfpso.methods.between_levels import errors_between_levels
 from rbfpso.methods.contract import Design, by_target, relative_rmse, rms, shares_of
+from rbfpso.methods.validation import Source
 from rbfpso.model import Floats, Model, Report, Setting
 from rbfpso.options import Options
 
@@ -27,10 +27,12 @@ def report_of(data: TrainingSet, options: Options, design: Design) -> Report:
     data, settings = replace(data, rows=design.kept(data.rows)), design.settings
     model, notes, sizes = design.model, design.notes, design.sizes
     if "straight_line" not in design.errors:
-        rival_errors, degrees = polynomial_errors(data, options.seed)
-        errors, settings = errors | rival_errors, settings | {"polynomial_degree": list(degrees)}
+        polynomial = PlainPolynomial.cross_validated(data, options.seed)
+        errors |= polynomial.errors()
+        settings = settings | {"polynomial_degree": polynomial.degrees}
     errors |= design.errors
     if not data.dynamics:
+        settings = settings | {"validated_on": _source(design, data).value}
         between = errors_between_levels(design, data)
         notes += _level_notes(data, between) + _table_notes(data, errors)
         # The user's own rows speak for themselves, and a production run has counted this already.
@@ -68,6 +70,15 @@ def report_of(data: TrainingSet, options: Options, design: Design) -> Report:
     )
 
 
+def _source(design: Design, data: TrainingSet) -> Source:
+    """Where the checks came from that the design's validation error was measured on."""
+    if data.given_validation is None and design.model.population:
+        return Source.UNITS
+    if data.given_validation is None and design.predictive:
+        return Source.PREDICTIVE
+    return Source.of_rows(data)
+
+
 def _error_at_levels(design: Design, data: TrainingSet) -> Floats:
     """Held-out rows lie at the levels. A predictive distribution's checks lie between them too."""
     if design.predictive is None:
@@ -100,12 +111,6 @@ def _row_errors(rows: Rows, design: Design) -> dict[str, Floats]:
         kept = np.delete(misses, design.outliers, axis=0)
         errors |= {"training_kept": rms(kept), "worst_kept": np.abs(kept).max(axis=0)}
     return errors
-
-
-def polynomial_errors(data: TrainingSet, seed: int) -> tuple[dict[str, Floats], list[int]]:
-    """The errors of a plane and of the best plain polynomial, and its degree for each target."""
-    polynomial = PlainPolynomial(data, held_out_folds(data, seed))
-    return polynomial.errors(), polynomial.degrees
 
 
 def _level_notes(data: TrainingSet, between: Mapping[int, Floats]) -> tuple[str, ...]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import reduce
 from itertools import islice, starmap
 
 import numpy as np
@@ -18,6 +17,7 @@ from rbfpso.fit.training_set import Rows, TrainingSet
 from rbfpso.methods.contest import NEGLIGIBLE, Entry, winner
 from rbfpso.methods.contract import FINEST, Design, goal_shares, size_point
 from rbfpso.methods.specs import Specs, with_directions
+from rbfpso.methods.validation import Validation
 from rbfpso.model import MAX_CONDITION, Floats, Ints, Model, Network, OutputStage
 from rbfpso.model.curves import Curve
 from rbfpso.options import Options
@@ -158,15 +158,15 @@ def cross_validated_curve(
         spline.growing_curves(samples(data.rows.take(f.fitted), _SEARCH_ROWS)) for f in folds
     ]
     checks = [replace(data, rows=fold.scored) for fold in folds]
-    scored = reduce(Rows.joined, (fold.scored for fold in folds))
-    entries: list[Entry[tuple[int, Floats]]] = []  # each has its step of growth, and its RMSE
+    validation = Validation.on_folds(data, folds)
+    entries: list[Entry[tuple[int, Floats]]] = []  # each has its step of growth, and its answers
     for step, curves in enumerate(zip(*growths, strict=False)):
         models = [curve_model(data, each) for each in curves]
         pairs = list(zip(models, checks, strict=True))
-        rmse = scored.rms(np.vstack([m.forward(check.rows.x)[0] for m, check in pairs]) - scored.y)
+        answers = np.vstack([m.forward(check.rows.x)[0] for m, check in pairs])
         scaled = np.hstack([m.network.forward(check.z.T) - check.t.T for m, check in pairs])
-        squares = (scaled**2).mean(axis=0) * scored.weights + FINEST**2
-        entries.append(Entry((step, rmse), squares, step))
+        squares = (scaled**2).mean(axis=0) * validation.checks.weights + FINEST**2
+        entries.append(Entry((step, answers), squares, step))
         trend = [entry.mean_square for entry in entries]
         if plan.passed(models[0]) or stalled(trend, _PATIENCE, 1 - NEGLIGIBLE):
             break
@@ -178,9 +178,7 @@ def cross_validated_curve(
     def refitted(step: int, curves: Sequence[Curve]) -> Design:
         knots = (np.array(curve.knots) for curve in curves)
         model = curve_model(data, list(map(spline.fitted_curve, every_row, knots)))
-        estimate = np.maximum(entries[step].candidate[1], data.rows.rmse(model))
-        if data.given_validation is not None:
-            estimate = data.given_validation.rmse(model)
+        estimate = validation.rmse_of(model, entries[step].candidate[1])
         return Design(model, estimate, (size_point(model, estimate),))
 
     growth = spline.growing_curves(samples(data.rows, _SEARCH_ROWS))

@@ -12,21 +12,24 @@ from functools import cache, partial
 import numpy as np
 
 from rbfpso.fit.plan import Plan, Settings
-from rbfpso.fit.polynomial import Basis
 from rbfpso.fit.repeats import FEW_LEVELS, twins
 from rbfpso.fit.space import Space
-from rbfpso.fit.splits import held_out_folds
 from rbfpso.fit.training_set import TrainingSet
 from rbfpso.fit.tuner import Fit
 from rbfpso.methods.auto import curves
 from rbfpso.methods.auto.labels import Labels
 from rbfpso.methods.auto.order_search import OrderSearch
 from rbfpso.methods.auto.plain_polynomial import PlainPolynomial
-from rbfpso.methods.auto.warp import judged_by_shares, warped, with_logs
 from rbfpso.methods.contest import Entry, winner
-from rbfpso.methods.contract import Design, by_target, rms, shares_of, size_point
+from rbfpso.methods.contract import Design, by_target, shares_of, size_point
 from rbfpso.methods.posterior.ensemble import Ensemble, EnsembleSettings
 from rbfpso.methods.posterior.sensor_law import MOST_POINTS
+from rbfpso.methods.transform_choice import (
+    judged_by_shares,
+    logarithms,
+    transformed,
+    with_best_transforms,
+)
 from rbfpso.model import Floats, Ints, Model
 from rbfpso.options import Options
 
@@ -47,7 +50,7 @@ def without_copies(data: TrainingSet, seed: int) -> TrainingSet:
         return data
 
     def error(table: TrainingSet) -> Floats:
-        return PlainPolynomial(table, held_out_folds(table, seed)).rmse
+        return PlainPolynomial.cross_validated(table, seed).rmse
 
     lean, columns = data, np.arange(len(data.inputs))
     for pair in pairs:
@@ -88,17 +91,18 @@ def few_point_design(
         raise contest.plan.refusal()
     model = contest.chosen(models)
     sizes = {(each.nodes, each.parameters): each for each in [*models, model]}
-    points = [size_point(each, contest.rmse(each)) for each in sizes.values()]
+    points = [size_point(each, contest.validation.rmse_of(each)) for each in sizes.values()]
     # The report has its own note on an input of few levels.
     advised = data.given_validation is None and _level_counts(data).min() > FEW_LEVELS
-    errors, degrees = contest.plain_polynomials()
+    polynomial = PlainPolynomial(contest.validation)
+    errors = polynomial.errors()
     if contest.relative.any():
         errors["relative"] = contest.relative_rmse(model)
     return Design(
         curves.promising(model, contest.directions),
-        contest.rmse(model),
+        contest.validation.rmse_of(model),
         tuple(sorted(points, key=lambda point: (point.nodes, point.parameters))),
-        settings={"polynomial_degree": list(degrees)},
+        settings={"polynomial_degree": polynomial.degrees},
         errors=errors,
         notes=contest.labels.advice(model) if advised else (),
         predictive=ensemble,
@@ -112,7 +116,7 @@ class _Contest:
         self, data: TrainingSet, options: Options, labels: Labels, settings: Settings | None
     ) -> None:
         names = [column.name for column in data.outputs]
-        self.data, self.labels = data, labels
+        self.data, self.labels, self.validation = data, labels, labels.validation
         self.plan = Plan.of(options, len(labels.x), len(names), settings)
         self.goal = None if options.goal is None else by_target(options.goal, names)
         self.relative = shares_of(options.goal, names)
@@ -122,50 +126,17 @@ class _Contest:
             self.directions = curves.directions_of(data, options)
         self.gap = cache(self._gap)
 
-    def rmse(self, model: Model) -> Floats:
-        """[targets]: the error to expect, which cannot honestly be under that on the rows."""
-        if self.data.given_validation is not None:
-            return self.data.given_validation.rmse(model)
-        expected = rms(self.labels.errors(model.forward(self.labels.x)[0]))
-        return np.maximum(expected, self.data.rows.rmse(model))
-
     def relative_rmse(self, model: Model) -> Floats:
-        if (rows := self.data.given_validation) is not None:
-            return rms((model.forward(rows.x)[0] - rows.y) / (np.abs(rows.y) + 1e-300))
-        return rms(self.labels.relative_errors(model.forward(self.labels.x)[0]))
-
-    def plain_polynomials(self) -> tuple[dict[str, Floats], list[int]]:
-        """The errors of a plane and of the best polynomial fitted to the rows, and its degrees."""
-        rows, given = self.data.rows, self.data.given_validation
-        basis, mean = (
-            Basis.of(rows.x, int(rows.set_points.max()) - 1, rows.levels),
-            rows.y.mean(axis=0),
-        )
-        weighted = (monomials := basis(rows.x)) * rows.weights
-        fits = basis.solved(weighted @ monomials.T, weighted @ (rows.y - mean))
-        answers = basis(self.labels.x if given is None else given.x).T @ fits + mean
-        rmse = np.array(
-            [
-                rms(self.labels.errors(each)) if given is None else given.rms(each - given.y)
-                for each in answers
-            ]
-        )
-        best = rmse.argmin(axis=0)
-        misses = monomials.T @ fits[best, :, np.arange(len(mean))].T + mean - rows.y
-        errors = {
-            "straight_line": rmse[0],
-            "polynomial": np.maximum(rmse.min(axis=0), rows.rms(misses) * (given is None)),
-            "polynomial_training": rms(misses),
-            "polynomial_worst": np.abs(misses).max(axis=0),
-        }
-        return errors, (best + 1).tolist()
+        return self.validation.relative_rmse(model.forward(self.validation.checks.x)[0])
 
     def _gap(self, model: Model) -> float:
         """1 or less if it meets the goal, or follows the labels. Infinite if it may not ship."""
         if not curves.admitted(model, self.plan, self.directions):
             return np.inf
         if self.goal is not None:
-            errors = np.where(self.relative, self.relative_rmse(model), self.rmse(model))
+            errors = np.where(
+                self.relative, self.relative_rmse(model), self.validation.rmse_of(model)
+            )
             if (errors <= self.goal).all():
                 return 0.0
         return self.labels.gap(model)
@@ -173,14 +144,16 @@ class _Contest:
     def candidates(self, rng: np.random.Generator) -> Iterator[Model]:
         """Polynomials and curves, each up to the first that will do. If none does, networks."""
         labels, plan = self.labels, self.plan
-        logged = labels.covering(with_logs(self.data, self.by_shares, labels.scaled))
+        logged = labels.covering(with_best_transforms(self.data, self.by_shares, labels.scaled))
         search = self._search(logged, rng)
         tried = self._grown(search, search.tails())
         if curves.takes_curves(self.data, plan):
             # Uneven knots can do the work of a logarithm, which is slow on a chip.
-            transformed = [not column.transform.linear for column in logged.outputs]
-            needed = transformed & (labels.decades | self.by_shares)
-            plain = warped(self.data, np.append(np.zeros(len(logged.inputs), bool), needed))
+            bent = [not column.transform.linear for column in logged.outputs]
+            needed = bent & (labels.decades | self.by_shares)
+            plain = transformed(
+                self.data, logarithms(np.append([False] * len(logged.inputs), needed))
+            )
             plain = labels.covering(plain)
             same = (plain.inputs, plain.outputs) == (logged.inputs, logged.outputs)
             for scaled in [logged] if same else [logged, plain]:
@@ -196,7 +169,7 @@ class _Contest:
         cost = partial(curves.cost, plan=self.plan)
 
         def entry(model: Model) -> Entry[Model]:
-            plain = self.rmse(model) / [column.scale for column in self.data.outputs]
+            plain = self.validation.rmse_of(model) / [column.scale for column in self.data.outputs]
             errors = np.where(self.relative, self.relative_rmse(model), plain)
             # Over decades, the large values and the small ones both count.
             errors = np.where(

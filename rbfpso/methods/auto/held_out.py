@@ -1,37 +1,32 @@
 """What the starts' held-out rows say: the error at each size, and the sizes to choose from.
 
 Every size is scored on the same rows, each by the one start that did not fit it. Its validation
-error is the weighted RMSE there, in the user's units. Sizes compete, by the rule of
+error is that of `rbfpso.methods.validation`. Sizes compete, by the rule of
 `rbfpso.methods.contest`, on the standardised targets that were fitted, so that each has a say.
 """
 
 from collections.abc import Sequence
-from functools import reduce
 from itertools import product
 
 import numpy as np
 
 from rbfpso.fit.draft import Draft
 from rbfpso.fit.search import Search
-from rbfpso.fit.splits import Fold
-from rbfpso.fit.training_set import Rows
 from rbfpso.methods.auto.starts import Size, Start
 from rbfpso.methods.contest import Entry, is_close, most_accurate, standard_error, winner
+from rbfpso.methods.validation import Validation
 from rbfpso.model import Floats, OutputStage, SizePoint
 
-_ENSEMBLE_SIZES = 8  # more would only take longer
 _GOOD = 1.5  # times the least mean square error: a worse model would harm the ensemble's mean
-_SAME_MISSES = 1.05  # mean absolute errors within this factor are alike
 _GOAL_MARGIN = 1.05  # the final fit is a little better or worse than the starts' fits
 
 
 class HeldOutErrors:
     """`entries` are the sizes that the plan allows, cheapest first."""
 
-    def __init__(self, search: Search, starts: Sequence[Start], folds: Sequence[Fold]) -> None:
-        self.starts, self._plan = starts, search.plan
-        self.scored = reduce(Rows.joined, (fold.scored for fold in folds))
-        self.stretches = len(folds) if search.in_time_order else 0
+    def __init__(self, search: Search, starts: Sequence[Start], validation: Validation) -> None:
+        self.starts, self.validation, self._plan = starts, validation, search.plan
+        self.stretches = len(starts) if search.in_time_order else 0
         self._stage = OutputStage(search.space.data.outputs)
         self._models = {
             size: [search.model(start.fits[size]) for start in starts]
@@ -48,14 +43,15 @@ class HeldOutErrors:
         self._best = most_accurate(entries)
         self.least_mse = self._best.mean_square
 
-    def predictions(self, size: Size) -> Floats:
-        """[scored rows, outputs], in the user's units."""
-        errors = self._errors(size) / np.sqrt(self.scored.weights)
-        return self._stage.forward(self._stage.scaled(self.scored.y.T) - errors).T
+    def answers(self, size: Size) -> Floats:
+        """[checks, outputs], in the user's units."""
+        checks = self.validation.checks
+        errors = self._errors(size) / np.sqrt(checks.weights)
+        return self._stage.forward(self._stage.scaled(checks.y.T) - errors).T
 
     def rmse(self, size: Size) -> Floats:
         """[outputs]: the validation error of this size."""
-        return self.scored.rms(self.predictions(size) - self.scored.y)
+        return self.validation.rmse(self.answers(size))
 
     def most_parameters(self, size: Size) -> int:
         """Of any start's model of this size."""
@@ -90,15 +86,12 @@ class HeldOutErrors:
         bests = list(map(most_accurate, filter(None, kinds)))  # a polynomial, then a network
         if not self._plan.thrifty:
             return [entry.candidate for entry in bests if self._is_good(entry)]
-        # One blunder can sway a mean square, so the mean absolute errors must be alike too.
-        first, last = (np.sqrt(entry.squares).mean() for entry in (bests[0], bests[-1]))
-        as_good = is_close(bests[0], self._best) and first <= _SAME_MISSES * last
+        as_good = is_close(bests[0], self._best)
         return list(dict.fromkeys([cheapest.candidate, bests[0 if as_good else -1].candidate]))
 
     def ensemble(self) -> list[Draft]:
         """Every start's models of the sizes that are about as good as the best."""
-        ranked = sorted(self.entries.values(), key=lambda entry: entry.mean_square)
-        good = [entry.candidate for entry in ranked[:_ENSEMBLE_SIZES] if self._is_good(entry)]
+        good = [size for size, entry in self.entries.items() if self._is_good(entry)]
         return [start.fits[size].draft for start in self.starts for size in good]
 
     def _may_be_best(self, entry: Entry[Size]) -> bool:

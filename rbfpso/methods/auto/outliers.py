@@ -18,8 +18,8 @@ from scipy.special import bdtrc
 
 from rbfpso.fit.held_targets import repeated_readings
 from rbfpso.fit.pilot import Pilot, pilot
+from rbfpso.fit.spread import skewed, wide
 from rbfpso.fit.training_set import TrainingSet
-from rbfpso.methods.auto.warp import skewed, wide
 from rbfpso.model import Flags, Floats, Input, Ints
 from rbfpso.model.likelihood import DECIMAL_SLIPS, fitting_weights, mistaken, soundness
 

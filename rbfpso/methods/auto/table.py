@@ -29,6 +29,7 @@ from rbfpso.methods.auto.plain_polynomial import PlainPolynomial
 from rbfpso.methods.auto.starts import LINEAR, Size, run_starts
 from rbfpso.methods.contest import Entry, is_close, standard_error
 from rbfpso.methods.contract import Design, Progress, goal_rmse, size_point
+from rbfpso.methods.validation import Source, Validation
 from rbfpso.model import MAX_CONDITION, Flags, Floats, OutputStage, Setting
 from rbfpso.options import Options
 
@@ -51,17 +52,21 @@ def cross_validated(
         *_, plane = search.polynomials(1)
         search.count_from(plane)
     folds = held_out_folds(data, options.seed, plan.settings.starts)
-    held_out = ensemble = _started(search, folds, options, progress)
+    validation = Validation.on_folds(data, folds)
+    held_out = ensemble = _started(search, validation, folds, options, progress)
     shortlist = held_out.shortlist(goal)
     leeway = goal is None and not search.in_time_order
     if plan.on_a_chip and leeway and len(rows) <= 2 * _START_ROWS:
         # The ensemble need not fit on the chip. With more rows, it would have little to add.
         unlimited = replace(search, plan=replace(plan, limits=plan.limits[:1]))
-        ensemble = _started(unlimited, folds, options, lambda _: None)
+        ensemble = _started(unlimited, validation, folds, options, lambda _: None)
 
     # The structure is settled on a sample of the rows, and on made-up rows between them.
-    shaping = np.isin(np.arange(len(rows)), rng.permutation(len(rows))[:_SHAPING_ROWS])
-    refit_rows = rows.take(shaping)
+    # A large table can spare the checks from that sample, and so score the refitted model itself.
+    unchecked = np.flatnonzero(~np.isin(data.rows.origin, validation.checks.origin))
+    spared = len(unchecked) >= _SHAPING_ROWS and validation.source is Source.HELD_OUT
+    shaping = rng.permutation(unchecked if spared else np.arange(len(rows)))[:_SHAPING_ROWS]
+    refit_rows = rows.take(np.sort(shaping))
     if max(shortlist) > LINEAR:  # a plane has nothing to learn from others
         refit_rows = with_made_up_rows(
             refit_rows, ensemble.ensemble(), plan.settings.distillation, rng
@@ -82,25 +87,20 @@ def cross_validated(
     size, fit = finish(search, rivals, held_out.least_mse, optimism, leeway)
     fit = search.polish(fit.draft, _FINAL_STEPS, fit)
 
-    # The validation error is the starts', unless rows that the final model has not seen can tell.
-    estimate, sample_model = held_out.rmse(size), search.model(fit)
+    answers = held_out.answers(size)
+    if spared:
+        answers = search.model(fit).forward(validation.checks.x)[0]
     if len(rows) > _SHAPING_ROWS:
         search.rows = search.space.rows(data)
         fit = _on_every_row(search, fit, size, leeway)
     model = search.model(search.within_limits(fit))
-    if data.given_validation is not None:
-        estimate = data.given_validation.rmse(model)
-    else:
-        if len(rows) >= 2 * _SHAPING_ROWS and not search.in_time_order:
-            # So large a table has rows to spare, which tell more than starts that saw a sample.
-            estimate = data.rows.take(~shaping).rmse(sample_model)
-        estimate = np.maximum(estimate, data.rows.rmse(model))
+    estimate = validation.rmse_of(model, answers)
 
     settings: dict[str, Setting] = {"tuning_stopped": fit.stop.value}
-    polynomial, sizes = PlainPolynomial(data, folds), held_out.points()
+    polynomial, sizes = PlainPolynomial(validation, folds), held_out.points()
     if _ships(polynomial, held_out, size, estimate, plan, data, goal):
         model, settings = polynomial.model(), {}
-        estimate, size = np.maximum(polynomial.rmse, data.rows.rmse(model)), Size(0, -1)
+        estimate, size = validation.rmse_of(model, polynomial.answers), Size(0, -1)
     sizes[size] = size_point(model, estimate)
     settings["polynomial_degree"] = list(polynomial.degrees)
     points = tuple(dict.fromkeys(sizes.values()))
@@ -108,7 +108,11 @@ def cross_validated(
 
 
 def _started(
-    search: Search, folds: Sequence[Fold], options: Options, progress: Progress
+    search: Search,
+    validation: Validation,
+    folds: Sequence[Fold],
+    options: Options,
+    progress: Progress,
 ) -> HeldOutErrors:
     space, rng = search.space.without_rows(), search.rng  # a worker is sent only its own rows
     searches = [
@@ -119,7 +123,7 @@ def _started(
         for fold, own_rng in zip(folds, rng.spawn(len(folds)), strict=True)
         for rows in [search.rows.take(fold.fitted)]
     ]
-    return HeldOutErrors(search, run_starts(searches, options.jobs, progress), folds)
+    return HeldOutErrors(search, run_starts(searches, options.jobs, progress), validation)
 
 
 def _scored(search: Search, fold: Fold) -> RowErrors:
@@ -179,8 +183,8 @@ def _ships(
     own, other = (np.linalg.norm(rmse / data.target_scales) for rmse in (polynomial.rmse, estimate))
     if _REFIT_GAIN * own >= other:
         return False
-    scored, stage = held_out.scored, OutputStage(data.outputs)
-    errors = stage.scaled(stage.clamped(polynomial.predictions.T)) - stage.scaled(scored.y.T)
+    scored, stage = held_out.validation.checks, OutputStage(data.outputs)
+    errors = stage.scaled(stage.clamped(polynomial.answers.T)) - stage.scaled(scored.y.T)
     rival = Entry(size, (errors**2).mean(axis=0) * scored.weights, np.inf)
     if is_close(held_out.entries[size], rival, held_out.stretches):
         return False

@@ -10,7 +10,14 @@ kernel for what they leave. The mean, the variance and the leave-one-out errors 
 Rasmussen and Williams, Gaussian Processes for Machine Learning, sections 2.2 and 5.4.2.
 
 A particle is one set of hyperparameters, [columns, VARIABLES], held as independent standard normal
-variables, so that a sampler needs to know nothing of their meaning.
+variables, so that a sampler needs to know nothing of their meaning. A variable that settles an
+either-or question does so by its sign, so each answer starts with even odds. For each column:
+
+    0 to 3    whether its warp has a pole below its range, and how far; the same above
+    4 to 9    an input: its slope, its powers' decay, its wiggle's size, its wiggle's length or its
+              degree, whether it is an exact polynomial, and its wiggle's tilt
+    4 to 8    the response: the interaction, the noise before and after the warp, whether the
+              stationary kernel is Matérn 5/2 or Gaussian, and whether any column is warped
 """
 
 from dataclasses import dataclass, replace
@@ -19,7 +26,7 @@ from typing import Self
 
 import numpy as np
 from numpy.polynomial.legendre import legvander
-from scipy.special import expit
+from scipy.special import expit, ndtr
 
 from rbfpso.model import Floats
 
@@ -35,25 +42,21 @@ class Prior:
     decay: tuple[float, float] = (-2.5, 1.2)  # of each power's effect, against the one before
     wiggle: tuple[float, float] = (-3.0, 3.0)  # of what no power explains, against the slope
     length: tuple[float, float] = (0.3, 0.7)  # over which a wiggle changes
-    rippled: float = -1.3  # below this, the length is far shorter still: 1 time in 10
     tilt: float = 1.5  # the deviation of the slope of a wiggle's log size: one end is often special
     interaction: tuple[float, float] = (-0.3, 1.3)  # against the product of the inputs' effects
     noise: tuple[float, float] = (-9.0, 2.5)
     pole: tuple[float, float] = (-1.5, 1.7)  # how far beyond an end a warp is infinite, in spans
-    at_zero: float = 0.0  # below this, a positive column's pole is its zero, as for a plain log
     unwarped: float = 0.4  # an end has no pole while its variable is below this: 2 times in 3
-    plain: float = 0.3  # above this, no column is warped at all: 2 times in 5
-    exact: float = 0.3  # above this, an input has no wiggle, and its powers stop at some degree
-    rough: float = -0.3  # above this, a Matérn 5/2 kernel replaces the Gaussian: 3 times in 5
-    # A pole of the response bends it between few levels, where no row can object. So it must earn
-    # this much more log likelihood, if an input has two levels, and if it has three.
-    pole_penalty: tuple[float, float] = (12.0, 4.0)
+    # A pole of the response bends it between two levels of an input, where no row can object.
+    pole_penalty: float = 12.0  # the log likelihood that such a pole must earn
 
 
-VARIABLES = 10  # four for a column's warp; six for an input's effect, or for the whole kernel
-_DEGREE_STEPS = np.array([-np.inf, -0.8, 0.1, 0.8, 1.3])  # which a variable passes to keep a power
-_DEGREE = len(_DEGREE_STEPS)
-_RIPPLE = 4.0  # times shorter: without it, waves of ten points each are taken for noise
+VARIABLES = 10
+_DEGREE = 5  # a wiggle follows whatever higher powers would
+_NEAR_POLE = 0.9  # of the way from an end to its pole: from there on, a warp is straight
+_LARGEST_WIGGLE = 10.0  # a larger one would only make the covariance singular
+_TILTED = 1.2  # a wiggle tilts a little past the ends, so that it is smooth at them
+_FAINTEST = -60.0  # the exponent of a correlation: fainter ones are slow to compute
 _NO_POLE = 1e3  # spans away
 _ROUNDING = 1e-14  # of a covariance's trace: this much more on its diagonal keeps it definite
 
@@ -93,7 +96,7 @@ class Warp:
     def __call__(self, s: Floats) -> Floats:
         """Near a pole and past it, the warp goes on straight."""
         middle, half = self._middle_and_half
-        inside = np.minimum(np.maximum(s, -0.9 * self.below), 1 + 0.9 * self.above)
+        inside = np.minimum(np.maximum(s, -_NEAR_POLE * self.below), 1 + _NEAR_POLE * self.above)
         logit = np.log((inside + self.below) / (1 + self.above - inside))
         return (logit - middle) / half + (s - inside) * self.slope(inside)
 
@@ -125,15 +128,10 @@ class Processes:
             logged = (zero < 0 and len(levels) > 2) & (has_below < -self.prior.unwarped)
             return Warp(np.where(logged, -zero, none), none)
         below, above = _sized(self.prior.pole, below), _sized(self.prior.pole, above)
-        if zero < 0:
-            below, has_below = (
-                np.where(has_below < self.prior.at_zero, -zero, below),
-                np.abs(has_below),
-            )
+        if zero < 0:  # half of a positive column's poles are at its zero, as for a plain logarithm
+            below, has_below = np.where(has_below < 0, -zero, below), np.abs(has_below)
         tied = self.points.tied and column == len(self.points.zeros) - 1
-        least = np.where(
-            tied | (self._variables[-1, 8] > self.prior.plain), np.inf, self.prior.unwarped
-        )
+        least = np.where(tied | (self._variables[-1, 8] > 0), np.inf, self.prior.unwarped)
         return Warp(
             np.where(has_below > least, below, none), np.where(has_above > least, above, none)
         )
@@ -143,16 +141,17 @@ class Processes:
         slope, decay, _, last, exact, _ = self._variables[column, 4:, ..., None]
         degree = len(self.points.levels.get(column, range(_DEGREE + 1))) - 1
         sizes = np.minimum(_sized(self.prior.decay, decay), 1) ** np.arange(degree)
-        sizes *= (exact < self.prior.exact) | (last > _DEGREE_STEPS[:degree])
+        # An exact polynomial stops at some degree, each as likely as another.
+        sizes *= (exact < 0) | (np.arange(degree) < _DEGREE * ndtr(last))
         return legvander(w, degree)[..., 1:] * (_sized(self.prior.slope, slope) * sizes)
 
     def _wiggle(self, column: int, w: Floats) -> Floats:
         """[particles, rows]: its size."""
         slope, _, wiggle, _, exact, tilt = self._variables[column, 4:]
         size = _sized(self.prior.slope, slope) * _sized(self.prior.wiggle, wiggle)
-        lean = tilt * np.clip(w, -1.2, 1.2) - np.abs(tilt) / 2
-        size = np.minimum(size, 10) * np.exp(self.prior.tilt * lean)
-        return size * (exact < self.prior.exact) * (column not in self.points.levels)
+        lean = tilt * np.clip(w, -_TILTED, _TILTED) - np.abs(tilt) / 2
+        size = np.minimum(size, _LARGEST_WIGGLE) * np.exp(self.prior.tilt * lean)
+        return size * (exact < 0) * (column not in self.points.levels)
 
     def effect(self, column: int, a: Floats, b: Floats) -> Floats:
         """[particles, a, b]: one input's kernel, a polynomial one plus a stationary one."""
@@ -160,15 +159,13 @@ class Processes:
         polynomial = left @ (left if b is a else self._powers(column, b)).mT.copy()
         if column in self.points.levels:
             return polynomial
-        variable = self._variables[column, 7]
-        length = _sized(self.prior.length, variable)
-        length /= np.where(variable < self.prior.rippled, _RIPPLE, 1)
-        rough = self._variables[-1, 7, :, 0] > self.prior.rough
+        length = _sized(self.prior.length, self._variables[column, 7])
+        rough = self._variables[-1, 7, :, 0] > 0
         values = (a / length)[:, :, None] - (b / length)[:, None, :]
         distance = np.abs(values[rough])
         values *= -0.5 * values
         values[rough] = -distance
-        np.exp(np.maximum(values, -60, out=values), out=values)  # fainter ones are slow
+        np.exp(np.maximum(values, _FAINTEST, out=values), out=values)
         values[rough] *= 1 + distance * (1 + distance / 3)
         values *= self._wiggle(column, a)[:, :, None]
         values *= self._wiggle(column, b)[:, None, :]
@@ -195,7 +192,11 @@ class Processes:
     def noise(self, response: Floats) -> Floats:
         """The warped variance of a reading. One part is even before the warp, and one after it."""
         before, after = _sized(self.prior.noise, self._variables[-1, 5:7]) ** 2
-        return (before + self.points.scatter) * self.warps[-1].slope(response) ** 2 + after
+        # Under a plain logarithm, the first part is sized against the smallest reading. Sized
+        # against the span, it would be expected to swamp that reading if the column spans decades.
+        warp = self.warps[-1]
+        before *= np.where(warp.below == -self.points.zeros[-1], np.minimum(warp.below, 1), 1) ** 2
+        return (before + self.points.scatter) * warp.slope(response) ** 2 + after
 
     def _covariance(self) -> Floats:
         matrix = self.kernel(self.effects(self.inputs))
@@ -212,8 +213,8 @@ class Processes:
         bordered[:, -1, :-1] = bordered[:, :-1, -1] = self._response
         factor = np.linalg.cholesky(bordered)
         each = np.log(warp.slope(self.points.values[-1]) / np.einsum("pii->pi", factor)[:, :-1])
-        penalties = [self.prior.pole_penalty[len(v) - 2] for v in self.points.levels.values()]
-        each[:, :1] -= max(penalties, default=0.0) * (np.minimum(warp.below, warp.above) < _NO_POLE)
+        if any(len(levels) == 2 for levels in self.points.levels.values()):
+            each[:, :1] -= self.prior.pole_penalty * (np.minimum(warp.below, warp.above) < _NO_POLE)
         return each - factor[:, -1, :-1] ** 2 / 2
 
     @cached_property

@@ -7,6 +7,7 @@ from itertools import product
 import numpy as np
 
 from rbfpso.fit.repeats import FEW_LEVELS
+from rbfpso.fit.spread import WIDE_RATIO, wide
 from rbfpso.methods.posterior import interpolants
 from rbfpso.methods.posterior.adaptive_spline import adaptive_spline
 from rbfpso.methods.posterior.matern import matern_process
@@ -16,7 +17,6 @@ from rbfpso.model import Flags, Floats
 
 KINDS = ("matern", "spline", "segments", "cubic", "rational")
 SMOOTHED_POINTS = 5  # with fewer, noise cannot be told from a bend
-_LOG_RATIO = 4.0  # of a column's ends: over a narrower range, a logarithm changes too little
 
 
 def fitted_members(points: SetPoints, y: Floats, wanted: Collection[str]) -> Iterator[Smoother]:
@@ -51,17 +51,11 @@ def _kinds(points: SetPoints, y: Floats) -> dict[str, Smoothing]:
     return kinds
 
 
-def wide(columns: Floats, ratio: float = _LOG_RATIO) -> Flags:
-    """[columns]: those that are positive, and grow by more than this ratio."""
-    low, high = columns.min(axis=0), columns.max(axis=0)
-    return (low > 0) & (high > ratio * low)
-
-
 def _on_log_axes(
     smoothing: Smoothing, x: Floats, y: Floats, weights: Floats, log_x: Flags, log_y: bool
 ) -> Smoother:
     """Fitted to the logarithms of these columns, and answering in plain units."""
-    least, most = x.min(axis=0) / _LOG_RATIO, np.log(y.max() * _LOG_RATIO) if log_y else np.inf
+    least, most = x.min(axis=0) / WIDE_RATIO, np.log(y.max() * WIDE_RATIO) if log_y else np.inf
 
     def warped(rows: Floats) -> Floats:
         return np.log(np.maximum(rows, least), out=rows.astype(float), where=log_x)

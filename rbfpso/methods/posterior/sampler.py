@@ -11,10 +11,13 @@ from scipy.special import logsumexp, softmax
 from rbfpso.methods.posterior.gaussian_process import VARIABLES, Points, Processes
 from rbfpso.model import Floats
 
-_FIRST_POINTS, _FIRST_STEPS, _LATER_STEPS = 32, 70, 24  # each later stage doubles the points
+_FIRST_POINTS = 32  # each later stage doubles the points
+_FIRST_STEPS, _LATER_STEPS = 70, 24  # a later stage starts near its posterior, and costs more
 _WORK = 4e4  # kernel entries a step, which sets the number of particles
-_LAG = 8.0  # of log likelihood behind the best, past which a particle is in a worse mode
-_FEWEST, _MOST, _DRAWN, _KEPT = 12, 80, 400, 10  # particles
+_FEWEST, _MOST = 12, 80  # particles in a stage
+_DRAWN = 400  # particles from the prior, which cost only one step
+_KEPT = 10  # particles: each one slows every prediction
+_LONGEST_MOVE, _SHORTEST_MOVE = 2.5, 0.25  # deviations of the prior: to another mode, or within one
 
 
 def posterior(points: Points, rng: np.random.Generator) -> tuple[Floats, float]:
@@ -30,14 +33,12 @@ def posterior(points: Points, rng: np.random.Generator) -> tuple[Floats, float]:
     seen, evidence = 0, 0.0
     for count in np.ceil(total / 2.0 ** np.arange(doublings, -1, -1)).astype(int).tolist():
         stage, population = points.first(count), int(np.clip(_WORK / count**2, _FEWEST, _MOST))
-        powers = np.linspace(0, 1.2, 1 + (_LATER_STEPS if seen else _FIRST_STEPS)).clip(max=1)
+        powers = np.linspace(0, 1, 1 + (_LATER_STEPS if seen else _FIRST_STEPS))
         scores = _scores(particles, stage, seen)
         for power, rise in zip(powers[1:], np.diff(powers), strict=True):
             gain = logsumexp(rise * scores[:, 1])
             evidence += gain - np.log(len(scores))
-            # A better mode that one particle finds late would otherwise never spread.
-            density = scores @ [1, power] + np.square(particles).sum(axis=(1, 2)) / 2
-            shares = softmax(rise * scores[:, 1] - np.maximum(density.max() - _LAG - density, 0))
+            shares = softmax(rise * scores[:, 1])
             places = (rng.random() + np.arange(population)) / population
             picks = np.searchsorted(shares[:-1].cumsum(), places)
             particles, scores = particles[picks], scores[picks]
@@ -56,8 +57,8 @@ def _scores(particles: Floats, points: Points, seen: int) -> Floats:
 
 
 def _moved(particles: Floats, rng: np.random.Generator) -> Floats:
-    """A symmetric move of a few variables: along a difference of two particles, or at random."""
-    kind, reach, share = rng.random((3, len(particles), 1, 1))
-    along = reach * (rng.permutation(particles) - rng.permutation(particles))
-    step = np.where(kind < 0.3, along, 2.5 * 0.1**reach * rng.normal(size=particles.shape))
-    return particles + step * (rng.random(particles.shape) < 0.15 + 0.7 * share**2)
+    """A symmetric move. Each particle draws its length, and the share of its variables to move."""
+    reach, share = rng.random((2, len(particles), 1, 1))
+    lengths = _LONGEST_MOVE * (_SHORTEST_MOVE / _LONGEST_MOVE) ** reach
+    moving = rng.random(particles.shape) < share
+    return particles + moving * lengths * rng.normal(size=particles.shape)

@@ -3,10 +3,16 @@
 A bench usually sets the target and reads the sensor. The simple law, and the noise, then belong to
 that reading as a function of the target, so that is what is fitted, and then solved for the target.
 Where the table does not show which was set, both directions are weighed by their evidence.
+
+Each run of the sampler gives particles that follow the posterior (`sampler.py`), and each particle
+is a Gaussian process (`gaussian_process.py`). With Z a run's evidence, the law's mean is
+
+    Σ runs Z^(1/T) · the mean of its particles' answers / Σ runs Z^(1/T).
+
+An inverse's evidence is a density of the readings, so it is multiplied by Π |∂reading/∂target|.
 """
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
@@ -23,30 +29,22 @@ _SEARCHED_POINTS = 128  # these settle the hyperparameters
 _RUNS = 3  # of the sampler, each of which settles on one mode
 _TEMPERATURE = 3.0  # divides their log evidences, which are themselves uncertain by about so much
 _NOISIEST = 0.1  # of half a reading's range: so loose a law cannot be solved for the target
-_UNFOLLOWED = 0.15  # of a target's ranks' variance: a plane leaves less if it has an inverse
 _LEAST_SHARE = 0.02  # of the evidence, for a run to be kept
 _GRID, _STEP = np.linspace(-2, 2, 129, retstep=True)  # the warped targets that an inverse tries
-_BLOCK_ROWS = 64
+_BLOCK_ROWS = 64  # bounds the memory
+_LEVEL_SLOPE = 0.01  # of a reading's mean slope: it may go so far the wrong way, as a square does
+_TIED_SHARE = 0.125  # of the points: so many equal responses at one end are no coincidence
+_CLEARLY_MORE = 1.5  # times as many distinct values
+_LEAST_SPAN = 0.1  # of the readings' span: set points whose means are closer differ only by noise
 
 
 @dataclass(frozen=True)
 class LawSettings:
-    """The choices that shape the law. `benchmarks/calibration.py` measures them."""
+    """The choices that shape the law. `benchmarks/ablation.py` measures them."""
 
     prior: Prior = field(default_factory=Prior)
     inverses: bool = True  # whether a reading may be fitted, and then solved for the target
     pooling: int = 5  # rounds of taking weight from the particles that are far from the rest
-
-
-class Direction(NamedTuple):
-    """How many of the runs try the inverse, and the log odds for it before they do."""
-
-    inverse_runs: int
-    odds: float = 0.0
-
-
-_READ, _LIKELY_READ, _EITHER = Direction(_RUNS), Direction(_RUNS - 1, 6.0), Direction(1)
-_LIKELY_SET, _SET = Direction(1, -6.0), Direction(0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +115,7 @@ def _root(misses: Floats) -> tuple[Floats, Floats, Floats]:
 
 
 def _unwarped(warp: Warp, mean: Floats, variances: Floats) -> Floats:
-    spreads = np.sqrt(np.minimum(variances, 4.0))
+    spreads = np.minimum(np.sqrt(variances), 2)  # at most the whole warped range
     return np.array([warp.undo(mean), *(warp.undo(mean + spreads) - warp.undo(mean - spreads)) / 2])
 
 
@@ -138,7 +136,7 @@ class SensorLaw:
         self.means = averaged(table, labels, weight)
         self.weights = np.bincount(labels, weight).astype(float)
         self._lows = self.means.min(axis=0)
-        self._spans = np.maximum(np.ptp(self.means, axis=0), 0.1 * np.ptp(table, axis=0))
+        self._spans = np.maximum(np.ptp(self.means, axis=0), _LEAST_SPAN * np.ptp(table, axis=0))
         # The covariance of a reading about its set point, unless distinct points were averaged.
         offsets = (table - self.means[labels]) / self._spans * np.sqrt(weight)[:, None]
         repeats = len(table) - len(nearest) if len(nearest) <= MOST_POINTS else np.inf
@@ -156,24 +154,22 @@ class SensorLaw:
         few = {i: values for i, values in enumerate(found) if 1 < len(values) <= most}
         unexplained = max(scatter[-1, -1] - followed, 0.0)
         values = ((means - lows) / spans).T
-        at_an_end = max((values[-1] == end).sum() for end in (values[-1].min(), values[-1].max()))
-        tied = bool(at_an_end > 1 + len(means) / 8)
-        prior = self.settings.prior
+        response, prior = values[-1], self.settings.prior
+        at_an_end = max((response == end).sum() for end in (response.min(), response.max()))
+        tied = bool(at_an_end > 1 + _TIED_SHARE * len(response))
         return Points(values, -lows / spans, few, self.weights, unexplained, prior, tied)
 
     def _laws_of(self, columns: list[int], rng: np.random.Generator) -> Laws:
         """The sampler's runs, dealt out to the two directions."""
-        found, (j, direction) = Laws(), _reading(self.means.T[columns])
+        found, (j, inverse_runs) = Laws(), _reading(self.means.T[columns])
         plain = self._points(columns)
         swapped = self._points([*columns[:j], columns[-1], *columns[j + 1 : -1], j])
-        for _ in range(direction.inverse_runs * self.settings.inverses):
+        for _ in range(inverse_runs * self.settings.inverses):
             particles, evidence = posterior(swapped.first(_SEARCHED_POINTS), rng)
             slopes = (inverse := Inverse(Processes(particles, swapped), j)).slopes()
             noise = np.median(inverse.processes.noise(swapped.values[-1])) ** 0.5
-            one_way = (slopes / slopes.mean() > -0.01).all()  # a square starts level
-            if noise < _NOISIEST and one_way:
-                evidence += np.log(np.abs(slopes[:_SEARCHED_POINTS])).sum()
-                found[inverse] = evidence + direction.odds
+            if noise < _NOISIEST and (slopes / slopes.mean() > -_LEVEL_SLOPE).all():
+                found[inverse] = evidence + np.log(np.abs(slopes[:_SEARCHED_POINTS])).sum()
         while len(found) < _RUNS:
             particles, evidence = posterior(plain.first(_SEARCHED_POINTS), rng)
             found[Direct(Processes(particles, plain))] = evidence
@@ -216,25 +212,14 @@ def _spread_out(x: Floats) -> Ints:
     return farthest_first(lambda row: np.square(x - x[row]).sum(axis=1), first, most)[1]
 
 
-def _reading(columns: Floats) -> tuple[int, Direction]:
-    """The input that the last column follows best, and whether it was read or set."""
+def _reading(columns: Floats) -> tuple[int, int]:
+    """The input that the last column follows best, and how many runs should try its inverse."""
     places = ranks(columns)
     places -= places.mean(axis=1, keepdims=True)
-    slopes = np.linalg.lstsq(places[:-1].T, places[-1])[0]
-    reading = int(np.abs(slopes).argmax())
-    if np.var(places[-1] - slopes @ places[:-1]) >= _UNFOLLOWED * np.var(places[-1]):
-        return reading, _SET  # no input can be solved for the target
-    # What a bench sets takes fewer values than what it reads, or else more evenly spaced ones.
-    pair = columns[[reading, -1]]
-    for read, target in ([len(kind(v)) for v in pair] for kind in (np.unique, levels)):
-        if max(read, target) > 1.5 * min(read, target):
-            return reading, _READ if read > target else _SET
-    read_gaps, target_gaps = (_unevenness(levels(values)) for values in pair)
-    if read_gaps > 3 * target_gaps:
-        return reading, _LIKELY_READ
-    return reading, _LIKELY_SET if target_gaps > 3 * read_gaps else _EITHER
-
-
-def _unevenness(values: Floats) -> float:
-    gaps = np.diff([values, np.log(values) if values[0] > 0 else values])
-    return float((gaps.std(axis=1) / gaps.mean(axis=1)).min()) if gaps.size else 0.0
+    reading = int(np.abs(np.linalg.lstsq(places[:-1].T, places[-1])[0]).argmax())
+    # What a bench sets takes fewer values than what it reads.
+    for distinct in (np.unique, levels):
+        read, target = (len(distinct(values)) for values in columns[[reading, -1]])
+        if max(read, target) > _CLEARLY_MORE * min(read, target):
+            return reading, _RUNS if read > target else 0
+    return reading, _RUNS - 1

@@ -1,6 +1,6 @@
 """From characterised units to a model with a population, and its error on units left out.
 
-1. Choose the columns' logarithms, and the monomials and nodes that all units share (`basis.py`).
+1. Choose the columns' transforms, and the monomials and nodes that all units share (`basis.py`).
 2. Fit the mixed model on that basis (`mixed.py`), to all units and without each tenth of them.
 3. Set aside the readings and units that those left out show to be wrong, and start again.
 4. Where the set points are too few to hold the curve, fill in between them (`between.py`).
@@ -8,7 +8,7 @@
 """
 
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import product
 
 import numpy as np
@@ -16,15 +16,16 @@ import numpy as np
 from rbfpso.errors import RbfpsoError
 from rbfpso.evaluate.limits import limits_of
 from rbfpso.fit.training_set import Rows, TrainingSet
-from rbfpso.methods.auto.warp import wide
+from rbfpso.methods.auto.outliers import stray_rows
+from rbfpso.methods.auto.plain_polynomial import PlainPolynomial
 from rbfpso.methods.contract import Design, Method, Progress
 from rbfpso.methods.production.basis import BasisSearch, BasisSettings
 from rbfpso.methods.production.between import between_set_points
 from rbfpso.methods.production.left_out import Folds, LeftOutUnits
 from rbfpso.methods.production.mixed import Characterised
 from rbfpso.methods.production.run import ProductionRun, rows_by_unit
-from rbfpso.methods.report import polynomial_errors
-from rbfpso.model import Flags, Floats, Ints, Model, Network
+from rbfpso.methods.transform_choice import Choice, best_choice, offer
+from rbfpso.model import IDENTITY, Flags, Ints, Model, Network
 from rbfpso.model.calibration import MISFIT_BASE, MISFIT_SLOPE, SCALE_READINGS, Update
 from rbfpso.model.columns import columns_of
 from rbfpso.model.likelihood import mistaken, soundness
@@ -33,11 +34,8 @@ from rbfpso.options import Options, flag
 
 _REFUSED = "lags weight goal increasing decreasing mcu passes width".split()  # noqa: SIM905
 _ENOUGH_UNITS = 15  # with fewer, a whole stretch cannot be spared
-_LOG_RATIO = 3.0  # over a narrower range a logarithm is nearly a straight line
-_LOG_MARGIN = 0.1  # of deviance a row, which is 10% of the variance: a log is dear on a chip
 _FOLDS = 10
 _LOTS = 5  # stretches of the file, which the summary leaves out in turn
-_USUAL_SHARE = 0.8  # of the units: their readings show the usual range of an input
 _UNLIKE = 10.0  # times the limit on misfit, which the most extreme sound unit may well pass
 _MOST_SET_ASIDE = 0.2  # of the units
 _CLEANING_ROUNDS = 5
@@ -64,11 +62,11 @@ def production(
         raise RbfpsoError(f"the validation data needs the column {column!r}")
     limits = limits_of(options.max_error, [column.name for column in data.outputs])
     rounds = 0 if options.keep_outliers else _CLEANING_ROUNDS
-    kept = ~(_glitches(data.rows.x, units) & bool(rounds))
+    kept = ~(stray_rows(data.rows.x) & bool(rounds))
     for turn in range(rounds + 1):
         if (count := sum(kept[unit].any() for unit in units)) < 2:
             raise RbfpsoError(f"--unit needs two units or more, and {column!r} names only one")
-        search = _with_best_logs(data.take(kept), options, settings)
+        search = _with_best_transforms(data.take(kept), options, settings)
         run, network = search.run, search.best()
         characterised = partial(_characterised, run, network, column, settings)
         model, checks = characterised(np.arange(len(run.index)) % _FOLDS)
@@ -82,7 +80,7 @@ def production(
     filled, between = between_set_points(run, model, options.seed)
     if filled is not None:
         unbounded = replace(settings, most_amplification=np.inf)
-        search = _with_best_logs(replace(data, rows=filled), options, unbounded)
+        search = _with_best_transforms(replace(data, rows=filled), options, unbounded)
         characterised = partial(_characterised, run := search.run, search.best(), column, settings)
         model, checks = characterised(np.arange(len(run.index)) % _FOLDS)
     if given is not None:
@@ -110,7 +108,7 @@ def production(
     ]
     if count < _ENOUGH_UNITS:
         notes.append(f"{count} units show only roughly how units differ; 30 would do")
-    plane = polynomial_errors(measured, options.seed)[0]["straight_line"]
+    plane = PlainPolynomial.cross_validated(measured, options.seed).errors()["straight_line"]
     return Design(
         model,
         errors[0],
@@ -119,20 +117,6 @@ def production(
         outliers=tuple(np.flatnonzero(~kept).tolist()),
         notes=tuple(notes),
     )
-
-
-def _glitches(x: Floats, units: list[Ints]) -> Flags:
-    """[rows]: those with an input a whole range beyond the usual one, in an otherwise usual unit.
-
-    Every unit covers the range, so this is no end of a curve. Its residual would not tell, since
-    the basis bends to meet a row so far out.
-    """
-    low = np.quantile([x[unit].min(axis=0) for unit in units], 1 - _USUAL_SHARE, axis=0)
-    high = np.quantile([x[unit].max(axis=0) for unit in units], _USUAL_SHARE, axis=0)
-    far = ((np.maximum(low - x, x - high) > high - low) & (high > low)).any(axis=1)
-    for unit in units:
-        far[unit] &= far[unit].mean() < 1 - _USUAL_SHARE
-    return np.asarray(far)
 
 
 def _with_points_for_limits(model: Model, left_out: LeftOutUnits) -> Model:
@@ -150,19 +134,23 @@ def _with_points_for_limits(model: Model, left_out: LeftOutUnits) -> Model:
     return replace(model, outputs=tuple(outputs), population=replace(population, points=points))
 
 
-def _with_best_logs(data: TrainingSet, options: Options, settings: BasisSettings) -> BasisSearch:
-    """Take each wide, positive column by its log if that fits clearly better."""
-    possible = wide(np.hstack([data.rows.x, data.rows.y]), _LOG_RATIO)
-    logs = np.zeros_like(possible)
-    best = BasisSearch(ProductionRun.of(data, logs, options), options, settings)
-    possible &= [not column.period for column in columns_of(best.run.data)]
-    possible[: len(data.inputs)] &= ~best.run.turns.followed
-    for more in (*np.diag(possible), possible):
-        if (more & ~logs).any():
-            rival = BasisSearch(ProductionRun.of(data, logs | more, options), options, settings)
-            if rival.score < best.score - _LOG_MARGIN:
-                best, logs = rival, logs | more
-    return best
+def _with_best_transforms(
+    data: TrainingSet, options: Options, settings: BasisSettings
+) -> BasisSearch:
+    """The search for a basis, on the transforms that make the mixed model likeliest."""
+
+    @cache
+    def search(choice: Choice) -> BasisSearch:
+        return BasisSearch(ProductionRun.of(data, choice, options), options, settings)
+
+    offers = list(map(offer, np.hstack([data.rows.x, data.rows.y]).T))
+    plain = search((IDENTITY,) * len(offers)).run
+    goes_round = np.array([bool(column.period) for column in columns_of(plain.data)])
+    goes_round[: len(data.inputs)] |= plain.turns.followed
+    for column in np.flatnonzero(goes_round):
+        offers[column] = {IDENTITY: 0.0}
+    # The deviance of a row is twice the logarithm of its error.
+    return search(best_choice(offers, lambda choice: search(choice).score / 2))
 
 
 def _characterised(

@@ -13,8 +13,8 @@ import numpy as np
 
 from rbfpso.fit.repeats import averaged, farthest_first, set_points
 from rbfpso.fit.training_set import Rows, TrainingSet
-from rbfpso.methods.auto.warp import warped
 from rbfpso.methods.production.turns import Turns, with_angles
+from rbfpso.methods.transform_choice import Choice, transformed
 from rbfpso.model import Flags, Floats, Input, Ints, Model, Network
 from rbfpso.model.columns import columns_of
 from rbfpso.model.population import MAX_SET_POINTS, tidied
@@ -151,7 +151,7 @@ class SetPoints:
 class ProductionRun:
     """Units in the order of the file, padded to one length."""
 
-    data: TrainingSet  # with the logs, the angles and the ranges that the model will have
+    data: TrainingSet  # with the transforms, the angles and the ranges that the model will have
     set_points: SetPoints
     turns: Turns
     remainders: Floats  # [targets, rows of `data`]: what the shared basis is fitted to
@@ -159,13 +159,12 @@ class ProductionRun:
     real: Flags  # [units, rows]: false for the padding
 
     @classmethod
-    def of(cls, data: TrainingSet, logs: Flags, options: Options) -> Self:
-        """`logs` are the inputs', and then the targets'."""
+    def of(cls, data: TrainingSet, choice: Choice, options: Options) -> Self:
         rng = np.random.default_rng(options.seed)
         units = [rng.permutation(unit) for unit in rows_by_unit(data.rows)]
         fullest = max(units, key=len)
         full = [unit for unit in units if 2 * len(unit) >= len(fullest)]
-        data = with_angles(warped(data, logs), options.angle or {}, fullest)
+        data = with_angles(transformed(data, choice), options.angle or {}, fullest)
         measured = data.rows.origin >= 0  # the rest are made up, between the set points
         read = _readings(data.z[measured].T, data.t[measured].T, Turns.of(data, fullest).followed)
         inputs = (
