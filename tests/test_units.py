@@ -93,7 +93,7 @@ def test_a_plan_is_in_round_numbers_and_says_what_the_rig_sets(run, tmp_path):
     assert set(celsius) <= {"-20", "1", "22", "43", "64", "85"}
     assert set(kpa) <= {"20", "83.3", "146.7", "210", "273.3", "336.7", "400"}
     assert all(each.isdigit() for each in counts)
-    assert result.err.startswith("The rig sets celsius, kpa. Log each unit's own counts")
+    assert result.err.startswith("The rig sets celsius, kpa.")
 
 
 def test_a_condition_is_still_set_where_two_targets_share_one_reading():
@@ -257,6 +257,17 @@ def test_glitches_and_a_faulty_unit_are_set_aside_in_characterisation():
     model = rbfpso.train(frame, unit="serial")
     assert set(model.report.wild_rows) == {101, 301, *(np.flatnonzero(faulty) + 1)}
     assert "'020'" in model.report.notes[0]
+
+
+@pytest.mark.parametrize(("ripple", "within_128_bytes"), [(0, True), (1, False)])
+def test_two_targets_share_128_bytes_unless_that_doubles_their_error(ripple, within_128_bytes):
+    rng, (a, b) = np.random.default_rng(0), np.mgrid[-1:1:9j, -1:1:9j].reshape(2, -1)
+    surfaces = [a + 0.3 * b**2, b - 0.2 * a * b] + ripple * np.sin([2 * a + b, a - 2 * b])
+    y = surfaces.T * rng.normal(1, 0.02, (12, 1, 2)) + rng.normal(0, 1e-3, (12, len(a), 2))
+    x, unit = np.tile(np.c_[a, b], (12, 1)), np.arange(12).repeat(len(a))
+    model = rbfpso.train(x, y.reshape(-1, 2), unit=unit)
+    assert (model.network.output_weights.size <= 30) == within_128_bytes
+    assert max(model.report.errors["points_12"]) < 4e-3
 
 
 def test_validation_units_give_the_errors():

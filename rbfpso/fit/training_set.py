@@ -110,6 +110,7 @@ class TrainingSet:
     rows: Rows
     dynamics: Dynamics | None = None
     given_validation: Rows | None = None
+    computed: frozenset[str] = frozenset()  # inputs that the user does not have, and cannot set
 
     @classmethod
     def of(

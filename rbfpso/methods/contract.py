@@ -1,6 +1,6 @@
 """What a design method is given and what it returns."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,8 +9,7 @@ from rbfpso.errors import RbfpsoError
 from rbfpso.fit.training_set import Rows, TrainingSet
 from rbfpso.methods.predictive import Predictive
 from rbfpso.model import Flags, Floats, Model, Network, Setting, SizePoint, StepResponse
-from rbfpso.names import find_column
-from rbfpso.options import ByTarget, Options, Share
+from rbfpso.options import ByTarget, Options, Share, limits_by_name
 
 FINEST = 1e-5  # of a target's spread: float32 blurs any smaller error
 Progress = Callable[[float], None]  # called with the share of the work that is done
@@ -81,22 +80,14 @@ def goal_shares(design: Design, data: TrainingSet, options: Options) -> Floats:
 
 def shares_of(given: ByTarget | None, targets: Sequence[str]) -> Flags:
     """[targets]: those for which an option's limit is a share of the reading."""
-    if not isinstance(given, Mapping):
-        return np.full(len(targets), isinstance(given, Share))
-    shares = np.zeros(len(targets), bool)
-    for name, limit in given.items():
-        shares[find_column(str(name), targets)] = isinstance(limit, Share)
-    return shares
+    limits = limits_by_name({} if given is None else given, targets)
+    return np.array([isinstance(limits.get(name), Share) for name in targets])
 
 
 def by_target(given: ByTarget, targets: Sequence[str]) -> Floats:
     """[targets]: an option's limit for each, infinite for a target that it does not name."""
-    if not isinstance(given, Mapping):
-        return np.full(len(targets), float(given))
-    limits = np.full(len(targets), np.inf)
-    for name, limit in given.items():
-        limits[find_column(str(name), targets)] = limit
-    return limits
+    limits = limits_by_name(given, targets)
+    return np.array([limits.get(name, np.inf) for name in targets], float)
 
 
 def rms(errors: Floats) -> Floats:

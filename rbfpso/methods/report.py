@@ -29,7 +29,7 @@ def report_of(data: TrainingSet, options: Options, design: Design) -> Report:
     if "straight_line" not in design.errors:
         polynomial = PlainPolynomial.cross_validated(data, options.seed)
         errors |= polynomial.errors()
-        settings = settings | {"polynomial_degree": polynomial.degrees}
+        settings = settings | {"polynomial_degree": list(polynomial.degrees)}
     errors |= design.errors
     if not data.dynamics:
         settings = settings | {"validated_on": _source(design, data).value}
@@ -117,7 +117,8 @@ def _level_notes(data: TrainingSet, between: Mapping[int, Floats]) -> tuple[str,
     """Which inputs need more levels, and where. `between` has each one's error between them."""
     notes = []
     for i, errors in between.items():
-        if len(steps := data.rows.levels[i]) <= FEW_LEVELS:
+        steps = data.rows.levels[i]
+        if len(steps) <= FEW_LEVELS and data.inputs[i].name not in data.computed:
             middle = steps[np.diff(steps).argmax() :][:2].mean()
             notes.append(
                 f"{data.inputs[i].name} needs more levels: with only {len(steps)}, no row checks "

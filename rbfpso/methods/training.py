@@ -8,7 +8,6 @@ from dataclasses import replace
 from functools import partial
 from importlib import import_module
 
-import numpy as np
 from threadpoolctl import threadpool_limits
 
 from rbfpso.data.clock import NO_TIME
@@ -23,6 +22,7 @@ from rbfpso.methods.rails import without_rails
 from rbfpso.methods.report import report_of
 from rbfpso.methods.specs import Specs, bounded, refuse_shares_of_zero, rescored, with_own_errors
 from rbfpso.model import Budget, Conventions, Model
+from rbfpso.model.usage import whole_columns
 from rbfpso.names import listing
 from rbfpso.options import Options
 
@@ -83,7 +83,8 @@ def _fitted(
             refuse_with_lags(dataset, options)
             data, design = design_with_lags(method, dataset, options, validation, progress)
             model = finished(design, data, options)
-    return replace(model, conventions=Conventions(whole_columns=_whole_columns(dataset)))
+    whole = whole_columns(dataset.columns, [each.values for each in dataset.recordings])
+    return replace(model, conventions=Conventions(whole_columns=whole))
 
 
 def designed(method: Method, data: TrainingSet, options: Options, progress: Progress) -> Design:
@@ -130,12 +131,3 @@ def _with_suspects(design: Design, data: TrainingSet) -> Design:
         return design
     note = f"--max-error fits every row, but data rows {listing(rows)} look wrong: check them"
     return replace(design, notes=(*design.notes, note))
-
-
-def _whole_columns(dataset: Dataset) -> tuple[str, ...]:
-    """A missing value, being NaN, differs from nothing."""
-    return tuple(
-        name
-        for i, name in enumerate(dataset.columns)
-        if not any((np.floor(r.values[:, i]) < r.values[:, i]).any() for r in dataset.recordings)
-    )

@@ -44,7 +44,8 @@ _UNEVEN = 1.5  # their relative error over that of the rest; relative noise give
 
 def offer(values: Floats, price: float = _PRICE) -> Offer:
     """The identity, which is free, and each transform that admits this column and bends it."""
-    ends, found = np.array([values.min(), values.max()]), {IDENTITY: 0.0}
+    ends = np.array([values.min(), values.max()])
+    found: Offer = {IDENTITY: 0.0}
     for transform in TRANSFORMS:
         if ends[0] > transform.least:
             slopes = transform.inverse_slope(ends)

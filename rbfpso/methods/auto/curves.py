@@ -24,7 +24,8 @@ from rbfpso.options import Options
 
 _SEARCH_ROWS, _FINAL_ROWS = 4000, 100_000  # these bound the time
 _MEMORY_PRICE = 0.3  # of a parameter, against the time of one term of a node
-_OVERSHOOT = 1e-3  # of a target's range: what a polynomial or a network may pass it by
+_OVERSHOOT = 1e-3  # of a target's range: what a model may pass it by
+_NOISY_OVERSHOOT = 0.01  # the same for a line or a parabola
 _PATIENCE = 6  # steps of growth: a ripple gains nothing until there are knots enough for it
 
 
@@ -55,14 +56,13 @@ def admitted(model: Model, plan: Plan, directions: Ints) -> bool:
 def keeps_to(model: Model, directions: Ints) -> bool:
     """Whether it is monotone, and stays within the table's values.
 
-    A line or a parabola may pass an end reading, since all that it can have left there is noise.
+    A line or a parabola may pass an end reading by more, since all that it leaves there is noise.
     """
-    if not (directions.any() and (model.nodes or model.network.degrees.max() > 2)):
-        return is_monotone(model, directions)
+    is_simple = not model.nodes and model.network.degrees.max() <= 2
     ends = model.forward(np.transpose([column.range for column in model.inputs]))[0]
     excess = np.abs(ends - ends.clip(*np.transpose([column.range for column in model.outputs])))
-    within = (excess <= _OVERSHOOT * model.spans) | ~directions.any(axis=1)
-    return bool(within.all()) and is_monotone(model, directions)
+    within = excess <= (_NOISY_OVERSHOOT if is_simple else _OVERSHOOT) * model.spans
+    return bool(within[:, directions.any(axis=1)].all()) and is_monotone(model, directions)
 
 
 def cost(model: Model, plan: Plan) -> float:

@@ -94,6 +94,7 @@ def few_point_design(
     points = [size_point(each, contest.validation.rmse_of(each)) for each in sizes.values()]
     # The report has its own note on an input of few levels.
     advised = data.given_validation is None and _level_counts(data).min() > FEW_LEVELS
+    advised &= not data.computed
     polynomial = PlainPolynomial(contest.validation)
     errors = polynomial.errors()
     if contest.relative.any():
@@ -102,7 +103,7 @@ def few_point_design(
         curves.promising(model, contest.directions),
         contest.validation.rmse_of(model),
         tuple(sorted(points, key=lambda point: (point.nodes, point.parameters))),
-        settings={"polynomial_degree": polynomial.degrees},
+        settings={"polynomial_degree": list(polynomial.degrees)},
         errors=errors,
         notes=contest.labels.advice(model) if advised else (),
         predictive=ensemble,

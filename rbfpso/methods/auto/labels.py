@@ -29,6 +29,7 @@ _MET = 1e-3  # of a target's spread: the leeway at a point that the model must p
 _OFF_THE_DATA = 4.0  # times the tolerance, where no measurement would fall
 _LEVERAGE = 1.5  # times the greatest of a set point: further out, a label is off the data
 _MARGIN = 0.005  # of a target's range: likewise
+_MISSED = 6.0  # set points: a part of the box that should hold so many is not empty by chance
 _SPARSE = 0.95  # of the error: so large a share for the mean's uncertainty is worth a note
 
 
@@ -45,10 +46,13 @@ class Labels:
 
         mean, y = self.prediction.mean, data.rows.y
         self._excess = np.abs(mean - mean.clip(y.min(axis=0), y.max(axis=0)))
-        self._likely = likely = self._where_measurements_fall()
+        self._likely, counted = self._where_measurements_fall()
         self.tolerance = self._tolerance() + self._allowance_at_the_ends()
-        checks = Rows(self.x[likely], mean[likely], np.flatnonzero(likely))
-        self.validation = Validation.on_labels(data, checks, self.prediction.std[likely])
+        # Beyond a target's range the uncertainty can run away, so it is held to that excess.
+        std = self.prediction.std
+        std = np.where(self._likely[:, None], std, np.minimum(std, self._excess))
+        checks = Rows(self.x[counted], mean[counted], np.flatnonzero(counted))
+        self.validation = Validation.on_labels(data, checks, std[counted])
 
     def gap(self, model: Model) -> float:
         """How far the model is from following the labels, which it does at 1 or less."""
@@ -61,7 +65,10 @@ class Labels:
         shares = rms(model_std) / self.validation.rmse_of(model)
         if shares.max() < _SPARSE:
             return ()
-        x = self.x[self._likely][model_std[:, shares.argmax()].argmax()]
+        # Beyond the outermost set points lies a rail, where a reading would say nothing new.
+        places, points = self.x[self._likely], self._ensemble.x
+        inside = ((points.min(axis=0) <= places) & (places <= points.max(axis=0))).all(axis=1)
+        x = places[(model_std[:, shares.argmax()] * inside).argmax()]
         place = ", ".join(map("{} = {:.4g}".format, model.input_names, x))
         return (
             "the error is mostly uncertainty about what lies between the rows, and not their "
@@ -104,25 +111,30 @@ class Labels:
         for i in varying:
             low, high = data.inputs[i].range
             levels = np.r_[low, data.rows.levels[i][1:-1], high]
-            shares = (np.arange(half) + 1 / 2) / half
+            # A curve is often steepest at an end, so these crowd there as Chebyshev's nodes do.
+            shares = np.sin(np.pi / 2 * (np.arange(half) + 1 / 2) / half) ** 2
             by_gap = np.interp(shares, np.linspace(0, 1, len(levels)), levels)
             x[:, i] = rng.permutation(np.append(np.linspace(low, high, half), by_gap))
         return x
 
-    def _where_measurements_fall(self) -> Flags:
-        """[labels]. Inputs that move together leave corners of the box where none would.
+    def _where_measurements_fall(self) -> tuple[Flags, Flags]:
+        """[labels] twice: where one is likely, and where one may fall, so that the error counts.
 
-        Nor would one fall beyond a target's range. Every value of a lone input is some reading's.
+        Inputs that move together leave corners of the box where none would. Nor would one fall
+        beyond a target's range, unless scattered rows have missed that part of the box by chance.
         """
-        if self._is_curve:
-            return np.ones(len(self.x), bool)
-        centred = (self.x - self._ensemble.x.mean(axis=0))[:, self._ensemble.varying]
+        if self._is_curve:  # every value of a lone input is some measurement's
+            return np.ones(len(self.x), bool), np.ones(len(self.x), bool)
+        varying, points = self._ensemble.varying, len(self._ensemble.x)
+        centred = (self.x - self._ensemble.x.mean(axis=0))[:, varying]
         centred /= np.ptp(centred, axis=0)
         leverage = np.square(centred @ np.linalg.pinv(centred[self._set_points])).sum(axis=1)
-        likely = leverage <= _LEVERAGE * leverage[self._set_points].max()
-        likely &= (self._excess <= _MARGIN * np.ptp(self._rows.y, axis=0)).all(axis=1)
+        among_rows = leverage <= _LEVERAGE * leverage[self._set_points].max()
+        likely = among_rows & (self._excess <= _MARGIN * np.ptp(self._rows.y, axis=0)).all(axis=1)
         likely[self._set_points] = True
-        return likely
+        scattered = all(2 * len(self._rows.levels[i]) > points for i in varying)
+        missed = (1 - likely.sum() / among_rows.sum()) * points
+        return likely, among_rows if scattered and missed < _MISSED else likely
 
     def _tolerance(self) -> Floats:
         (mean, model_std, noise), likely, y = self.prediction, self._likely, self._rows.y

@@ -54,12 +54,15 @@ def without_outliers(data: TrainingSet) -> tuple[TrainingSet, Ints]:
     return data.take(~aside) if aside.any() else data, np.flatnonzero(aside)
 
 
-def stray_rows(x: Floats) -> Flags:
-    """[rows]: those with an input so far off that it would squeeze all the others into a point."""
+def stray_rows(x: Floats, leap: float = _LEAP) -> Flags:
+    """[rows]: those with an input so far off that it would squeeze all the others into a point.
+
+    `leap` is the scale of a sound row's distance from the middle of the others, in their spans.
+    """
     stray = np.zeros(len(x), bool)
     for offsets in _from_the_bulk(x).T if len(x) >= _LEAST_ROWS else ():
-        if np.abs(offsets).max() > _SUSPECT * _LEAP:
-            stray |= mistaken(soundness(offsets, _LEAP))
+        if np.abs(offsets).max() > _SUSPECT * leap:
+            stray |= mistaken(soundness(offsets, leap))
     return stray
 
 

@@ -41,6 +41,7 @@ class EnsembleSettings:
     members: tuple[str, ...] = KINDS
     overall: float = 0.5  # the sum of the counts that are the same everywhere, over √points
     nearby: float = 2.5  # the sum of the counts that fade with distance
+    reach: float = 4.0  # points along one input, over which they fade by a factor of e
     floor: float = 3.0  # times the best member's usual square error near a point: less may be luck
     caution: float = 3.0  # ln vₖ is ln wₖ over this
     few_readings: float = 8.0  # over their number: what Student's t adds to a variance from so few
@@ -166,7 +167,7 @@ class _Mixture:
 
     def _log_weights(self, steps: Floats) -> Floats:
         """ln wₖ(x), plus a constant. `steps` are the distances to the scored points."""
-        counts = self._settings.nearby * nearness(steps)
+        counts = self._settings.nearby * softmax(-steps / self._settings.reach, axis=1)
         counts += self._settings.overall / np.sqrt(steps.shape[1])
         log_weights = -self._log_errors @ counts.T
         log_weights[0] += np.log(max(len(self._members), 1)) + self._law_support()

@@ -11,7 +11,7 @@ Rasmussen and Williams, Gaussian Processes for Machine Learning, sections 2.2 an
 
 A particle is one set of hyperparameters, [columns, VARIABLES], held as independent standard normal
 variables, so that a sampler needs to know nothing of their meaning. A variable that settles an
-either-or question does so by its sign, so each answer starts with even odds. For each column:
+either-or question does so by its sign, unless the prior gives a threshold. For each column:
 
     0 to 3    whether its warp has a pole below its range, and how far; the same above
     4 to 9    an input: its slope, its powers' decay, its wiggle's size, its wiggle's length or its
@@ -47,6 +47,7 @@ class Prior:
     noise: tuple[float, float] = (-9.0, 2.5)
     pole: tuple[float, float] = (-1.5, 1.7)  # how far beyond an end a warp is infinite, in spans
     unwarped: float = 0.4  # an end has no pole while its variable is below this: 2 times in 3
+    plain: float = 0.3  # above this, no column is warped at all: 2 times in 5
     # A pole of the response bends it between two levels of an input, where no row can object.
     pole_penalty: float = 12.0  # the log likelihood that such a pole must earn
 
@@ -131,7 +132,9 @@ class Processes:
         if zero < 0:  # half of a positive column's poles are at its zero, as for a plain logarithm
             below, has_below = np.where(has_below < 0, -zero, below), np.abs(has_below)
         tied = self.points.tied and column == len(self.points.zeros) - 1
-        least = np.where(tied | (self._variables[-1, 8] > 0), np.inf, self.prior.unwarped)
+        least = np.where(
+            tied | (self._variables[-1, 8] > self.prior.plain), np.inf, self.prior.unwarped
+        )
         return Warp(
             np.where(has_below > least, below, none), np.where(has_above > least, above, none)
         )

@@ -36,9 +36,11 @@ _SEARCH_ROWS = 2000  # more would only take longer
 
 @dataclass(frozen=True)
 class BasisSettings:
-    """`benchmarks/production_line.py ablation` measures what the last six are worth."""
+    """`benchmarks/production_line.py ablation` measures what most of these are worth."""
 
-    most_weights: int = 30  # of one output or of two: with a fingerprint and a checksum, 128 bytes
+    most_weights: int = 30  # of one output: with a fingerprint and a checksum, 128 bytes
+    # Two outputs share those weights, unless that would multiply their errors by more than this.
+    sharing_loss: float = 2.0
     most_degree: int = 12
     least_gain: float = 14.0  # of deviance: more than the best of many candidates gains by chance
     least_share: float = 0.02  # of the residual variance: less is not worth a word of EEPROM
@@ -73,6 +75,8 @@ class BasisSearch:
         self._inputs, self._targets = len(run.data.inputs), len(run.data.outputs)
         self._penalty = max(settings.least_gain, settings.least_share * self._sample.real.sum())
         self._rng = np.random.default_rng(options.seed)
+        # A user who sets the size may spend a whole record's worth on each target.
+        self._sharing = 1 if options.max_params else min(self._targets, 2)
         self._polynomial = self._grown([], range(1))
 
     @property
@@ -96,6 +100,15 @@ class BasisSearch:
         best = self._grown([], nodes)
         if 0 in nodes and self._polynomial.score <= best.score:
             best = self._polynomial
+        if self._sharing > 1:
+            sharing, self._sharing = self._sharing, 1
+            larger = self._grown(best.parts, nodes)
+            # The deviance of a reading is twice the logarithm of its error.
+            readings = self._targets * self._sample.real.sum()
+            if best.score - larger.score > 2 * readings * np.log(self._settings.sharing_loss):
+                best = larger
+            else:
+                self._sharing = sharing
         for part in best.parts[::-1] if self._settings.refine else ():
             needed = {each for m in best.network.monomials for each in divisors(m)}
             if not (isinstance(part, tuple) and part in needed):
@@ -132,9 +145,7 @@ class BasisSearch:
     def _has_room(self, best: SharedBasis, monomials: int, nodes: int) -> bool:
         more = (monomials + nodes) * self._targets + nodes * 2 * self._inputs
         weights = 1 + len(self.run.turns.windings) + len(best.parts) + monomials + nodes
-        # A user who sets the size may spend a whole record's worth on each target.
-        sharing = 1 if self._options.max_params else min(self._targets, 2)
-        in_record = weights * sharing <= self._settings.most_weights
+        in_record = weights * self._sharing <= self._settings.most_weights
         return in_record and best.network.parameters + more <= (self._options.max_params or np.inf)
 
     def _network(self, parts: list[Part]) -> Network:

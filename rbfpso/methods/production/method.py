@@ -36,6 +36,7 @@ _REFUSED = "lags weight goal increasing decreasing mcu passes width".split()  # 
 _ENOUGH_UNITS = 15  # with fewer, a whole stretch cannot be spared
 _FOLDS = 10
 _LOTS = 5  # stretches of the file, which the summary leaves out in turn
+_EVEN_SPREAD = 0.3  # an input's deviation over its range: all units cover that, so no row leaps
 _UNLIKE = 10.0  # times the limit on misfit, which the most extreme sound unit may well pass
 _MOST_SET_ASIDE = 0.2  # of the units
 _CLEANING_ROUNDS = 5
@@ -62,7 +63,8 @@ def production(
         raise RbfpsoError(f"the validation data needs the column {column!r}")
     limits = limits_of(options.max_error, [column.name for column in data.outputs])
     rounds = 0 if options.keep_outliers else _CLEANING_ROUNDS
-    kept = ~(stray_rows(data.rows.x) & bool(rounds))
+    # A stray input must go first, since the basis would bend to meet it and hide its residual.
+    kept = ~(stray_rows(data.rows.x, _EVEN_SPREAD) & bool(rounds))
     for turn in range(rounds + 1):
         if (count := sum(kept[unit].any() for unit in units)) < 2:
             raise RbfpsoError(f"--unit needs two units or more, and {column!r} names only one")
