@@ -62,7 +62,7 @@ def test_the_readme_shows_what_its_example_prints(run, tmp_path, monkeypatch):
         figures = [list(map(float, re.findall(r"\d[\d.]*", each))) for each in (line, real)]
         assert line.split()[:1] == real.split()[:1]
         assert figures[1] == pytest.approx(figures[0], rel=0.4 if searched else 1e-3)
-    ours, polynomial = (float(line.split()[-3]) for line in printed[7:9])
+    ours, polynomial = (float(line.split()[-3]) for line in printed[8:10])
     assert ours < polynomial / 3
 
 

@@ -28,6 +28,7 @@ def test_the_verdict_is_first_and_a_switch_is_not_told_to_measure_between(run, t
     table.to_csv(tmp_path / "flow.csv", index=False)
     printed = run("train", tmp_path / "flow.csv", "-o", tmp_path / "m.json", "--jobs", 1).out
     assert printed.startswith("Verdict  Expect an RMSE of ")
+    assert "That is estimated from" in printed.splitlines()[1]
     assert "needs more levels" not in printed
     assert "on = 0.5" not in printed
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from networks import random_model
+from networks import random_model, random_plant
 
 import rbfpso
 from rbfpso import RbfpsoError
@@ -36,6 +36,16 @@ def test_the_parts_of_a_transform_agree(transform):
     np.testing.assert_allclose(transform.inverse_equation(computed, u, offset), x)
     assert np.isfinite(transform.inverse(np.array([-1e9, 1e9]), offset)).all()
     assert pickle.loads(pickle.dumps(transform)) == transform
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS[1:], ids=repr)
+def test_every_back_end_has_the_transform(transform):
+    assert transform in float_transforms.IN_FLOATS
+    assert transform in onnx_transforms._IN_ONNX
+    plant = random_plant(0, {"u": [0], "y": [1]})
+    plant = replace(plant, inputs=(Input.spanning("u[t]", 2.0, 90.0, transform), plant.inputs[1]))
+    run = plant.simulate([30.0, 30.0], [plant.outputs[0].offset])  # by the compiled loop
+    assert run[1] == pytest.approx(plant.predict([[30.0, run[0]]])[0])
 
 
 class Reciprocal(Transform):

@@ -155,7 +155,7 @@ def _echo_plan(model: "Model", count: int | None, as_json: bool) -> None:
         read = ", ".join(name for name in names if name not in population.set_columns)
         notice(
             f"The rig sets {', '.join(population.set_columns)}. "
-            f"Log each unit's own {read}: the plan shows a typical unit's."
+            f"Record each unit's own {read}: the plan shows a typical unit's."
         )
 
 

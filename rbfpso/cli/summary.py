@@ -15,6 +15,13 @@ from rbfpso.names import counted, listing
 Cells = list[list[Any]]  # the first row is the header
 Line = tuple[str, str]  # a label, and the text after it
 _VISIBLY_LESS = 0.99  # of an error: a size that gains less than this is not worth a row
+_HOW_CHECKED = {  # by the report's setting `validated_on`
+    "validation rows": "That was measured on your validation rows.",
+    "held-out rows": "That was measured on rows that were held out of the fit.",
+    "held-out stretches": "That was measured on stretches of time that were held out of the fit.",
+    "left-out units": "That was measured on units that were left out of the fit.",
+    "predictive distribution": "That is estimated from the points' noise and spacing.",
+}
 _PROMISES = ("max_error", "worst_error", "increasing", "decreasing", "bounds", "relative")
 
 
@@ -62,6 +69,8 @@ def _dynamics_json(dynamics: Dynamics) -> dict[str, Any]:
 def echo_summary(model: Model, sources: Sequence[Line] = ()) -> None:
     """The verdict, the model, its promises and what was read; then the tables, and any notes."""
     lines = [("" if k else "Verdict", verdict) for k, verdict in enumerate(verdicts(model))]
+    if checked := _HOW_CHECKED.get(str(model.report.settings.get("validated_on"))):
+        lines.append(("", checked))
     lines.append(("Model", _model_in_words(model)))
     if model.dynamics and model.dynamics.sample_period:
         lines.append(("Period", f"{model.dynamics.sample_period:g} between samples"))

@@ -159,7 +159,8 @@ def _with_pin_rows(
     weight = None if data.rows.weight is None else np.full(len(x), data.rows.weight.max())
     added = Rows(x, y, np.full(len(x), -1), weight)
     inputs, targets = ([c.name for c in columns] for columns in (data.inputs, data.outputs))
-    return TrainingSet.of(inputs, targets, data.rows.joined(added), None, data.given_validation)
+    extended = TrainingSet.of(inputs, targets, data.rows.joined(added), None, data.given_validation)
+    return replace(extended, computed=data.computed)
 
 
 def _tightened(options: Options) -> Iterator[Options]:

@@ -121,7 +121,9 @@ class _Problem:
                 rows.y[:, k] = unseen * np.linspace(-1, 1, len(rows.y))
         names = [column.name for column in self.columns]
         given = None if given is None else self._inner_rows(given)
-        return TrainingSet.of(names, self._targets, rows, None, given)
+        # The user cannot be told to measure at some value of a cosine.
+        computed = frozenset(column.name for column in self.columns if not column.plain)
+        return replace(TrainingSet.of(names, self._targets, rows, None, given), computed=computed)
 
     @cached_property
     def inner_options(self) -> Options:
@@ -199,14 +201,7 @@ class _Problem:
             limits = limits_by_name(self.options.max_error, self._targets)
             settings["max_error"] = {name: float(limit) for name, limit in limits.items()}
         shares = tuple((importance / (importance.sum() or 1.0)).tolist())
-        # Advice on where to measure would give a place in columns that the user does not have.
-        made_up = [column.name for column in self.columns if not column.plain]
-        notes = tuple(
-            note
-            for note in inner.report.notes
-            if not ("Measure near" in note and any(name in note for name in made_up))
-        )
-        report = replace(inner.report, importance=shares, settings=settings, notes=notes)
+        report = replace(inner.report, importance=shares, settings=settings)
         return replace(model, report=report, error_bars=bars)
 
     def _turn_importance(self, inner: Model, period: float) -> float:
