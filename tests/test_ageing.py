@@ -46,6 +46,18 @@ def test_a_plant_that_has_not_changed_is_left_alone():
     assert "none is made" in new.report.notes[0]
 
 
+def test_a_short_disturbed_recording_never_promises_more_error_than_before():
+    model, changed = observed("resonant"), 0
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        log = logged(model, held_steps(rng, 60, hold=6), noise=0.02, seed=seed)
+        log[:, 1] += np.cumsum(rng.normal(0, 0.02, len(log)))
+        new = model.calibrate(log[:, :1], log[:, 1])
+        assert new.report.errors["validation"] <= new.report.errors["before"]
+        changed += "none is made" not in new.report.notes[0]
+    assert changed < 8
+
+
 def test_a_log_without_enough_measurements_is_refused():
     u = np.zeros(100)
     for y in (np.full(100, np.nan), np.where(np.arange(100) < 12, 0.0, np.nan)):

@@ -1,4 +1,4 @@
-"""Correcting a model with lags from a new log of a plant that has aged.
+"""Correcting a model with lags from a new recording of a plant that has aged.
 
 Only the network's output weights W change, and only where they are not zero. So the lags, states,
 nodes and cost stay as they are. The new weights are W + Σₖ θₖ Dₖ, and θ minimises
@@ -11,7 +11,8 @@ a heavy tail: glitches count for little, and a few large changes are likelier th
 The directions Dₖ are of two kinds. The *usual* ones are how plants age: a sensor's zero and gain,
 an actuator's gain, and the speed of a state, such as a cell's capacity. The *free* ones are each
 weight alone. No direction gives an integrator a leak, or a drift at zero input. Several sizes s of
-the two kinds compete, no change among them, on stretches of the log that are left out in turn.
+the two kinds compete, no change among them, on stretches of the recording that are left out in
+turn. The winner must then be expected to err less than the old model does on the recording.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -35,13 +36,13 @@ from rbfpso.model.state import Predictor, State
 
 _USUAL_SIZE = 0.03  # of a direction. The prior's tail lets a few go much further
 _FREE_SIZES = (0.0, 0.003, 0.01, 0.03, 0.3, 3.0)  # from nothing to as good as unconstrained
-_INDEPENDENT_ERRORS = 100  # a free run's errors are slow, so a log counts as no more than this
+_INDEPENDENT_ERRORS = 100  # a free run's errors are slow, so all count as no more than this
 _FOLDS = 4
 _CLOSE_CALL = 1.05  # of the held-out mean square: a freer fit must gain more
 _WARMUP = 20  # samples, or a quarter of a shorter recording
 _NEIGHBOURS = 15  # whose median a glitch leaves, so that a burst of up to 7 is found
 _LEAST_MEASUREMENTS = 2 * _FOLDS
-_RUN_SAMPLES, _MOST_RUNS = 6000, 6  # a longer log is fitted on so many evenly spread stretches
+_RUN_SAMPLES, _MOST_RUNS = 6000, 6  # more is fitted on so many evenly spread stretches
 _UNSTABLE_GROWTH = 10.0  # a plant whose errors grow by more within a recording is run in bursts
 _STEPS, _SMALL_GAIN, _NUDGE = 25, 1e-3, 1e-6  # of the Gauss-Newton method
 
@@ -95,13 +96,19 @@ def aged(model: Predictor, with_network: WithNetwork, recordings: Sequence[Float
     fit = _Fit(model, with_network, [_run(state, v, burst) for v in _stretches(recordings)])
     theta, optimism, is_free = fit.best()
     new = with_network(fit.network(theta))
-    dynamics = _with_rest(state.dynamics, before, _linear(new, recordings))
-
     runs, glitches = _without_glitches(new, runs)
     errors = {"before": _rmse(model, runs), "training": _rmse(new, runs)}
-    errors["validation"] = errors["training"] * optimism
+    errors["validation"] = errors["training"] * np.where(_is_measured(runs), optimism, 1.0)
+    # The old model has seen none of the recording, so its error there is the one to beat.
+    changed = theta[: len(fit.directions)].any() and _is_less(
+        errors["validation"], errors["before"]
+    )
+    if not changed:
+        new, errors = model, dict.fromkeys(errors, errors["before"])
+
+    dynamics = _with_rest(state.dynamics, before, _linear(new, recordings))
     growth = np.maximum(errors["validation"] / _old_errors(state, runs), 1.0)
-    notes = [_what_changed(bool(theta[: len(fit.directions)].any()), is_free)]
+    notes = [_what_changed(bool(changed), is_free)]
     if glitches:
         notes.append(f"measurements set aside as glitches, and left out of the errors: {glitches}")
     if any(column.increasing or column.decreasing for column in model.outputs):
@@ -111,7 +118,7 @@ def aged(model: Predictor, with_network: WithNetwork, recordings: Sequence[Float
     u = np.vstack([run.u for run in runs])
     statuses = State(new, recordings[0][0]).advance(runs[0].u, runs[0].measured)[1]
     if (outside := np.mean(statuses == OUT_OF_RANGE)) > 0.5:
-        notes.append(f"{outside:.0%} of the log is outside the training range: train a new model")
+        notes.append(f"{outside:.0%} of the rows are outside the training range: train a new model")
     report = Report(
         "calibrate",
         {"fitted_for": "free run" if burst is None else f"{max(burst, 1)} steps ahead"},
@@ -125,6 +132,16 @@ def aged(model: Predictor, with_network: WithNetwork, recordings: Sequence[Float
         for column, factor in zip(model.outputs, growth.tolist(), strict=True)
     )
     return Aged(new.network, outputs, _with_deviations(dynamics, growth), report, growth)
+
+
+def _is_measured(runs: Sequence[_Run]) -> Flags:
+    """[outputs]."""
+    return np.asarray(np.isfinite(np.vstack([run.truth for run in runs])).any(axis=0))
+
+
+def _is_less(rmse: Floats, other: Floats) -> bool:
+    """In the geometric mean over the targets."""
+    return bool(np.prod(rmse) < np.prod(other))
 
 
 def _what_changed(changed: bool, is_free: bool) -> str:
@@ -148,7 +165,7 @@ def _require_measurements(state: State, recordings: Sequence[Floats]) -> None:
         )
     drivers = np.array(np.isfinite(np.vstack(recordings)).any(axis=0))[: len(state.drivers)]
     for name in np.array(state.drivers)[~drivers & state.read[: len(drivers)]]:
-        raise RbfpsoError(f"the log has no value of {name}")
+        raise RbfpsoError(f"the recording has no value of {name}")
 
 
 def _linear(model: Predictor, recordings: Sequence[Floats]) -> Linear:
@@ -197,7 +214,7 @@ def _without_glitches(model: Predictor, runs: Sequence[_Run]) -> tuple[list[_Run
 
 
 def _rmse(model: Predictor, runs: Sequence[_Run]) -> Floats:
-    """[outputs]. That of a target which the log lacks is the model's old one."""
+    """[outputs]. That of a target which the recording lacks is the model's old one."""
     errors = np.vstack([run.predict(model) - run.truth for run in runs])
     counts = np.isfinite(errors).sum(axis=0)
     rmse = np.sqrt(np.nansum(errors**2, axis=0) / np.maximum(counts, 1))

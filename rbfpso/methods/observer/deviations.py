@@ -17,14 +17,20 @@ _SETTLED = 0.97  # of the last deviation: the table ends with the first that is 
 
 
 def measured(
-    trials: Trials, tables: ObserverTables, validation: Floats | None
+    trials: Trials, tables: ObserverTables, validation: Floats | None, growth: Floats
 ) -> tuple[Deviations, ...]:
-    """One for each target."""
+    """One for each target. `growth`, [targets], is the validation error over the record's own.
+
+    An estimate from other targets errs in proportion to the model of those targets. So its error
+    on the record grows by as much as theirs does on new data.
+    """
     found = []
     for k, table in enumerate(_by_age(trials, tables, validation)):
         others = np.arange(trials.targets) != k
-        runs = trials.long_runs(others) if others.any() else trials.whole()
-        aided = np.sqrt(trials.mean_squares(tables, runs)[k])
+        aided = table[0]  # a lone target is never aided
+        if others.any():
+            on_record = np.sqrt(trials.mean_squares(tables, trials.long_runs(others))[k])
+            aided = on_record * np.exp(np.log(growth[others]).mean())
         *by_age, aided = np.append(table, aided).astype(np.float32).tolist()
         found.append(Deviations(tuple(by_age), aided))
     return tuple(found)

@@ -113,10 +113,12 @@ class _Learner:
 
         self.biases = SENSOR_BIAS * self.plant.driver_deviations * self.plant.integrates
         self.trials = Trials(model, recordings, self.biases, 0 * errors)
+        self.growth = np.ones(len(errors))
         if validation is not None:
             free_runs = self.trials.whole(self.trials.warmup)
             seen = self.trials.mean_squares(self._tables(self.untuned()), free_runs)
             unseen = np.sqrt(np.clip(validation**2 - seen, 0, self.spreads**2))
+            self.growth = np.sqrt(1 + unseen**2 / seen)
             self.trials = Trials(model, recordings, self.biases, unseen)
 
     def untuned(self) -> Schedules:
@@ -136,7 +138,8 @@ class _Learner:
         if self.trials.harm(self._tables(schedules)) > _WORTH:
             *_, every = schedules
             schedules[every] = self._best(every, schedules, _HARM_PRICE)
-        found = deviations.measured(self.trials, self._tables(schedules), self.validation)
+        tables = self._tables(schedules)
+        found = deviations.measured(self.trials, tables, self.validation, self.growth)
         return replace(self.observer(schedules), deviations=found)
 
     def _sensors(self, targets: Targets, schedules: Schedules, memory: float) -> Sensors:
