@@ -8,9 +8,8 @@ prices.py     what the cost model counts
 """
 
 import math
-import re
 from collections.abc import Mapping
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from rbfpso.exporters.integer.formats import Units
 from rbfpso.exporters.routine import Routine
@@ -23,7 +22,6 @@ __all__ = [
     "STATES_AND_TARGETS",
     "TARGETS_ALONE",
     "Plant",
-    "as_transition",
     "priced_parts",
     "with_state_decimals",
 ]
@@ -37,7 +35,8 @@ _CALLS = {
 }
 
 
-class FlatNames(NamedTuple):
+@dataclass(frozen=True)
+class FlatNames:
     """What the header calls the functions of `model.flat`, and the number of their outputs."""
 
     predict: str
@@ -69,10 +68,3 @@ def with_state_decimals(model: Model, decimals: Mapping[str, int]) -> dict[str, 
         for state in model.states
     }
     return {**places, **decimals}
-
-
-def as_transition(prefix: str, code: str) -> str:
-    """The calls of `model.flat`, renamed: they give the hidden states after the targets."""
-    code = re.sub(rf"\b{prefix}_predict(_q)?\b", rf"{prefix}_transition\1", code)
-    code = re.sub(rf"\b{prefix}_jacobian\b", f"{prefix}_transition_jacobian", code)
-    return re.sub(rf"\b{prefix.upper()}_N_OUTPUTS\b", f"{prefix.upper()}_N_RESULTS", code)

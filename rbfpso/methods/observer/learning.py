@@ -8,21 +8,20 @@ substitution of the measurement, compete with the result. Stages that do not pay
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from itertools import combinations, compress
+from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.special import expit
 
 from rbfpso.methods.observer import deviations, kalman
 from rbfpso.methods.observer.kalman import Noise, Sensors
+from rbfpso.methods.observer.schedules import Schedule, Schedules, Slots, Targets
 from rbfpso.methods.observer.trials import SENSOR_BIAS, WARMUPS, Trials
-from rbfpso.model import Floats, Ints, Model, State
+from rbfpso.model import Floats, Model, State
 from rbfpso.model.dynamics import MAX_STATES
-from rbfpso.model.linearised import Linear, linearised
-from rbfpso.model.loop_tables import ObserverTables, observer_tables
-from rbfpso.model.observer import Deviations, Gains, Observer, Offset, Stage
+from rbfpso.model.linearised import linearised
+from rbfpso.model.observer import Observer
 
 _MOST_FILTERED = 28  # fed-back values; the Riccati recursion takes the cube of their number
 _FEW_TARGETS = 4  # among more, tables for all but one would take too much flash
@@ -33,22 +32,6 @@ _WORTH = 0.003  # of the cost, which is a logarithm of mean squares: a smaller g
 _HARM_PRICE = 100.0  # so that 1% of harm outweighs a sevenfold gain in any job
 _FOR_THE_CHIP = 0.02  # of the cost: what fewer slots may add to it, and what fewer stages may
 _LEAST_SHARE = 1e-5  # of a target, for its errors: a filter needs some noise
-_NEGLIGIBLE = 1e-9  # a gain between quantities that each span 1; float32 would lose its effect
-
-
-Targets = tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class Schedule:
-    """One table of gains. Its slots have an offset for every driver and target."""
-
-    after: Ints  # [stages]
-    gains: Floats  # [1 + stages, measured targets, slots]: the start's, then each stage's
-    persistences: Floats  # [measured targets], of their offsets
-
-
-Schedules = dict[Targets, Schedule]  # the smaller sets first
 
 
 def with_observer(
@@ -67,7 +50,9 @@ def with_observer(
     if starts is None and model.states:
         # A first, untuned observer finds the states that the record passes through.
         rough = _Learner(plain, recordings, runs, None)
-        runs = _network_inputs(_with(model, rough.observer(rough.untuned())), recordings, None)
+        runs = _network_inputs(
+            _with(model, rough.slots.observer(rough.untuned())), recordings, None
+        )
     with np.errstate(over="ignore", invalid="ignore"):  # a filter that overflows just loses
         return _with(model, _Learner(plain, recordings, runs, validation).learn())
 
@@ -98,12 +83,11 @@ class _Learner:
         runs: list[Floats],
         validation: Floats | None,
     ) -> None:
+        """`runs` has the network's inputs along each recording."""
         self.model, self.state, self.validation = model, State(model), validation
         drivers = len(self.state.drivers)
-        self.plant: Linear = linearised(model, runs, [each[:, :drivers] for each in recordings])
+        self.plant = linearised(model, runs, [each[:, :drivers] for each in recordings])
         self.filters = len(self.plant.entries) <= _MOST_FILTERED
-        self.corrected = tuple(e for e in self.plant.entries if self.filters or e[1] == 1)
-        self.slots = len(self.corrected) + len(self.state.columns)
 
         self.measured = np.vstack(recordings)[:, drivers:]
         predicted = model.forward(np.vstack(runs))[0]
@@ -112,11 +96,17 @@ class _Learner:
         self.errors = np.clip(errors, _LEAST_SHARE * self.spreads, self.spreads)
 
         self.biases = SENSOR_BIAS * self.plant.driver_deviations * self.plant.integrates
-        self.trials = Trials(model, recordings, self.biases, 0 * errors)
+        self.trials = Trials(model, recordings, self.biases, unseen=np.zeros(len(errors)))
+        corrected = tuple(
+            (name, lag) for name, lag in self.plant.entries if self.filters or lag == 1
+        )
+        self.slots = Slots(self.state, corrected, self.plant.rest, self.trials.hidden_warmup)
+
+        # What validation finds beyond the free run's error on the record is added to the trials.
         self.growth = np.ones(len(errors))
         if validation is not None:
             free_runs = self.trials.whole(self.trials.warmup)
-            seen = self.trials.mean_squares(self._tables(self.untuned()), free_runs)
+            seen = self.trials.mean_squares(self.slots.tables(self.untuned()), free_runs)
             unseen = np.sqrt(np.clip(validation**2 - seen, 0, self.spreads**2))
             self.growth = np.sqrt(1 + unseen**2 / seen)
             self.trials = Trials(model, recordings, self.biases, unseen)
@@ -124,7 +114,7 @@ class _Learner:
     def untuned(self) -> Schedules:
         """A filter with the default noise, for every set of targets that gets a table."""
         count = len(self.model.outputs)
-        sizes = sorted({1, max(count - 1, 1) if count <= _FEW_TARGETS else 1, count})
+        sizes = sorted({1, count - 1, count} if 1 < count <= _FEW_TARGETS else {1, count})
         schedules: Schedules = {}
         for targets in (each for size in sizes for each in combinations(range(count), size)):
             schedules[targets] = self._filtered(self._sensors(targets, schedules, _MEMORY), Noise())
@@ -135,12 +125,12 @@ class _Learner:
         for targets in schedules:
             schedules[targets] = self._best(targets, schedules)
         # Readiness for errors that the record lacks must not make it worse than no observer at all.
-        if self.trials.harm(self._tables(schedules)) > _WORTH:
+        if self.trials.harm(self.slots.tables(schedules)) > _WORTH:
             *_, every = schedules
             schedules[every] = self._best(every, schedules, _HARM_PRICE)
-        tables = self._tables(schedules)
+        tables = self.slots.tables(schedules)
         found = deviations.measured(self.trials, tables, self.validation, self.growth)
-        return replace(self.observer(schedules), deviations=found)
+        return replace(self.slots.observer(schedules), deviations=found)
 
     def _sensors(self, targets: Targets, schedules: Schedules, memory: float) -> Sensors:
         """An offset has one persistence. It is chosen with the table of its target alone."""
@@ -148,7 +138,7 @@ class _Learner:
         gaps = np.diff(np.flatnonzero(np.isfinite(self.measured[:, own]).all(axis=1)))
         gap = int(np.median(gaps)) if len(gaps) else 1
         if len(targets) == 1:
-            persistences = np.exp(-np.exp([-memory]) / gap)
+            persistences = _persistences(memory, gap)
         else:
             persistences = np.hstack([schedules[k,].persistences for k in targets])
         return Sensors(np.array(own), gap, self.errors[own], self.spreads[own], persistences)
@@ -157,28 +147,28 @@ class _Learner:
         if not self.filters:
             return self._idle(sensors)
         measurements = min(self.trials.longest // sensors.gap, _MOST_MEASUREMENTS)
-        after = kalman.stage_starts(min(len(self.corrected), MAX_STATES), measurements)
+        after = kalman.stage_starts(min(len(self.slots.corrected), MAX_STATES), measurements)
         gains = kalman.gains(self.plant, sensors, noise, self.biases * biased, after)
         # A warm-up is too short to find a sensor's bias, and a free run would add up the error.
         warming = np.append(True, after * sensors.gap < WARMUPS[-1])
-        gains[warming, :, len(self.corrected) : -len(self.model.outputs)] = 0.0
+        gains[warming, :, self.slots.of_drivers] = 0.0
         return Schedule(after, gains, sensors.persistences)
 
     def _fixed(self, sensors: Sensors, on_sample: float, on_offset: float) -> Schedule:
         """Substitution for the warm-up; then shares of the residual, given by their log odds."""
-        gains = np.zeros((3, len(sensors.targets), self.slots))
+        gains = np.zeros((3, len(sensors.targets), len(self.slots)))
         for row, target in enumerate(sensors.targets):
             share = 0.0
-            if (newest := (self.state.outputs[target], 1)) in self.corrected:
+            if (newest := (self.state.outputs[target], 1)) in self.slots.corrected:
                 share = expit(on_sample)
-                gains[1:, row, self.corrected.index(newest)] = 1.0, share
-            offset = self.slots - len(self.model.outputs) + target
+                gains[1:, row, self.slots.corrected.index(newest)] = 1.0, share
+            offset = self.slots.of_drivers.stop + target
             gains[2, row, offset] = (1 - share) * expit(on_offset)
         after = np.array([0, max(self.trials.warmup // sensors.gap, 1)], np.intp)
         return Schedule(after, gains, sensors.persistences)
 
     def _idle(self, sensors: Sensors) -> Schedule:
-        gains = np.zeros((2, len(sensors.targets), self.slots))
+        gains = np.zeros((2, len(sensors.targets), len(self.slots)))
         return Schedule(np.zeros(1, np.intp), gains, sensors.persistences)
 
     def _best(self, targets: Targets, schedules: Schedules, harm_price: float = 0.0) -> Schedule:
@@ -188,7 +178,7 @@ class _Learner:
         usual = self._sensors(targets, schedules, _MEMORY)
 
         def cost(schedule: Schedule) -> float:
-            tables = self._tables(schedules | {targets: schedule})
+            tables = self.slots.tables(schedules | {targets: schedule})
             found = self.trials.cost(tables, given, *runs)
             if harm_price and found < np.inf:
                 found += harm_price * self.trials.harm(tables)
@@ -197,7 +187,7 @@ class _Learner:
         def sensors(memory: float) -> Sensors:
             if len(targets) > 1:
                 return usual
-            return replace(usual, persistences=np.exp(-np.exp([-memory]) / usual.gap))
+            return replace(usual, persistences=_persistences(memory, usual.gap))
 
         def fixed(settings: Floats) -> Schedule:
             return self._fixed(sensors(settings[0]), *settings[1:])
@@ -207,7 +197,8 @@ class _Learner:
             return self._filtered(sensors(settings[0]), noise, biased)
 
         # The rivals come in order of what they cost on a chip.
-        rivals = [self._idle(usual), self._fixed(usual, np.inf, -np.inf)]
+        substitution = self._fixed(usual, on_sample=np.inf, on_offset=-np.inf)
+        rivals = [self._idle(usual), substitution]
         if self.filters:
             settings = _compass(lambda v: cost(filtered(v)), np.array([_MEMORY, *Noise()]))
             rivals.append(filtered(settings, biased=False, offset=-np.inf))
@@ -217,43 +208,10 @@ class _Learner:
         costs = np.array([cost(each) for each in rivals])
         return _merged(rivals[np.argmax(costs <= costs.min() + _FOR_THE_CHIP)], cost)
 
-    def _tables(self, schedules: Schedules) -> ObserverTables:
-        dynamics = replace(self.state.dynamics, observer=self.observer(schedules))
-        return observer_tables(dynamics, self.model.outputs, self.state.resting)
 
-    def observer(self, schedules: Schedules) -> Observer:
-        """With float32 numbers, as on a chip, and without the slots that no gain moves."""
-        state = self.state
-        ranges = state.ranges | {column.name: column.range for column in self.model.states}
-        names = [*(name for name, _ in self.corrected), *state.columns]
-        spans = np.array([high - low for low, high in (ranges.get(n, (0, 0)) for n in names)])
-        gains = {}
-        for targets, schedule in schedules.items():
-            effects = np.abs(schedule.gains) * self.model.spans[list(targets), None]
-            gains[targets] = np.where(effects < _NEGLIGIBLE * spans, 0.0, schedule.gains)
-        kept = np.any([each.any(axis=(0, 1)) for each in gains.values()], axis=0)
-
-        tables = []
-        for targets, schedule in schedules.items():
-            start, *later = (tuple(map(_row, gain)) for gain in gains[targets][:, :, kept])
-            stages = tuple(map(Stage, schedule.after.tolist(), later))
-            measured = tuple(state.outputs[k] for k in targets)
-            tables.append(Gains(measured, stages, start if np.any(start) else ()))
-        of_targets = [schedules[k,].persistences[0] for k in range(len(state.outputs))]
-        persistences = _row([1.0] * len(state.drivers) + of_targets)
-        offsets = map(Offset, state.columns, persistences, _row(spans[len(self.corrected) :]))
-        return Observer(
-            tuple(compress(self.corrected, kept)),
-            tuple(compress(offsets, kept[len(self.corrected) :])),
-            tuple(tables),
-            (Deviations((1.0,), 1.0),) * len(state.outputs),  # until they are measured
-            tuple(map(_row, self.plant.rest)),
-            self.trials.hidden_warmup,
-        )
-
-
-def _row(values: ArrayLike) -> tuple[float, ...]:
-    return tuple(np.array(values, np.float32).tolist())
+def _persistences(memory: float, gap: int) -> Floats:
+    """[1]: what a step leaves of an offset whose time constant is exp(memory) measurements."""
+    return np.exp(-np.exp([-memory]) / gap)
 
 
 def _compass(cost: Callable[[Floats], float], first: Floats) -> Floats:
@@ -285,8 +243,7 @@ def _merged(schedule: Schedule, cost: Callable[[Schedule], float]) -> Schedule:
         own, following = schedule.gains[k + 1 : k + 3]
         if following[own == 0].any():
             continue
-        after, gains = np.delete(schedule.after, k + 1), np.delete(schedule.gains, k + 1, axis=0)
-        fewer = replace(schedule, after=after, gains=gains)
+        fewer = schedule.without(k)
         if (tried := cost(fewer)) <= min(least + _WORTH, most):
             schedule, least = fewer, tried
     return schedule
