@@ -1,9 +1,13 @@
 """The exported graph, clamp and status included, against ONNX's SVMRegressor of the same shape.
 
-python benchmarks/onnx_throughput.py
+    python benchmarks/onnx_throughput.py [PLANT.json]
+
+A graph that only copies its input to two outputs shows what a call alone costs. With a plant's
+model, each kind of its graph is timed too.
 """
 
 import os
+import sys
 import time
 from dataclasses import replace
 
@@ -13,6 +17,7 @@ from device_models import SHAPES, dense_model, sample_rows
 from onnx import TensorProto, helper
 from tables import print_header, print_row
 
+import rbfpso
 from rbfpso.exporters.onnx.graph import to_onnx
 from rbfpso.model import Input, Model
 from rbfpso.model.tail import by_degree
@@ -41,6 +46,14 @@ def svm_regressor(inputs: int, nodes: int) -> onnx.ModelProto:
     return helper.make_model(graph, opset_imports=opsets, ir_version=7)
 
 
+def two_copies(inputs: int) -> onnx.ModelProto:
+    """The least that a graph with an answer and a status can do."""
+    x, *copies = (helper.make_tensor_value_info(n, TensorProto.FLOAT, ["N", inputs]) for n in "XYZ")
+    nodes = [helper.make_node("Identity", ["X"], [copy.name]) for copy in copies]
+    graph = helper.make_graph(nodes, "copies", [x], copies)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=7)
+
+
 def with_tail(model: Model) -> Model:
     """As `auto` leaves a measured set: compact bells, and about 20 monomials of up to degree 4."""
     rng, inputs = np.random.default_rng(0), len(model.inputs)
@@ -53,21 +66,34 @@ def with_tail(model: Model) -> Model:
 
 
 def nanoseconds_a_row(graph: onnx.ModelProto, x: np.ndarray) -> float:
-    """The best of 30 timings on one thread."""
+    """The best of 30 timings on one thread. A graph's inputs take the first columns of x."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(graph.SerializeToString(), options)
-    feed, calls = {"X": x.astype(np.float32)}, min(200, BATCHES[0] // len(x))
-    timings = []
+    feed = {each.name: x[:, : each.shape[1]].astype(np.float32) for each in session.get_inputs()}
+    calls, timings = min(200, BATCHES[0] // len(x)), []
     for _ in range(30):
         start = time.process_time_ns()
         for _ in range(calls):
             session.run(None, feed)
         timings.append(time.process_time_ns() - start)
     return min(timings) / calls / len(x)
+
+
+def time_plant(model: Model) -> None:
+    """With every value 1, each stream has begun and has measured every target."""
+    graphs = to_onnx(model), to_onnx(model, stateful=True), to_onnx(model, observer=True)
+    widest = max(
+        each.type.tensor_type.shape.dim[1].dim_value for g in graphs for each in g.graph.input
+    )
+    print()
+    print_header("streams", "lagged rows", "`--stateful`", "`--observer`")
+    for batch in BATCHES:
+        times = (nanoseconds_a_row(graph, np.ones((batch, widest))) for graph in graphs)
+        print_row(f"{batch:,}", *(f"{each:,.0f}" for each in times))
 
 
 def main() -> None:
@@ -81,6 +107,9 @@ def main() -> None:
             counts, scaled = sample_rows(model, batch)
             times = map(nanoseconds_a_row, graphs, (counts, counts, scaled))
             print_row(label, f"{batch:,}", *(f"{each:,.0f}" for each in times))
+    print(f"\nOne row, copied: {nanoseconds_a_row(two_copies(4), np.ones((1, 4))):,.0f} ns")
+    if sys.argv[1:]:
+        time_plant(rbfpso.load(sys.argv[1]))
 
 
 if __name__ == "__main__":
