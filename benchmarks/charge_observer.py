@@ -146,6 +146,8 @@ def main():
         runners = [chip and Runner(to_c(model, fixed=fixed), chip) for model in models]
         estimates = map(learned, models, runners)
         row(label, [[errors(each, cycle) for cycle in cycles.values()] for each in estimates])
+    printed = [m.dynamics.observer.deviations[m.output_names.index("ah")].aided for m in models]
+    print(f"\nThe summary's figure: {100 * np.median(printed) / CAPACITY_AH:.2f}")
 
 
 if __name__ == "__main__":

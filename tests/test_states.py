@@ -163,6 +163,33 @@ def test_a_warm_up_finds_a_plant_in_motion():
     assert errors[0] < 0.05 < 0.3 < errors[1]
 
 
+def test_a_run_that_begins_as_the_recording_did_is_started_near_there():
+    """A warm-up cannot tell two slow states apart, so only the prior can. Without it: 1.2."""
+    plant = state_space(np.diag([0.999, 0.99]), [[0.02], [0.0]], [[1.0, 1.0]], [[0.0]])
+    steps = (held_steps(np.random.default_rng(seed), 1500, hold=40) for seed in (0, 1))
+    first = np.array([0.0, 3.0])
+    log, later = (logged(plant, np.vstack([[0], u]), first, noise=0.05) for u in steps)
+    model = with_observer(plant, [log], first[None])
+    assert rms((model.simulate(later[:, :1], later[:5, 1:]) - later[:, 1])[5:]) < 0.7
+
+
+def test_a_sensors_bias_is_found_but_not_in_a_warm_up():
+    model, log = observed("cell"), discharge(cell(), 7)
+    u, y = log[:, :1] + 0.03, log[:, 1:]
+    state = model.start(u, y)
+    state.advance(u[:50], y[:50])
+    assert state.memory.offsets[0] == 0
+    state.advance(u[50:], y[50:])
+    assert state.memory.offsets[0] == pytest.approx(-0.03, rel=0.1)
+
+
+def test_the_error_of_an_estimate_grows_with_the_validation_error_of_what_is_measured():
+    logs, starts = [discharge(cell(), 0, 600)], np.array([[0.95, 0.0]])
+    models = (with_observer(cell(), logs, starts, np.array([v, 1e-4])) for v in (0.001, 0.02))
+    exact, rough = (model.dynamics.observer.deviations[1].aided for model in models)
+    assert 3 * exact < rough < 10 * exact
+
+
 def test_a_run_from_rest_stays_at_rest():
     model = observed("resonant")
     run = model.simulate(np.full(40, 0.5), warmup=0)
