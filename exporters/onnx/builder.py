@@ -137,6 +137,7 @@ class Graph:
         """
         read = {name: m for name, m in rows.matrices.items() if m.any()} or rows.matrices
         (name, matrix), *others = read.items()
+        # Rows that only copy those of one tensor need no arithmetic.
         picks = matrix.argmax(axis=1)
         copies = np.allclose(matrix, picks[:, None] == range(matrix.shape[1]), rtol=1e-12, atol=0)
         if copies and not (others or start or rows.constant.any() or self._is_input(name)):

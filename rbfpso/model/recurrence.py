@@ -114,13 +114,14 @@ def _evaluate(
     """x[row], [inputs] -> y[row], [outputs]."""
     inputs, derived, pieces, factors, projection, centres, slopes, compact, weights, outputs = net
     v, features, basis = work
+    # The variables v: the inputs, clamped and scaled; then the curves and the phases.
     for i in range(len(inputs)):
-        value, offset = min(max(x[row, i], inputs[i, 0]), inputs[i, 1]), inputs[i, 2]
-        v[i] = _transformed(inputs[i, 4], value, offset) * inputs[i, 3]
+        low, high, offset, gain = inputs[i, 0], inputs[i, 1], inputs[i, 2], inputs[i, 3]
+        v[i] = _transformed(inputs[i, 4], min(max(x[row, i], low), high), offset) * gain
     for k in range(len(derived)):
-        source, p = v[derived[k, 0]], derived[k, 2]
-        if derived[k, 1] < 0:
-            while p + 1 < derived[k, 3] and source >= pieces[p + 1, 0]:
+        source, is_curve, p, end = v[derived[k, 0]], derived[k, 1] < 0, derived[k, 2], derived[k, 3]
+        if is_curve:
+            while p + 1 < end and source >= pieces[p + 1, 0]:
                 p += 1
             d = source - pieces[p, 0]
             value = pieces[p, 1] + d * (pieces[p, 2] + d * (pieces[p, 3] + d * pieces[p, 4]))
@@ -128,6 +129,8 @@ def _evaluate(
             sine, cosine = pieces[p, 2] * (source - pieces[p, 0]), v[derived[k, 1]] - pieces[p, 1]
             value = math.atan2(sine, cosine) / math.pi
         v[len(inputs) + k] = value
+
+    # The basis: 1, the monomials of v, and the bells of the features, which are mixes of v.
     for m in range(len(factors)):
         total = v[factors[m, 0]]
         for k in range(1, factors.shape[1]):
@@ -144,6 +147,8 @@ def _evaluate(
             total += ((features[k] - centres[j, k]) * slopes[j, k]) ** 2
         bell = max(1 - total / 8, 0.0) ** 4 if compact else math.exp(-0.5 * min(total, 144.0))
         basis[1 + len(factors) + j] = bell
+
+    # Each output is a weighted sum of the basis, in the user's units and within its bounds.
     for o in range(len(weights)):
         total = 0.0
         for k in range(len(basis)):
@@ -262,6 +267,7 @@ def start(net: NetworkTables, tables: ObserverTables, memory: Memory, first: Flo
         history[:, columns + state] = _held(level, tables.ranges[state, 0], tables.ranges[state, 1])
     offsets[:] = 0.0
 
+    # Each round moves the state by the start's gain, towards predicting the first measurements.
     x, y, work = np.empty((1, len(net.inputs))), np.empty((1, len(net.weights))), _workspace(net)
     measured = first[drivers:].reshape(1, targets)
     for _ in range(START_ROUNDS):
@@ -297,6 +303,7 @@ def advance(
     predicted, aged = np.empty((rows, targets)), np.empty((rows, targets), np.intp)
     work, reads, fading, bounds = _workspace(net), tables.reads, tables.fading, net.outputs
     for row in range(rows):
+        # The offsets fade. A driver is read with its own, or keeps its last value if it is lost.
         now = past + row
         for k in range(len(offsets)):
             offsets[k] = fading[k, 0] * _held(offsets[k], -fading[k, 1], fading[k, 1])
@@ -306,6 +313,8 @@ def advance(
         for i in range(len(reads)):
             x[row, i] = values[now - reads[i, 1], reads[i, 0]]
         _evaluate(net, work, x, y, row)
+
+        # The results are fed back as they are. Only the predictions get the targets' offsets.
         for k in range(y.shape[1]):
             values[now, drivers + k] = y[row, k]
         for k in range(targets):

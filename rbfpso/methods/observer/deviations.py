@@ -12,7 +12,7 @@ from rbfpso.model import Floats
 from rbfpso.model.loop_tables import ObserverTables
 from rbfpso.model.observer import Deviations
 
-_RUNS, _MOST_SAMPLES = 64, 4096
+_RUNS, _MOST_SAMPLES = 64, 4096  # so many runs give an RMS within a tenth
 _SETTLED = 0.97  # of the last deviation: the table ends with the first that is as large
 
 
@@ -63,6 +63,6 @@ def _by_age(trials: Trials, tables: ObserverTables, validation: Floats | None) -
 
 
 def _rising(squares: Floats, counts: Floats) -> Floats:
-    """The RMS of each octave, pooled with its neighbours wherever it would fall."""
+    """The RMS of each octave of ages, pooled with its neighbours wherever it would fall."""
     means = squares / np.maximum(counts, 1)
     return np.sqrt(isotonic_regression(means, weights=counts + 1e-9).x)

@@ -69,6 +69,7 @@ def gains(plant: Linear, sensors: Sensors, noise: Noise, biases: Floats, starts:
 
     `biases`, [drivers], are the standard deviations of e. The stages begin at the counts `starts`.
     """
+    # The places in v of s, e and p, and of the sensors' own offsets and predictions.
     (entries, drivers), targets = plant.b.shape, len(plant.c)
     s, e = slice(0, entries), slice(entries, entries + drivers)
     p, size = slice(e.stop + targets, None), e.stop + 2 * targets
@@ -90,6 +91,7 @@ def gains(plant: Linear, sensors: Sensors, noise: Noise, biases: Floats, starts:
     of_states = on_states * newest * plant.step_sizes * error_share * np.sqrt(level.state)
     sources = np.hstack([of_states, (unit[:, offsets] + unit[:, measured]) * renewed])
 
+    # P before the first step.
     first = np.zeros((size, size))
     first[s, s] = plant.start_covariance
     first[e, e], first[offsets, offsets] = np.diag(biases**2), offset_variances
@@ -106,13 +108,17 @@ def gains(plant: Linear, sensors: Sensors, noise: Noise, biases: Floats, starts:
         np.append(starts[1:], np.ceil(starts[-1] * _STAGE_GROWTH)).astype(np.intp),
     )
 
-    # The start moves s alone, by its regression on the targets, and by half in each round.
-    c = plant.c[sensors.targets[heeded]]
-    along = c @ plant.start_covariance
-    spread = along @ c.T + np.diag(sensors.errors[heeded] ** 2)
     start = np.zeros((1, len(measured), size))
-    start[0, heeded, s] = 0.5 * np.linalg.solve(spread, along)
+    start[0, heeded, s] = _start_gain(plant, sensors.targets[heeded], sensors.errors[heeded])
     return np.vstack([start, table])[:, :, : p.start]
+
+
+def _start_gain(plant: Linear, targets: Ints, errors: Floats) -> Floats:
+    """[targets, s]: half of the regression of s on these targets, since it is taken in rounds."""
+    c = plant.c[targets]
+    with_states = c @ plant.start_covariance
+    of_targets = with_states @ c.T + np.diag(errors**2)
+    return np.linalg.solve(of_targets, with_states) / 2
 
 
 def _heeded_first(plant: Linear, sensors: Sensors) -> Flags:

@@ -104,10 +104,10 @@ class Trials:
         guesses = np.vstack(self.recordings)[:, self._drivers :]
         for k, values in enumerate(self._stretches(given, _LONG_RUNS, _LONG_SAMPLES // 4)):
             if left > 0:
-                if given.all() and k % 2:
+                if given.all() and k % 2:  # both the record's errors and the larger ones count
                     values = self._mismatched(values, rng)
-                run = self._run(values, given, None, max(self.warmup, self._warmups()[-2]))
-                run.u[:] += self._biases * rng.choice([-1, 1], self._drivers) * (k % 4 != 3)
+                run = self._run(values, given, None, self._warmups()[1])
+                run.u[:] += self._biases * rng.choice([-1, 1], self._drivers)
                 guess = np.where(given, run.measured[0], guesses[rng.integers(len(guesses))])
                 run.first[self._drivers :] = run.measured[0] = guess
                 runs.append(run)
@@ -130,7 +130,11 @@ class Trials:
         return runs, warmup
 
     def _mismatched(self, values: Floats, rng: np.random.Generator) -> Floats:
-        """As recorded on a plant that differs from the model by the unseen errors."""
+        """As recorded on a plant that differs from the model by the unseen errors.
+
+        Each driver gets a random change of its zero, its gain and its bend. The model's response to
+        that is scaled to the size of those errors, and added to the measurements.
+        """
         if not self._unseen.any():
             return values
         u, y = np.hsplit(values, [self._drivers])
@@ -144,6 +148,7 @@ class Trials:
         return np.hstack([u, y + change * self._unseen / np.where(sizes > 0, sizes, np.inf)])
 
     def _warmups(self) -> list[int]:
+        """The model's own, and then each of `WARMUPS` as far as the record can spare it."""
         return [self.warmup, *(max(min(n, self.longest // 4), self.warmup) for n in WARMUPS)]
 
     def _stretches(self, given: Flags, count: int, samples: int) -> list[Floats]:
@@ -161,6 +166,7 @@ class Trials:
         return [values[row : row + samples] for values, row in chosen]
 
     def _run(self, values: Floats, given: Flags, warmup: int | None, unscored: int) -> Run:
+        """The `given` targets are observed for `warmup` samples, or for all of them if None."""
         u, truth = (np.array(part, order="C") for part in np.hsplit(values, [self._drivers]))
         measured = np.where(given, truth[:warmup], np.nan)
         truth[:unscored] = np.nan
