@@ -14,6 +14,7 @@ import math
 
 import numpy as np
 
+from rbfpso.exporters.float_outputs import write_output
 from rbfpso.exporters.floats import COMPACT_HEIGHT, GAUSSIAN_STEPS, FloatBuilder, Nodes, added
 from rbfpso.exporters.horner import HornerStep, bracket_variable, horner_steps
 from rbfpso.exporters.overlap import Arrangement, Choice, arranged
@@ -72,11 +73,24 @@ class OrderedBuilder(FloatBuilder):
         rows[-1].values |= values
         return [Coefficient(rows[-1].name, name) for name in values]
 
+    def _output(self, output: int) -> None:
+        write_output(self, output, self.sums[output], quick=True)
+
     # The features
+
+    def _described_features(self) -> str:
+        program, network = self.program, self.program.model.network
+        variables = np.flatnonzero(network.used_variables).tolist()
+        names = [f"z{k}" if k < network.n_inputs else f"v{k}" for k in variables]
+        names += [f"m{k}" for k in range(len(program.mixes))]
+        pairs = ", ".join(f"f{k} for {name}" for k, name in enumerate(names)) or "none"
+        return (
+            f"The features stand for the equations' variables: {pairs}. Their scales and offsets, "
+            "and the output's, are folded into the coefficients."
+        )
 
     def _features(self) -> None:
         program = self.program
-        self.body.append(_described_features(program))
         slots = [
             reading.slot
             for k, reading in enumerate(program.readings)
@@ -226,18 +240,6 @@ def _with_loads_together(statements: Routine, registers: int) -> Routine:
         backwards.append(statement)
     put_down()
     return backwards[::-1]
-
-
-def _described_features(program: Program) -> str:
-    network = program.model.network
-    variables = np.flatnonzero(network.used_variables).tolist()
-    names = [f"z{k}" if k < network.n_inputs else f"v{k}" for k in variables]
-    names += [f"m{k}" for k in range(len(program.mixes))]
-    pairs = ", ".join(f"f{k} for {name}" for k, name in enumerate(names)) or "none"
-    return (
-        f"The features stand for the equations' variables: {pairs}. Their scales and offsets, "
-        "and the output's, are folded into the coefficients."
-    )
 
 
 def _node_cycles(terms: list[Term]) -> float:

@@ -23,6 +23,8 @@ from rbfpso.model import Output
 
 _MODERATE = 2.0**30  # a scale this near 1 can be folded into the coefficients without overflow
 
+Bound = float | None
+
 
 class Fold(NamedTuple):
     """The parts of an output's scale and offset that its coefficients hold."""
@@ -48,9 +50,13 @@ def fold_of(program: Program, output: int) -> Fold:
     return Fold(column.scale, column.offset if abs(column.offset) <= column.span else 0.0)
 
 
-def write_output(builder: Builder, output: int, sum_: Operand) -> Unscaled:
-    """Writes the statements that set y[output] and, if it is fed back, its residual."""
-    value, bounded = unscaled = _unscaled(builder, output, sum_)
+def write_output(builder: Builder, output: int, sum_: Operand, quick: bool = False) -> Unscaled:
+    """Writes the statements that set y[output] and, if it is fed back, its residual.
+
+    Unless it must be `quick`, it is held between two bounds by the function that clamps inputs.
+    """
+    value, low, high = _in_units(builder, output, sum_)
+    value, bounded = unscaled = _within_bounds(builder, value, low, high, quick)
     builder.set("y", "float", value if bounded is None else bounded, output)
     if output in builder.program.carried:
         applied = Op("minus", value, Variable("start", "float"))
@@ -61,7 +67,8 @@ def write_output(builder: Builder, output: int, sum_: Operand) -> Unscaled:
     return unscaled
 
 
-def _unscaled(builder: Builder, output: int, sum_: Operand) -> Unscaled:
+def _in_units(builder: Builder, output: int, sum_: Operand) -> tuple[Operand, Bound, Bound]:
+    """The output before its bounds, and those of its bounds that it can reach."""
     program = builder.program
     total, fold = program.sums[output], fold_of(program, output)
     column = total.column
@@ -70,7 +77,7 @@ def _unscaled(builder: Builder, output: int, sum_: Operand) -> Unscaled:
     low, high = column.bounds
     if not column.transform.linear:
         value = IN_FLOATS[column.transform].inverse(sum_, column, fold.scale * largest_t)
-        return _within_bounds(builder, builder.set("value", "float", value), low, high)
+        return builder.set("value", "float", value), low, high
 
     if output in program.carried:
         value = _start_plus_change(builder, output, sum_)
@@ -84,7 +91,7 @@ def _unscaled(builder: Builder, output: int, sum_: Operand) -> Unscaled:
         low = None
     if high is not None and high > column.offset + reach:
         high = None
-    return _within_bounds(builder, value, low, high)
+    return value, low, high
 
 
 def _start_plus_change(builder: Builder, output: int, sum_: Operand) -> Operand:
@@ -109,13 +116,14 @@ def _within_turn(angle: Operand, column: Output, reach: float) -> Operand:
 
 
 def _within_bounds(
-    builder: Builder, value: Operand, low: float | None, high: float | None
+    builder: Builder, value: Operand, low: Bound, high: Bound, quick: bool
 ) -> Unscaled:
     if low is None and high is None:
         return Unscaled(value, None)
     bounded: Operand = (value := builder.set("value", "float", value))
-    if low is not None:
-        bounded = Op("at_least", bounded, float(low))
-    if high is not None:
-        bounded = Op("at_most", bounded, float(high))
+    if low is not None and high is not None and not quick:
+        bounded = Op("clamped", value, float(low), float(high))
+    else:
+        bounded = bounded if low is None else Op("at_least", bounded, float(low))
+        bounded = bounded if high is None else Op("at_most", bounded, float(high))
     return Unscaled(value, builder.set("bounded", "float", bounded))

@@ -44,6 +44,7 @@ class FloatBuilder(Builder):
         self.folds = [fold_of(program, o) for o in outputs]
 
     def build(self) -> Routine:
+        self.body.append(self._described_features())
         self._features()
         self._polynomials()
         for o, total in enumerate(self.program.sums):
@@ -68,6 +69,9 @@ class FloatBuilder(Builder):
         write_output(self, output, self.sums[output])
 
     # The features
+
+    def _described_features(self) -> str:
+        return "The features."
 
     def _features(self) -> None:
         features = self.features
