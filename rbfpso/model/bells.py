@@ -37,7 +37,7 @@ class Gaussian:
     def profile(self, arguments: Reals) -> Reals:
         # Under ε² nothing is lost, and products of fainter values would be slow subnormals.
         faintest = -18.0 if arguments.dtype == np.float32 else -72.0
-        return np.exp(np.maximum(arguments, faintest, out=arguments), out=arguments)
+        return np.exp(_raised_to(faintest, arguments), out=arguments)
 
     def value(self, exponents: Reals) -> Reals:
         return self.profile(exponents)
@@ -54,7 +54,7 @@ class Compact:
     gain, shift = 0.25, 1.0
 
     def profile(self, arguments: Reals) -> Reals:
-        base = np.maximum(arguments, 0, out=arguments)
+        base = _raised_to(0.0, arguments)
         np.square(base, out=base)
         return np.square(base, out=base)
 
@@ -62,7 +62,7 @@ class Compact:
         return self.profile(self._arguments(exponents))
 
     def value_and_slope(self, exponents: Reals) -> tuple[Reals, Reals]:
-        base = np.maximum(self._arguments(exponents), 0, out=exponents)
+        base = _raised_to(0.0, self._arguments(exponents))
         cube = base * base
         cube *= base
         base *= cube
@@ -72,6 +72,11 @@ class Compact:
         exponents *= self.gain
         exponents += self.shift
         return exponents
+
+
+def _raised_to(least: float, values: Reals) -> Reals:
+    """In place. np.maximum is over twice as fast against a row as against a number."""
+    return np.maximum(values, np.full(values.shape[-1:], least, values.dtype), out=values)
 
 
 BELLS: dict[BellName, Bell] = {"gaussian": Gaussian(), "compact": Compact()}

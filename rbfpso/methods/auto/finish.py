@@ -2,26 +2,24 @@
 
 For each size, the start's model that does best on all the rows is the finalist. A network is then
 grown past its size and shrunk back, which frees it from the order in which its nodes were found.
-Under a chip's budget, a local search goes on to trade parts for others. The fit that ships has the
-least
+Under a chip's budget, a local search goes on to trade parts for others (fit/trades.py). Otherwise
+the fit that ships has the least
 
     expected error + worth · noise · cost,
 
 where `worth` is the share of the error that a term's cycles must take off (see `Settings`).
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import cycle, islice
 
 from rbfpso.fit.draft import Draft
 from rbfpso.fit.search import Search
+from rbfpso.fit.trades import best_after_trades
 from rbfpso.fit.tuner import Fit
 from rbfpso.methods.auto.starts import Size
 
 _STEPS = 5  # of tuning after each change: enough to judge it by
-_SMALL_MODEL = 36  # parameters: in a larger one, each trade takes longer and gains less
-_SETBACK = 1.1  # of the best error so far: accepting so bad a trade escapes a local minimum
 
 
 def finish(
@@ -63,14 +61,14 @@ def finish(
             near = range(max(size.nodes - leeway, 1), size.nodes + 2 * leeway + 1)
             wanted = [nodes for nodes in near if nodes in search.plan.sizes]
             fit = min(_regrown(search, fit, size.nodes, wanted), key=rank)
-            if leeway and search.plan.on_a_chip:
-                fit = _traded(search, fit)
         elif size.degree:
             fit = search.raised(fit, size.degree)
         # Until now, its cost on a chip may only have been counted.
         finalists[size] = search.within_limits(fit) if search.plan.on_a_chip else fit
         ranks[size] = rank(finalists[size])
     size = min(ranks, key=ranks.__getitem__)
+    if leeway and search.plan.on_a_chip and settings.trades:
+        size, finalists[size] = best_after_trades(search, finalists)
     search.count_from(finalists[size])
     return size, finalists[size]
 
@@ -90,31 +88,3 @@ def _regrown(search: Search, fit: Fit, nodes: int, wanted: list[int]) -> Iterato
         if fit.draft.nodes <= wanted[0]:
             return
         fit = roomy.shrink(fit, _STEPS)
-
-
-def _traded(search: Search, fit: Fit) -> Fit:
-    """Under a tight budget the choice of parts matters most, so many small trades are tried.
-
-    A trade is kept unless it is much worse than the best so far. This is record-to-record travel
-    (Dueck, "New optimization heuristics", 1993). Only a new best has its cost measured exactly.
-    """
-    trades: list[Callable[[Fit], Fit]] = [
-        search.replace_node,
-        lambda fit: search.settle(fit, _STEPS),
-        search.grow,
-        lambda fit: search.settle(search.shrink(fit), _STEPS),
-    ]
-
-    def is_allowed(fit: Fit) -> bool:
-        return bool(fit.draft.nodes) and fit.draft.nodes in search.plan.sizes and search.allows(fit)
-
-    best = fit = search.within_limits(fit)
-    count = search.plan.settings.trades
-    for trade in islice(cycle(trades), min(count, count * _SMALL_MODEL // fit.layout.size)):
-        traded = trade(fit)
-        if is_allowed(traded) and traded.expected_error < best.expected_error:
-            traded = search.within_limits(traded)
-        if is_allowed(traded) and traded.expected_error < _SETBACK * best.expected_error:
-            fit = traded
-            best = min(best, traded, key=lambda fit: fit.expected_error)
-    return best
