@@ -80,7 +80,7 @@ def outside_routine(program: Program, count: str) -> Routine:
     builder = Builder(program)
     builder.body.append(Array("held", "float", _INPUTS))
     builder.set("status", "short", Op("clamp", X, HELD))
-    _unless_invalid(builder, [Do(Op("void", Op("network", HELD, Y)))], "y", count)
+    _unless_invalid(builder, [Do(Op("void", Op("inside", HELD, Y)))], "y", count)
     return builder.body
 
 

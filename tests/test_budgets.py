@@ -10,6 +10,11 @@ from toolchains import require_target
 
 import rbfpso
 from rbfpso.exporters.cost import Cost, ceiling, estimate
+from rbfpso.fit.plan import Plan
+from rbfpso.fit.search import Search
+from rbfpso.fit.space import Space
+from rbfpso.fit.trades import best_after_trades
+from rbfpso.fit.training_set import Rows, TrainingSet
 from rbfpso.methods.budget import within_budget
 from rbfpso.model import Budget, Input, Output
 from rbfpso.options import Options
@@ -119,3 +124,27 @@ def test_more_cycles_buy_less_error_and_a_goal_takes_only_what_it_needs():
 def test_a_budget_that_nothing_fits_is_refused(options, cause):
     with pytest.raises(rbfpso.RbfpsoError, match=cause):
         rbfpso.train(*table(0, 300), jobs=1, **options)
+
+
+def test_a_logarithm_is_taken_once_the_budget_can_afford_it():
+    rng = np.random.default_rng(0)
+    x = np.column_stack([10 ** rng.uniform(0, 2.5, 400), rng.uniform(0, 1, (400, 3))])
+    y = 0.3 * np.log(x[:, 0]) + x[:, 1:] @ [2, 1, 1] + np.sin(5 * x[:, 1]) + rng.normal(0, 0.1, 400)
+    poor, rich = (rbfpso.train(x, y, mcu="cortex-m4f", max_cycles=n, jobs=1) for n in (80, 300))
+    assert poor.inputs[0].transform.linear
+    assert not rich.inputs[0].transform.linear
+    assert rich.report.errors["validation"][0] < 0.12
+
+
+def test_trades_mend_a_polynomial_that_spent_its_budget_on_the_wrong_monomials():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, (300, 2))
+    y = x[:, 0] ** 2 * x[:, 1] ** 2 + 0.2 * x.sum(axis=1) + rng.normal(0, 0.01, 300)
+    data = TrainingSet.of(["a", "b"], ["y"], Rows(x, y[:, None], np.arange(len(y))))
+    options = Options(mcu="cortex-m4f", max_cycles=75, max_nodes=0)
+    space = Space.standardising(data)
+    search = Search(Plan.of(options, len(x), 1), space, space.rows(data), rng)
+    *_, quadratic = search.polynomials(2)
+    _, best = best_after_trades(search, {"quadratic": quadratic})
+    assert ceiling(search.model(best), "cortex-m4f").cycles <= 75
+    assert best.expected_error < 0.1 * quadratic.expected_error

@@ -62,6 +62,7 @@ class PartPrices:
     mix: float
     monomial: float
     input: float = 0.0
+    transform: float = 0.0  # of an input
 
     @classmethod
     def on(cls, chip: str, kind: str, scale: float = 1.0) -> Self:
@@ -213,6 +214,11 @@ class Plan:
     def on_a_chip(self) -> bool:
         """Whether it has a limit on cycles, instructions or flash."""
         return len(self.limits) > 1
+
+    @property
+    def share_of_a_transform(self) -> float:
+        """The greatest share of any limit that an input's transform takes."""
+        return max(limit.prices.transform / limit.most for limit in self.limits)
 
     @cached_property
     def prices(self) -> PartPrices:

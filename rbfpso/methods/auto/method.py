@@ -12,11 +12,11 @@ from rbfpso.methods.auto import curves
 from rbfpso.methods.auto.few_points import few_point_design, has_few_points, without_copies
 from rbfpso.methods.auto.outliers import without_outliers
 from rbfpso.methods.auto.table import cross_validated
-from rbfpso.methods.auto.warp import judged_by_shares, with_logs
 from rbfpso.methods.between_levels import joined_levels
 from rbfpso.methods.contest import Entry, winner
 from rbfpso.methods.contract import Design, Progress, goal_shares, refuse_unused
 from rbfpso.methods.specs import rescored
+from rbfpso.methods.transform_choice import judged_by_shares, with_best_transforms
 from rbfpso.model import Output
 from rbfpso.options import Options
 
@@ -52,7 +52,8 @@ def _many_point_design(
 ) -> Design:
     """The best of the polynomials and networks or, for one input, a curve if that wins."""
     plan = Plan.of(options, int(data.rows.set_points.max()) + 1, len(data.outputs), settings)
-    data = with_logs(data, judged_by_shares(data, options), on_a_chip=plan.on_a_chip)
+    relative = judged_by_shares(data, options)
+    data = with_best_transforms(data, relative, slowness=plan.share_of_a_transform)
 
     def fitted(rows: Rows) -> Design:
         return cross_validated(replace(data, rows=rows), plan, options, rng, progress)

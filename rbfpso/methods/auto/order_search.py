@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from rbfpso.fit.search import STEPS, Search, stalled
+from rbfpso.fit.trades import best_after_trades
 from rbfpso.fit.tuner import Fit
 
 FULL_STEPS = 2 * STEPS
@@ -11,6 +12,7 @@ _TAIL_DEGREE = 3  # trying other degrees as well found no smaller models
 _CUBIC_INPUTS = 4  # in more, a cubic has so many terms that a plane is the better start
 _REFUSED = 1e30  # in place of an infinite gap, so that a run of them counts as no progress
 _PATIENCE = 4  # nodes
+_TRADES = 20  # few, as a small table trains quickly without a budget
 
 
 @dataclass(eq=False)
@@ -29,6 +31,14 @@ class OrderSearch(Search):
         degree = _TAIL_DEGREE if len(self.rows.u) <= _CUBIC_INPUTS else 1
         *_, tail = self.polynomials(min(degree, self.plan.settings.degree))
         yield from replace(self).networks(tail)
+
+    def most_accurate(self) -> Fit:
+        """The best polynomial, or network if nodes are asked for, after trades in the limits."""
+        fits = list(self.tails() if 0 in self.plan.sizes else self.with_nodes()) or [
+            self.constant()
+        ]
+        search = Search(self.plan.with_settings(trades=_TRADES), self.space, self.rows, self.rng)
+        return best_after_trades(search, {"best": self.best(*fits)})[1]
 
     def gaps(
         self, fits: Iterable[Fit], gap: Callable[[Fit], float], progress: float
