@@ -6,6 +6,7 @@ from scipy.interpolate import PchipInterpolator
 
 import rbfpso
 from rbfpso.errors import RbfpsoError
+from rbfpso.model import MAX_CONDITION
 
 FINE = np.linspace(0, 1, 1001)
 
@@ -47,6 +48,20 @@ def test_precise_points_are_met_and_joined_as_well_as_by_pchip(curve):
     assert error < 1.1 * rms(PchipInterpolator(x, curve(x))(FINE) - curve(FINE))
     assert error < 2.5 * validation(model)
     assert (model.nodes, len(model.network.derived)) == (0, 1)
+
+
+@pytest.mark.parametrize("options", [{}, {"max_error": 0.002}])
+def test_an_input_that_runs_from_zero_over_decades_is_followed_at_both_ends(options):
+    x, between = np.r_[0, np.geomspace(0.1, 1000, 9)], np.geomspace(0.01, 1000, 200)
+    model = train(x, np.log1p(2 * x), **options)
+    assert np.abs(at(model, x) - np.log1p(2 * x)).max() < 0.002
+    assert rms(at(model, between) - np.log1p(2 * between)) < 0.005
+    assert model.condition <= MAX_CONDITION
+
+
+def test_three_points_over_decades_print_a_small_error_at_themselves():
+    errors = train([2.8e6, 6100, 210], np.array([20.0, 190, 380])).report.errors
+    assert errors["at_levels"][0] < 2 < errors["validation"][0]
 
 
 def test_noise_about_a_line_is_averaged_out():

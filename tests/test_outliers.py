@@ -78,6 +78,9 @@ REAL = {
     "noisy corner": _noisy_corner,
     "steep end": _curve(lambda x: 1 / (x + 0.005) - 5, 30),
     "step": _curve(lambda x: 1.0 * (x > 0.5), 200),
+    "peak in one row and a trace of it beside": _curve(
+        lambda x: x + 2 / (1 + (700 * (x - 0.5)) ** 2), 101
+    ),
     "narrow peak": _curve(lambda x: x + 3 * np.exp(-0.5 * ((x - 0.6) / 0.005) ** 2), 300),
 }
 

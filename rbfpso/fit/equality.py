@@ -26,9 +26,11 @@ from rbfpso.model.tail import by_degree
 
 Parameters = tuple[Floats, Callable[[Floats], Network]]  # their values, and the network for others
 
-_ROWS, _PROBES = 2000, 300
+_ROWS, _PROBES = 2000, 300  # at which the change is measured; more would only take longer
 _PROBE_WEIGHT = 0.05  # of the rows' total: it keeps the change small between and beyond them too
 _PLANE_POINTS = 400  # on a pinned plane: more than a model has parts, so they fix all of it
+_DRAWN_POINTS, _POINTS_PER_NODE = 4000, 5  # of the first, the highest under each node are added
+_RIDGE = 1e-4  # so faint that it only breaks ties
 _STEPS = 3  # where curves are free the model is not quite linear in p; each step squares the miss
 _NEGLIGIBLE = 1e-12  # of a standardised output: rounding, and no real constraint or weight
 _MET = 1e-10  # of the same
@@ -73,7 +75,7 @@ def _least_change(
 
     for _ in range(_STEPS):
         off = misses(network_of(values))
-        if np.abs(off).max() < _NEGLIGIBLE / 100:
+        if np.abs(off).max() < _NEGLIGIBLE:
             break
         # Every output is linear in each parameter taken alone, so a step of 1 gives its slope.
         moved = values + np.eye(len(values))
@@ -84,7 +86,7 @@ def _least_change(
         change = -right[:rank].T @ (left[:, :rank].T @ off / singular[:rank])
         free = right[rank:].T
         # A faint ridge picks the smallest change among those that the rows cannot tell apart.
-        slopes = np.vstack([slopes, 1e-4 * np.eye(len(values))])
+        slopes = np.vstack([slopes, _RIDGE * np.eye(len(values))])
         values = values + change - free @ np.linalg.lstsq(slopes @ free, slopes @ change)[0]
     pinned = replace(model, network=_without_idle_parts(network_of(values)))
     met = np.abs(_misses(model, pinned.network, rng)(pinned.network)).max() <= _MET
@@ -111,10 +113,10 @@ def _points_on(model: Model, network: Network, pin: Pin, rng: np.random.Generato
     if fixed.all():
         return values
     low, high = model.stages[0].bounds(*np.array([c.limits for c in model.inputs]).T)
-    points = rng.uniform(low, high, (10 * _PLANE_POINTS, len(low))).T
+    points = rng.uniform(low, high, (_DRAWN_POINTS, len(low))).T
     points = np.where(fixed, values, points)
     heights = network.basis(points)[1 + len(network.monomials) :]
-    under_nodes = np.argsort(-heights, axis=1)[:, :5].ravel()
+    under_nodes = np.argsort(-heights, axis=1)[:, :_POINTS_PER_NODE].ravel()
     return points[:, np.union1d(np.arange(_PLANE_POINTS), under_nodes)]
 
 
@@ -132,40 +134,57 @@ def _fixed_variables(model: Model, pin: Pin) -> tuple[Flags, Floats]:
 
 
 def _with_restriction(network: Network, fixed: Flags, values: Floats) -> Network:
-    """With the parts that it is left with when the `fixed` variables hold `values`, at no weight.
+    """The same function, with further parts at a weight of 0, which can cancel it on one plane.
 
-    A node's squared distance falls into c² from the fixed features and d² from the others. A
-    Gaussian is then a multiple of the same bell of d. A compact bell, (1 − (c² + d²) / 8)⁴, is a
-    multiple of a narrower one, or is zero all over the plane. That bell is the node's twin.
+    The plane is where the `fixed` variables hold `values`. Each part becomes a simpler one there.
+    With x fixed at 3, for example, x·y² becomes 3·y², so y² is added.
     """
     lowered = (tuple(k for k in monomial if not fixed[k]) for monomial in network.monomials)
     network = _with_monomials(network, [monomial for monomial in lowered if monomial])
-    if not network.nodes:
-        return network
-    free_map, shift = network.feature_map * ~fixed, network.feature_map @ (values * fixed)
-    is_free = free_map.any(axis=1)
-    centres = network.centres - shift
-    fixed_squares = ((centres / network.widths)[:, ~is_free] ** 2).sum(axis=1)
-    narrowing = 1 - fixed_squares / 8 * (network.bell == "compact")
-    reads_fixed = (network.terms & (network.feature_map * fixed).any(axis=1)).any(axis=1)
-    twins = reads_fixed & (narrowing > 0) & network.terms[:, is_free].any(axis=1)
-    widths = np.where(is_free, network.widths[twins], np.inf) * np.sqrt(narrowing[twins, None])
+    return _with_twin_nodes(network, fixed, values) if network.nodes else network
 
-    # A mix that reads a fixed variable gives a new feature; any other feature serves the twins too.
-    is_new = is_free & (free_map != network.feature_map).any(axis=1)
 
-    def stacked(own: Floats, of_twins: Floats, absent: float) -> Floats:
-        below = np.hstack([np.where(is_new, absent, of_twins), of_twins[:, is_new]])
-        return np.vstack([np.pad(own, ((0, 0), (0, is_new.sum())), constant_values=absent), below])
+def _with_twin_nodes(network: Network, fixed: Flags, values: Floats) -> Network:
+    """A node's twin reads only the free variables, and on the plane is a multiple of the node.
 
+    There the node's squared distance is a constant c² from its fixed features, plus d² from the
+    others. A Gaussian is then a multiple of the same bell of d. A compact bell is
+
+        (1 − (c² + d²) / 8)⁴ = s⁴ (1 − d² / 8s)⁴,    with s = 1 − c² / 8,
+
+    a multiple of a bell that is narrower by √s. If s ≤ 0, the node does not reach the plane.
+    """
+    # On the plane, each feature is its free part plus a constant, which moves into the centres.
+    free_parts = network.feature_map * ~fixed  # [features, variables]
+    centres = network.centres - network.feature_map @ (values * fixed)  # [nodes, features]
+    varies = free_parts.any(axis=1)  # [features]
+    loses_a_part = (free_parts != network.feature_map).any(axis=1)  # [features]
+
+    c_squared = ((centres / network.widths)[:, ~varies] ** 2).sum(axis=1)  # [nodes]
+    s = 1 - c_squared / 8 if network.bell == "compact" else np.ones(network.nodes)
+    # A node that reads nothing fixed is its own twin, and one that reads nothing free is constant.
+    reads = network.terms  # [nodes, features]
+    has_twin = reads[:, loses_a_part].any(axis=1) & reads[:, varies].any(axis=1) & (s > 0)
+    # An infinite width means that a node does not read that feature.
+    twin_widths = np.where(varies, network.widths[has_twin], np.inf) * np.sqrt(s[has_twin, None])
+    twin_centres = np.where(np.isfinite(twin_widths), centres[has_twin], 0)
+
+    # The free part of a mix is a new feature. Twins read it in place of the mix.
+    is_new = varies & loses_a_part
+
+    def with_twins(of_nodes: Floats, of_twins: Floats, unread: float) -> Floats:
+        """[nodes + twins, features + new features]."""
+        of_nodes_new = np.full((network.nodes, is_new.sum()), unread)
+        of_twins_old, of_twins_new = np.where(is_new, unread, of_twins), of_twins[:, is_new]
+        return np.block([[of_nodes, of_nodes_new], [of_twins_old, of_twins_new]])
+
+    features = np.vstack([network.feature_map, free_parts[is_new]])
     return replace(
         network,
-        centres=stacked(network.centres, np.where(np.isfinite(widths), centres[twins], 0), 0),
-        widths=stacked(network.widths, widths, np.inf),
-        weights=np.vstack([network.weights, 0 * network.weights[twins]]),
-        projection=np.vstack([network.feature_map, free_map[is_new]])
-        if is_new.any()
-        else network.projection,
+        centres=with_twins(network.centres, twin_centres, 0),
+        widths=with_twins(network.widths, twin_widths, np.inf),
+        weights=np.vstack([network.weights, np.zeros_like(network.weights[has_twin])]),
+        projection=features if is_new.any() else network.projection,
     )
 
 

@@ -1,4 +1,13 @@
-"""Monotone models: a penalty on wrong slopes, a search for the worst one, and what ends it."""
+"""Monotone models: a penalty on wrong slopes, a search for the worst one, and what ends it.
+
+With d = ±1 the direction that output t must take along the scaled input zᵢ, tuning adds
+
+    stiffness · Σ points, max(0, margin − d · ∂t/∂zᵢ)²
+
+to its sum of squares. A penalty holds only at its points, so the least of d · ∂t/∂zᵢ over the whole
+box is then sought by Rprop (Riedmiller and Braun, 1993) from many starts. What that slope still
+lacks is added to the linear term in zᵢ, which changes no other slope. Points are [inputs, points].
+"""
 
 from dataclasses import dataclass, replace
 
@@ -10,6 +19,10 @@ from rbfpso.model import Floats, Ints, Model, Network
 
 _STEP = 1e-5  # of a central difference
 _STARTS, _SLICES, _DESCENTS = 1024, 128, (10, 30)  # points, those that go on, and their steps
+_FIRST_STRIDES = 3e-4, 0.03  # from within the narrowest bell, to across the box in a few steps
+_SHRINK, _GROW = 0.4, 1.5  # a stride, after its direction has changed and has not
+_ON_FACES = 0.1  # for each input: how far points are thrown past the box, before they are clipped
+_SAFETY = 1.01  # times the worst slope found, which is not quite the worst there is
 _GRID = 2001  # points along one input: far finer than any node that a search places
 _ROUNDING = 1e-12  # of a standardised output: a flat stretch may fall by so much
 _LEAST_SLOPE = 1e-7  # so that rounding cannot undo a rise
@@ -66,7 +79,7 @@ def is_monotone(model: Model, directions: Ints) -> bool:
 
 def box_points(inputs: int, count: int, rng: np.random.Generator) -> Floats:
     """[inputs, count] within ±1, with many on the faces and at the corners."""
-    reach = 1 + 0.1 * inputs * rng.random(count)
+    reach = 1 + _ON_FACES * inputs * rng.random(count)
     return np.clip(reach * rng.uniform(-1, 1, (inputs, count)), -1, 1)
 
 
@@ -88,12 +101,12 @@ def worst_slopes(
         sign, step, at = directions[output, i], _STEP * np.eye(len(z))[:, [i]], z
         for descents in _DESCENTS:
             least, best, last = np.full(at.shape[1], np.inf), at, np.zeros(at.shape)
-            strides = 10 ** rng.uniform(-3.5, -1.5, at.shape)
+            strides = np.exp(rng.uniform(*np.log(_FIRST_STRIDES), at.shape))
             for _ in range(descents):  # Rprop; the gradient of a slope is the slope of the gradient
                 here, beside = (sign * network.jacobian(at + h)[output] for h in (0, step))
                 least, best = np.minimum(least, here[i]), np.where(here[i] < least, at, best)
                 uphill = np.sign(beside - here)
-                strides *= np.where(uphill * last < 0, 0.4, 1.5)
+                strides *= np.where(uphill * last < 0, _SHRINK, _GROW)
                 at, last = np.clip(at - uphill * strides, low, high), uphill
             # The lowest of each slice along the input, so that they do not all share one hollow.
             slices = np.array_split(best[i].argsort(), _SLICES)
@@ -119,7 +132,7 @@ def _on_flanks(network: Network, z: Floats, rng: np.random.Generator) -> Floats:
 def tilted(model: Model, directions: Ints, rng: np.random.Generator) -> Model:
     """With linear terms that make up what the worst slopes lack. Each changes no other slope."""
     worst, _ = worst_slopes(model, directions, rng)
-    lacks = np.where(worst < 0, _LEAST_SLOPE - 1.01 * worst, 0) * directions
+    lacks = np.where(worst < 0, _LEAST_SLOPE - _SAFETY * worst, 0) * directions
     return replace(model, network=model.network.with_linear(model.network.linear + lacks.T))
 
 

@@ -1,4 +1,9 @@
-"""Plain polynomials: the figure that a network has to beat, and a quick first look at a table."""
+"""Plain polynomials: the figure that a network has to beat, and a quick first look at a table.
+
+With Φ, [monomials, rows], the monomials in rising degree, least squares solves Φ Φᵀ w = Φ y. The
+Cholesky factor of a leading block of Φ Φᵀ is the leading block of its factor, so one factorisation
+gives the polynomial of every degree.
+"""
 
 from dataclasses import dataclass
 from itertools import combinations_with_replacement, islice

@@ -29,15 +29,17 @@ _FIRST_PENALTY = 0.02  # of what the points weigh on a knot
 _PENALTY_GROWTH, _PENALTY_STEPS = 1.3, 30  # small steps leave a piece nearly as steep as it may be
 _STIFFNESS = 1e-7  # of the least weight: it only settles the pieces that have too few points
 _HOLDING = 1e8  # times what the points weigh on an end's value
-_CUTS = np.arange(1, 8) / 8  # the shares of a piece's points at which a new knot is tried
+_CUTS = np.linspace(0, 1, 9)[1:-1]  # the shares of a piece's points at which a new knot is tried
 _NARROWEST = 1e-4  # a piece, where the variable spans 2: float32 still places a value well in it
 _GROWTH = 0.2  # the share by which the number of knots may grow in one step
-_MINIMAX_STEPS = 25
+_RIVAL = 0.25  # of the best cut's gain, for another to be made in the same step
+_MINIMAX_STEPS = 25  # Lawson's weights converge slowly, and the best curve so far is kept
+_LEAST_SHARE = 1e-6  # of the largest of those weights, so that a point can come back
 
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """What one curve is fitted to, in rising order of z. Its end knots are at −1 and 1."""
+    """What one curve is fitted to, in rising order of z. Its last knot is at 1."""
 
     source: int  # the variable that the curve reads
     z: Floats
@@ -46,6 +48,16 @@ class Samples:
     tolerance: Floats | float = 0.0  # the miss that does no harm
     direction: int = 0  # 1 if the curve must never fall, and −1 if it must never rise
     limits: tuple[float, float] = (-np.inf, np.inf)  # of t; a curve with a direction keeps within
+    from_zero: bool = False  # whether z is a reading times a constant, and runs from 0, not −1
+
+    @property
+    def ends(self) -> Floats:
+        """The first knot and the last."""
+        return np.array([0.0 if self.from_zero else -1.0, 1.0])
+
+    def rounding(self, knots: Floats) -> Floats:
+        """[pieces]: how coarsely float32 holds z on each, where 1 is as at z = 1."""
+        return knots[1:] if self.from_zero else np.ones(len(knots) - 1)
 
     def misses(self, curve: Curve) -> Floats:
         return self.t - curve.at(self.z)
@@ -81,8 +93,8 @@ def fitted_curve(samples: Samples, knots: Floats) -> Curve:
 
 def _gentle(samples: Samples, gram: Floats, moments: Floats, curve: Curve) -> Curve:
     """With a growing penalty on the slopes of any piece that is too steep for float32."""
-    knots, steepest = np.array(curve.knots), _STEEPEST * np.ptp(samples.limits)
-    widths = np.diff(knots)
+    knots = np.array(curve.knots)
+    widths, steepest = np.diff(knots), _STEEPEST * np.ptp(samples.limits) / samples.rounding(knots)
     penalties = _FIRST_PENALTY * np.minimum(gram.diagonal()[:-2:2], gram.diagonal()[2::2])
     for _ in range(_PENALTY_STEPS):
         # A piece's slope is greatest at one of its ends, or else about in its middle.
@@ -107,13 +119,13 @@ def minimax_curve(samples: Samples, knots: Floats) -> Curve:
         curve = fitted_curve(replace(samples, weights=shares / samples.tolerance**2), knots)
         misses = np.abs(samples.misses(curve)) / samples.tolerance + 1e-30
         tried[misses.max()] = curve
-        shares = np.maximum(shares * misses / (shares * misses).max(), 1e-6)
+        shares = np.maximum(shares * misses / (shares * misses).max(), _LEAST_SHARE)
     return tried[min(tried)]
 
 
 def growing_curves(targets: Sequence[Samples]) -> Iterator[tuple[Curve, ...]]:
     """A curve for each target, from single cubics on. Each step cuts the pieces that gain most."""
-    curves = [fitted_curve(samples, np.array([-1.0, 1.0])) for samples in targets]
+    curves = [fitted_curve(samples, samples.ends) for samples in targets]
     while True:
         weighted = list(map(Samples.reweighted, targets, curves))
         curves = [fitted_curve(s, np.array(c.knots)) for s, c in zip(weighted, curves, strict=True)]
@@ -130,7 +142,7 @@ def growing_curves(targets: Sequence[Samples]) -> Iterator[tuple[Curve, ...]]:
             return
         for k, curve in enumerate(curves):
             # A cut beside a far better one would only chase the error that spreads from there.
-            places = [at for gain, owner, at in cuts if owner == k and gain > cuts[0][0] / 4]
+            places = [at for gain, owner, at in cuts if owner == k and gain > _RIVAL * cuts[0][0]]
             curves[k] = fitted_curve(weighted[k], np.sort([*curve.knots, *places]))
 
 
@@ -138,7 +150,7 @@ def even_curves(targets: Sequence[Samples]) -> Iterator[tuple[Curve, ...]]:
     """With evenly spaced knots, which need no storing and no search."""
     pieces = 2
     while pieces < min(MOST_KNOTS, len(targets[0].distinct) // 2):
-        knots = np.linspace(-1, 1, pieces + 1)
+        knots = np.linspace(*targets[0].ends, pieces + 1)
         yield tuple(fitted_curve(s.reweighted(fitted_curve(s, knots)), knots) for s in targets)
         pieces += 1 + int(_GROWTH * pieces)
 
@@ -218,11 +230,12 @@ def _best_cuts(samples: Samples, curve: Curve) -> tuple[Floats, Floats]:
     knots, distinct, z = np.array(curve.knots), samples.distinct, samples.z
     piece, bounds = _pieces(knots, z), np.searchsorted(distinct, knots).clip(max=len(distinct) - 1)
     places = distinct[(bounds[:-1] + _CUTS[:, None] * np.diff(bounds)).round().astype(int)]
+    narrowest = _NARROWEST * samples.rounding(knots)
     offsets = z - places[:, piece]  # [cuts, points]
     sides = np.where(
         offsets < 0, places[:, piece] - knots[piece], knots[piece + 1] - places[:, piece]
     )
-    s = np.minimum(np.abs(offsets) / np.maximum(sides, _NARROWEST), 1)
+    s = np.minimum(np.abs(offsets) / np.maximum(sides, narrowest[piece]), 1)
     bump, tilt = (1 + 2 * s) * (1 - s) ** 2, offsets * (1 - s) ** 2
     cells = piece + len(places.T) * np.arange(len(_CUTS))[:, None]
 
@@ -236,7 +249,7 @@ def _best_cuts(samples: Samples, curve: Curve) -> tuple[Floats, Floats]:
     tilt -= overlap[:, piece] * bump
     gains = total(bump * misses) ** 2 / bump_square
     gains += total(tilt * misses) ** 2 / (total(tilt**2) + 1e-12 * bump_square)
-    roomy = np.minimum(places - knots[:-1], knots[1:] - places) > _NARROWEST
+    roomy = np.minimum(places - knots[:-1], knots[1:] - places) > narrowest
     gains *= roomy & (np.diff(bounds) > 2)
     best = gains.argmax(axis=0), np.arange(len(places.T))
     return gains[best], places[best]

@@ -23,10 +23,15 @@ from rbfpso.model import Floats
 _SIGNAL_ROWS = 20_000  # of a long column, enough to see how it moves
 _SWING = 0.1  # of the range: a smaller turn may be noise
 _LEAST_SWINGS = 6  # a sweep out and back has fewer
+_SIGNAL_SHARE = 3  # one input in so many must wander, since a recording has set points too
+_RARER_WAY = 0.25  # of a signal's steps go its rarer way at least; a sawtooth has fewer
+_SPIKES = 0.02  # of the values at each end, which are left out of the range
+_FULL_SWING = 0.7  # of the range: a sweep's usual swing is larger
 _PAIRS = 1000  # of each kind: enough to know their mean differences to a few percent
 _CLOSE = 3  # rows apart: an error that is gone sooner misleads random folds very little
 _FAR = 0.05  # of the rows: so far apart in the file, two rows no longer share an error
 _SHARED = 0.85  # of the far pairs' difference: close errors then correlate by over a quarter
+_STANDARD_ERRORS = 3.0  # by which the ratio of the two differences must clear that share
 
 
 def arranged(rows: Rows, may_be_time_series: bool = True) -> Rows:
@@ -48,7 +53,7 @@ def is_time_series(rows: Rows) -> bool:
         return False
     x, y = rows.x[:, np.ptp(rows.x, axis=0) > 0], rows.y[:, np.ptp(rows.y, axis=0) > 0]
     wandering = sum(_wanders(values) and _smooth_apart_from(y, values) for values in x.T)
-    if not wandering or (3 * wandering < len(x.T) and not rows.chronological):
+    if not wandering or (_SIGNAL_SHARE * wandering < len(x.T) and not rows.chronological):
         return False
     return any(_errors_are_shared(x, target) for target in y.T)
 
@@ -60,12 +65,12 @@ def _wanders(values: Floats) -> bool:
     """
     steps = np.diff(values[:_SIGNAL_ROWS])
     steps = steps[steps != 0]
-    if not len(steps) or not 0.25 < np.mean(steps > 0) < 0.75:
+    if not len(steps) or not _RARER_WAY < np.mean(steps > 0) < 1 - _RARER_WAY:
         return False
     thinned = values[:: 1 + len(values) // _SIGNAL_ROWS]
-    low, high = np.quantile(thinned, [0.02, 0.98])
+    low, high = np.quantile(thinned, [_SPIKES, 1 - _SPIKES])
     swings = _swings(thinned.tolist(), _SWING * (high - low))
-    return len(swings) >= _LEAST_SWINGS and bool(np.median(swings) < 0.7 * (high - low))
+    return len(swings) >= _LEAST_SWINGS and bool(np.median(swings) < _FULL_SWING * (high - low))
 
 
 def _swings(values: list[float], least: float) -> list[float]:
@@ -96,7 +101,7 @@ def _smooth_apart_from(y: Floats, values: Floats) -> bool:
 
 
 def _errors_are_shared(x: Floats, y: Floats) -> bool:
-    residuals = pilot(x, y, least_noise=1e-6 * np.ptp(y)).residuals
+    residuals = pilot(x, y, least_noise=float(np.finfo(np.float32).eps) * np.ptp(y)).residuals
     rows = sampled(np.arange(len(y) - _CLOSE), _PAIRS)
     u = (x[rows] - x.mean(axis=0)) / x.std(axis=0)
     # Squared distances, but for each row's own square, which does not change its nearest.
@@ -105,5 +110,5 @@ def _errors_are_shared(x: Floats, y: Floats) -> bool:
     similar = rows[distances.argmin(axis=1)]
     close = np.abs(residuals[rows] - residuals[rows + _CLOSE]).mean()
     far_apart = np.abs(residuals[rows] - residuals[similar]).mean()
-    chance = 3 / np.sqrt(len(y))  # about three standard errors of their ratio
+    chance = _STANDARD_ERRORS / np.sqrt(len(y))
     return bool(close < (_SHARED - chance) * far_apart)

@@ -76,13 +76,13 @@ def _fitted(
             if options.method == "auto" and not (options.keep_outliers or rows.unit is not None):
                 data, notes = without_rails(data)
             designer = partial(designed, method, progress=progress)
-            model = informed_model(data, options, designer, finished, notes)
+            model = informed_model(data, options, designer, reported_model, notes)
         else:
             from rbfpso.methods.plant.design import design_with_lags
 
             refuse_with_lags(dataset, options)
             data, design = design_with_lags(method, dataset, options, validation, progress)
-            model = finished(design, data, options)
+            model = reported_model(design, data, options)
     whole = whole_columns(dataset.columns, [each.values for each in dataset.recordings])
     return replace(model, conventions=Conventions(whole_columns=whole))
 
@@ -106,7 +106,7 @@ def designed(method: Method, data: TrainingSet, options: Options, progress: Prog
     return design
 
 
-def finished(design: Design, data: TrainingSet, options: Options) -> Model:
+def reported_model(design: Design, data: TrainingSet, options: Options) -> Model:
     """The design's model with its report, its outputs' errors and its error bars."""
     report = report_of(data, options, design)
     model = design.model

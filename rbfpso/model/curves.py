@@ -21,7 +21,7 @@ import numpy as np
 from msgspec import Meta
 
 from rbfpso.limits import MAX_KNOTS
-from rbfpso.model.stage import Count, Floats, Ints, Number
+from rbfpso.model.stage import Count, Flags, Floats, Ints, Number
 
 _EVEN_TOLERANCE = 1e-9  # of a piece's width: knots that differ by less are only rounded differently
 
@@ -115,11 +115,20 @@ class Curve:
         values = self.at(np.clip([*ends, *self.knots, *self._turning_points], *ends))
         return float(values.min()), float(values.max())
 
-    def rounding_gain(self, errors: Floats) -> float:
-        """The error in the value, in units of one rounding, given that of each variable."""
-        steepest = np.abs(self.slope_at(np.array([*self.knots, *self._inflections]))).max()
-        steepest = max(steepest, np.abs(self.slopes).max(initial=0))
-        return float(steepest * errors[self.source] + np.abs(self.values).max())
+    def rounding_gain(self, errors: Floats, uncentred: Flags) -> float:
+        """The error in the value, in units of one rounding, given that of each variable.
+
+        An `uncentred` variable is rounded in proportion to its size, so hardly at all near 0.
+        """
+        knots = np.array(self.knots)
+        places = np.concatenate([knots, self._inflections, knots[1:]])
+        slopes = self.slope_at(places)
+        if self.slopes:  # at a corner, the piece that ends there may be the steeper
+            slopes[-len(self.slopes) :] = np.array(self.slopes)[:, 1]
+        if uncentred[self.source]:
+            piece = np.searchsorted(knots, places, side="right").clip(1, len(knots) - 1)
+            slopes *= np.maximum(np.abs(knots[piece - 1]), np.abs(knots[piece]))
+        return float(np.abs(slopes).max() * errors[self.source] + np.abs(self.values).max())
 
     def reading(self, places: Sequence[int], units: Sequence[float]) -> Self:
         """The same function, where variable k is now units[k] times variable places[k]."""
@@ -205,7 +214,7 @@ class Phase:
     def bounds(self, low: Floats, high: Floats) -> tuple[float, float]:
         return -1.0, 1.0
 
-    def rounding_gain(self, errors: Floats) -> float:
+    def rounding_gain(self, errors: Floats, uncentred: Flags) -> float:
         """On the circle that the signals trace, whose radius is about 1 in scaled inputs."""
         return float(1 + (abs(self.gain) * errors[self.sine] + errors[self.cosine]) / np.pi)
 

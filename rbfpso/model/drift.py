@@ -35,6 +35,8 @@ _PROBES = 512  # points in the box of the inputs, over which errors are averaged
 _LEAST_NOISE = 1e-5  # of a standardised target
 _NOISE_ROWS = 6.0  # how many rows' worth of say the model's old error has
 _JUDGED_VALUES = 250_000  # draws x rows: with many rows, the likeliest draws stand for all
+_JUDGING_ROWS = 10_000  # a sample of so many predicts any row as well as all would
+_BLOCK_ROWS = 2000  # few enough to stay in the cache
 _TRIMMING_ROUNDS = 3  # each keeps the tenth of the rows that fit worst from judging the others
 _HARMFUL = 3.0  # times the present error: a correction that may err by so much is refused
 
@@ -206,12 +208,14 @@ class _Drift:
         """[rows]. Two mistakes could hide each other, so the worst rows are first trimmed away."""
         if len(residuals) < 3:  # of two rows that disagree, either may be the wrong one
             return np.zeros(len(residuals), bool)
-        columns, trusted = self._columns(z), np.ones(len(residuals), bool)
-        predicted, scales, surprise = self._predictions(columns, residuals, trusted)
-        for _ in range(min(_TRIMMING_ROUNDS, len(residuals) // 3)):
-            worst = np.argsort(np.where(trusted, -surprise, np.inf))[: 1 + len(residuals) // 10]
-            trusted[worst] = False
-            predicted, scales, surprise = self._predictions(columns, residuals, trusted)
+        columns, trusted = self._columns(z), np.zeros(len(residuals), bool)
+        judges = np.random.default_rng(0).permutation(len(residuals))[:_JUDGING_ROWS]
+        trusted[judges] = True
+        for _ in range(min(_TRIMMING_ROUNDS, len(judges) // 3)):
+            surprise = self._predictions(columns[:, judges], residuals[judges], trusted[judges])[2]
+            surprise[~trusted[judges]] = -np.inf
+            trusted[judges[np.argsort(-surprise)[: 1 + len(judges) // 10]]] = False
+        predicted, scales = self._predictions(columns, residuals, trusted)[:2]
         scales *= max(robust_scale((residuals - predicted) / scales), 1)
         freedom = _NOISE_ROWS + trusted.sum()
         weights = soundness(
@@ -252,7 +256,11 @@ class _Drift:
     def _updates(self, columns: Floats, residuals: Floats) -> tuple[Update, Floats]:
         """For every draw: the regression, and −2 ln of its marginal likelihood."""
         # A triangle with the same sums of products stands for any number of rows.
-        triangle = np.linalg.qr(np.vstack([columns, residuals]).T).R.T
+        triangle = np.zeros((len(columns) + 1, 0))
+        for start in range(0, len(residuals), _BLOCK_ROWS):
+            block = slice(start, start + _BLOCK_ROWS)
+            more = np.hstack([triangle, np.vstack([columns[:, block], residuals[block]])])
+            triangle = np.linalg.qr(more.T, mode="r").T
         update = Update.of(self._modes @ triangle[:-1], triangle[-1])
         return update, update.deviance(len(residuals), _NOISE_ROWS)
 

@@ -28,7 +28,9 @@ _FREEDOMS = (3.0, 4.0, 6.0, 10.0, 20.0)  # from the heaviest tail with a varianc
 _MISTAKE_SHARES = np.array([0.003, 0.03, 0.15])  # from a stray typing error to a noisy converter
 _MISTAKE_FREEDOM = 0.25  # each further decade of size is then over half as likely as the last
 _LEAP_SHARE = 0.1  # of the readings that may leap, such as the ends of curves: those that do
-_ALMOST_NO_WEIGHT = 0.02  # dropping a real reading harms more than keeping a doubtful one
+_ALMOST_NO_WEIGHT = 0.02  # dropping a real reading harms more than keeping a suspect one
+_ORDINARY = 3.0  # standard deviations: a nearer reading is sound, whatever ν and ε are
+_SAMPLE = 10_000  # of the ordinary readings: enough to stand for them all in weighing ν and ε
 _NORMAL_MEDIAN = 0.6745  # of the size of a standard normal variable
 
 
@@ -69,24 +71,32 @@ def soundness(
     repaired, as by one of `DECIMAL_SLIPS`. Half of all mistakes are then taken to be such slips,
     so a repair that fits exactly can convict a reading even among a handful.
     """
+    ordinary = np.abs(residuals) < _ORDINARY * scales
+    stride = 1 + np.count_nonzero(ordinary) // _SAMPLE
+    judged = np.sort(np.r_[np.flatnonzero(ordinary)[::stride], np.flatnonzero(~ordinary)])
+    counts = np.where(ordinary[judged], stride, 1)
+    scales, residuals = np.broadcast_to(scales, residuals.shape)[judged], residuals[judged]
+
     log_likelihoods, weights = [], []
     any_mistake = log_density(residuals, scales, _MISTAKE_FREEDOM)
     for tail in np.minimum(_FREEDOMS, freedom).tolist():
         sound, mistake = log_density(residuals, scales, tail), any_mistake
         if leaps is not None:
-            leap = log_density(residuals, np.maximum(leaps, scales), tail)
+            leap = log_density(residuals, np.maximum(leaps[judged], scales), tail)
             sound = np.logaddexp(sound + math.log1p(-_LEAP_SHARE), leap + math.log(_LEAP_SHARE))
         if slipped is not None:
-            repairs = log_density(slipped, scales, tail)
+            repairs = log_density(slipped[:, judged], scales, tail)
             slip = np.logaddexp.reduce(repairs, axis=0) - math.log(len(slipped))
             mistake = np.logaddexp(any_mistake, slip) - math.log(2)
         for share in _MISTAKE_SHARES.tolist():
             as_sound = sound + math.log1p(-share)
             either = np.logaddexp(as_sound, mistake + math.log(share))
-            log_likelihoods.append(either.sum())
+            log_likelihoods.append(either @ counts)
             weights.append(np.exp(as_sound - either))
     posterior = np.exp(np.subtract(log_likelihoods, max(log_likelihoods)))
-    return posterior @ weights / posterior.sum()
+    every_weight = np.ones(len(ordinary))
+    every_weight[judged] = posterior @ weights / posterior.sum()
+    return every_weight
 
 
 def mistaken(weights: Floats) -> Flags:

@@ -144,7 +144,8 @@ class Model:
         limits = np.array([column.limits for column in self.inputs]).T
         reach = np.abs(self.stages[0].bounds(*limits)).max(axis=0)
         shares = [column.scale / column.warped_span for column in self.flat.outputs]
-        return float((self.network.rounding_gain(reach) * shares).max())
+        uncentred = np.array([not (c.offset or c.period) for c in self.inputs])
+        return float((self.network.rounding_gain(reach, uncentred) * shares).max())
 
     def predict(self, x: ArrayLike, return_status: bool = False, return_std: bool = False) -> Any:
         """Predict from [rows, inputs], or from a data frame, whose columns are bound by name.

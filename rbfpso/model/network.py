@@ -193,9 +193,12 @@ class Network:
             self.bias + swing + np.maximum(self.weights, 0).sum(axis=0),
         )
 
-    def rounding_gain(self, reach: Floats) -> Floats:
-        """[outputs]: how many times a relative rounding error can be magnified, for |z| ≤ reach."""
-        through_derived = self._gain_through_derived(len(reach))
+    def rounding_gain(self, reach: Floats, uncentred: Flags) -> Floats:
+        """[outputs]: how many times a relative rounding error can be magnified, for |z| ≤ reach.
+
+        `uncentred`, [inputs], are those whose z is the reading times a constant.
+        """
+        through_derived = self._gain_through_derived(uncentred)
         reach = np.abs(derived_bounds(self.derived, -reach, reach)).max(axis=0)
         # A feature is rounded in proportion to its summands; a bare input matters near the centre.
         summands = np.abs(self.feature_map).sum(axis=1)
@@ -209,11 +212,12 @@ class Network:
         gain += BELLS[self.bell].steepest * np.linalg.norm(spread[:, None] * self.weights, axis=0)
         return gain + self._tail_reach(reach) + through_derived
 
-    def _gain_through_derived(self, inputs: int) -> Floats:
+    def _gain_through_derived(self, uncentred: Flags) -> Floats:
         """[outputs]: a steep curve magnifies the rounding of the variable that it reads."""
-        errors = np.ones(inputs)
+        inputs = len(uncentred)
+        errors, uncentred = np.ones(inputs), np.pad(uncentred, (0, len(self.derived)))
         for each in self.derived:
-            errors = np.append(errors, each.rounding_gain(errors))
+            errors = np.append(errors, each.rounding_gain(errors, uncentred))
         errors[:inputs] = 0  # the inputs' own rounding is counted with the nodes and the tail
         in_monomials = np.array([errors[list(monomial)].sum() for monomial in self.monomials])
         in_nodes = np.linalg.norm(np.abs(self.feature_map) @ errors / self.widths, axis=1)

@@ -82,9 +82,10 @@ def promising(model: Model, directions: Ints) -> Model:
 def samples_of(data: TrainingSet, directions: Ints, tolerance: Floats) -> list[Samples]:
     """One for each target. `tolerance` is in the scaling of `data`, [rows, targets]."""
     source = int(data.varying.argmax())
+    column = data.inputs[source]
     order = np.argsort(z := data.z[:, source])
     weights, tolerance = data.rows.weights[order], np.broadcast_to(tolerance, data.t.shape)
-    ranges = OutputStage(data.outputs).scaled(np.array([column.range for column in data.outputs]))
+    ranges = OutputStage(data.outputs).scaled(np.array([each.range for each in data.outputs]))
     return [
         Samples(
             source,
@@ -94,9 +95,31 @@ def samples_of(data: TrainingSet, directions: Ints, tolerance: Floats) -> list[S
             tolerance[order, k],
             int(directions[k, source]),
             tuple(ranges[k]),
+            column.offset == column.range[0] == 0,
         )
         for k, t in enumerate(data.t.T)
     ]
+
+
+def measured_from_zero(data: TrainingSet) -> TrainingSet | None:
+    """With the lone input scaled to run from 0 to 1, if it starts at 0 and so has no logarithm.
+
+    Float32 then resolves its smallest readings, and a curve may be far steeper among them.
+    """
+    source, inputs = int(data.varying.argmax()), list(data.inputs)
+    low, high = inputs[source].range
+    if low != 0 or inputs[source].period:
+        return None
+    inputs[source] = replace(inputs[source], offset=0.0, scale=high)
+    return replace(data, inputs=tuple(inputs))
+
+
+def _level_below_zero(curve: Curve) -> Curve:
+    """A curve that starts at 0 may be too steep there to run on straight."""
+    if curve.knots[0] != 0:
+        return curve
+    knots, values = (-1.0, *curve.knots), (curve.values[0], *curve.values)
+    return replace(curve, knots=knots, values=values, slopes=((0.0, 0.0), *curve.slopes))
 
 
 def curve_model(data: TrainingSet, curves: Sequence[Curve]) -> Model:
@@ -104,7 +127,8 @@ def curve_model(data: TrainingSet, curves: Sequence[Curve]) -> Model:
     inputs, count = len(data.inputs), len(curves)
     monomials = tuple((inputs + k,) for k in range(count))
     weights = np.vstack([np.zeros(count), np.eye(count)])
-    return data.model(Network.polynomial(inputs, monomials, weights, tuple(curves)))
+    derived = tuple(map(_level_below_zero, curves))
+    return data.model(Network.polynomial(inputs, monomials, weights, derived))
 
 
 def curves_until(

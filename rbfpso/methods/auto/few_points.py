@@ -158,10 +158,10 @@ class _Contest:
             plain = labels.covering(plain)
             same = (plain.inputs, plain.outputs) == (logged.inputs, logged.outputs)
             for scaled in [logged] if same else [logged, plain]:
-                rows, tolerance = labels.scaled(scaled)
-                targets = curves.samples_of(rows, self.directions, tolerance)
-                tried += curves.curves_until(scaled, targets, plan, lambda m: self.gap(m) <= 1)
-        if min(map(self.gap, tried), default=np.inf) > 1:
+                tried += self._curves(scaled)
+            if not any(map(self._will_do, tried)) and (steep := curves.measured_from_zero(plain)):
+                tried += self._curves(steep)
+        if not any(map(self._will_do, tried)):
             tried += self._grown(search, search.with_nodes())
         return (model for model in tried if self.gap(model) < np.inf)
 
@@ -178,10 +178,18 @@ class _Contest:
             )
             return Entry(model, np.mean(errors**2, keepdims=True), cost(model))
 
-        sufficient = [model for model in models if self.gap(model) <= 1]
+        sufficient = list(filter(self._will_do, models))
         return (
             min(sufficient, key=cost) if sufficient else winner(list(map(entry, models))).candidate
         )
+
+    def _will_do(self, model: Model) -> bool:
+        return self.gap(model) <= 1
+
+    def _curves(self, scaled: TrainingSet) -> Iterator[Model]:
+        rows, tolerance = self.labels.scaled(scaled)
+        targets = curves.samples_of(rows, self.directions, tolerance)
+        return curves.curves_until(scaled, targets, self.plan, self._will_do)
 
     def _grown(self, search: OrderSearch, fits: Iterator[Fit]) -> list[Model]:
         model = cache(search.model)

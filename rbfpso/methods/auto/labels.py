@@ -33,13 +33,29 @@ _MISSED = 6.0  # set points: a part of the box that should hold so many is not e
 _SPARSE = 0.95  # of the error: so large a share for the mean's uncertainty is worth a note
 
 
+def places_for_labels(data: TrainingSet) -> Floats:
+    """[labels, inputs]: a Latin hypercube, even over the ranges and over the levels' gaps."""
+    varying, points = np.flatnonzero(data.varying), len(data.rows.levels[data.varying.argmax()])
+    along_a_curve = _LABELS_PER_POINT * points if len(varying) == 1 else 0
+    half = max(int(_LABELS * len(varying) ** 1.5), along_a_curve) // 2
+    rng, x = np.random.default_rng(0), np.tile(data.rows.x[0], (2 * half, 1))
+    for i in varying:
+        low, high = data.inputs[i].range
+        levels = np.r_[low, data.rows.levels[i][1:-1], high]
+        # A curve is often steepest at an end, so these crowd there as Chebyshev's nodes do.
+        shares = np.sin(np.pi / 2 * (np.arange(half) + 1 / 2) / half) ** 2
+        by_gap = np.interp(shares, np.linspace(0, 1, len(levels)), levels)
+        x[:, i] = rng.permutation(np.append(np.linspace(low, high, half), by_gap))
+    return x
+
+
 class Labels:
     """The last rows of `x` are the set points. `tolerance` is [labels, targets]."""
 
     def __init__(self, ensemble: Ensemble, data: TrainingSet) -> None:
         self._ensemble, self._rows = ensemble, data.rows
         self._is_curve = len(ensemble.varying) == 1
-        self.x = np.vstack([self._places(data), ensemble.x])
+        self.x = np.vstack([places_for_labels(data), ensemble.x])
         self._set_points = slice(-len(ensemble.x), None)
         self.prediction = ensemble(self.x)
         self.decades = spans_decades(data.rows.y)  # [targets]: whose errors go with their size
@@ -102,21 +118,6 @@ class Labels:
         slopes = [c.transform.inverse_slope(y[:, k]) for k, c in enumerate(data.outputs)]
         return replace(data, rows=rows), self.tolerance / scales / np.column_stack(slopes)
 
-    def _places(self, data: TrainingSet) -> Floats:
-        """[labels, inputs]: a Latin hypercube, even over the ranges and over the levels' gaps."""
-        varying, points = self._ensemble.varying, len(self._ensemble.x)
-        count = max(int(_LABELS * len(varying) ** 1.5), _LABELS_PER_POINT * points * self._is_curve)
-        half, rng = count // 2, np.random.default_rng(0)
-        x = np.tile(data.rows.x[0], (2 * half, 1))
-        for i in varying:
-            low, high = data.inputs[i].range
-            levels = np.r_[low, data.rows.levels[i][1:-1], high]
-            # A curve is often steepest at an end, so these crowd there as Chebyshev's nodes do.
-            shares = np.sin(np.pi / 2 * (np.arange(half) + 1 / 2) / half) ** 2
-            by_gap = np.interp(shares, np.linspace(0, 1, len(levels)), levels)
-            x[:, i] = rng.permutation(np.append(np.linspace(low, high, half), by_gap))
-        return x
-
     def _where_measurements_fall(self) -> tuple[Flags, Flags]:
         """[labels] twice: where one is likely, and where one may fall, so that the error counts.
 
@@ -150,7 +151,7 @@ class Labels:
         )
         if self._ensemble.interpolates:
             leeway[self._set_points] = np.minimum(leeway, _MET * spread)[self._set_points]
-        return _TOLERANCE * np.hypot(leeway, FINEST * spread)
+        return np.hypot(_TOLERANCE * leeway, FINEST * spread)
 
     def _allowance_at_the_ends(self) -> Floats | float:
         """Noise can carry the mean past the last reading, where a monotone curve is held back."""

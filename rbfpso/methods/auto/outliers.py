@@ -25,11 +25,14 @@ from rbfpso.model.likelihood import DECIMAL_SLIPS, fitting_weights, mistaken, so
 
 _LEAST_ROWS = 5  # with fewer, those that are left could not check one another
 _LEAST_NOISE = 1e-4  # of a column's spread: to follow a smaller error would do no harm
+_EXTREMES = 0.01  # of the rows at each end of a column: so many may be stray
 _SUSPECT = 3.0  # standard deviations: nearer rows are sound, so their neighbours are not sought
 _NEIGHBOURS = 8  # on a grid of two inputs, the ring around a row
 _LEAP = 4.0  # the scale of a step beyond the last row, over the range of the rows before it
 _SPARSE_ROWS = 30  # for each input: with fewer, a real bend may show in only a row or two
 _CHANCE = 0.01  # that mistakes would crowd as closely as the rows that stay
+_BAND_SIZES = 12  # that are tried, evenly in their logarithms; every size would only take longer
+_TREE_INPUTS = 4  # in more, a k-d tree is hardly quicker than comparing every pair
 _MOST_COMPARED = 2e9  # suspects x rows x inputs, past which neighbours come from a sample
 
 
@@ -109,7 +112,7 @@ def _from_the_bulk(x: Floats) -> Floats:
 
 def _within_the_bulk(values: Floats) -> Flags:
     """[rows]: all but the extremes, which are a hundredth of the rows at each end."""
-    extremes = max(min(2, len(values) // 5), len(values) // 100)
+    extremes = max(min(2, len(values) // _LEAST_ROWS), int(_EXTREMES * len(values)))
     low, high = np.partition(values, [extremes, -1 - extremes])[[extremes, -1 - extremes]]
     return (values >= low) & (values <= high)
 
@@ -183,17 +186,19 @@ def _against_neighbours(
     residuals, scales, leaps = fit.residuals.copy(), fit.noise * fit.inflation, np.zeros(len(y))
     residuals[suspects] -= usual
     scales[suspects] = np.maximum(fit.noise, scatter) * fit.inflation[suspects]
-    # Nothing lies beyond the end of a curve, so it may leap by more than its neighbours climb.
+    # Nothing lies beyond the end of a curve, so it may leap by more than its neighbours rise.
     own = x[suspects]
     extreme = (own == x.min(axis=0)) | (own == x.max(axis=0))
     alone = (x[around] != own[:, None]).all(axis=1)
     is_end = extreme.all(axis=1) | (extreme & alone).any(axis=1)
     leaps[suspects] = is_end * _LEAP * np.ptp(y[around], axis=1)
+    # A narrow peak shows in the rows on both sides of it. Few rows may catch a sharp bend with only
+    # its last row, or with two side by side.
+    beside = nearby[:, :2] * np.sign(residuals[suspects, None]) > _SUSPECT * fit.noise
+    vouched = beside.all(axis=1)
     if len(y) < _SPARSE_ROWS * x.shape[1]:
-        # So few rows may catch a sharp bend with only its last row, or with two side by side.
-        beside = nearby[:, :2] * np.sign(residuals[suspects, None])
-        seen = suspects[is_end | (beside > _SUSPECT * fit.noise).any(axis=1)]
-        leaps[seen] = _LEAP * np.abs(residuals[seen])
+        vouched = is_end | beside.any(axis=1)
+    leaps[suspects[vouched]] = _LEAP * np.abs(residuals[suspects[vouched]])
     return residuals, scales, leaps
 
 
@@ -202,7 +207,7 @@ def _nearest(x: Floats, rows: Ints, ignored: Ints) -> Ints:
     from scipy.spatial import KDTree  # slow to import, and most tables have no suspect
 
     u = x / x.std(axis=0)
-    stride = 1 + int(len(rows) * x.size / _MOST_COMPARED) * (x.shape[1] > 4)
+    stride = 1 + int(len(rows) * x.size / _MOST_COMPARED) * (x.shape[1] > _TREE_INPUTS)
     pool = np.setdiff1d(np.arange(0, len(x), stride), ignored, assume_unique=True)
     tree = KDTree(u[pool], balanced_tree=False)
     around = pool[tree.query(u[rows], min(_NEIGHBOURS + 1, len(pool)), eps=stride - 1)[1]]
@@ -219,7 +224,7 @@ def _scattered(x: Floats, rows: Ints) -> Ints:
     ordered = np.sort(x, axis=0) if len(rows) > 2 else x
     while len(rows) > 2:
         bands = []
-        lengths = np.unique(np.geomspace(2, len(rows) - 1, 12).round().astype(int))
+        lengths = np.unique(np.geomspace(2, len(rows) - 1, _BAND_SIZES).round().astype(int))
         for values, every in zip(x[rows].T, ordered.T, strict=True):
             order = np.argsort(values)
             starts, stops = (np.searchsorted(every, values[order], s) for s in ("left", "right"))

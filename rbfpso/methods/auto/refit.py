@@ -19,18 +19,18 @@ from rbfpso.exporters.cost import ceiling
 from rbfpso.fit.minimax import WorstErrors
 from rbfpso.fit.monotone import WrongSlopes, box_points, clamped_in_time, tilted, worst_slopes
 from rbfpso.fit.objective import Objective
-from rbfpso.fit.plan import Plan, Settings
+from rbfpso.fit.plan import Plan
 from rbfpso.fit.pruning import prune
 from rbfpso.fit.repeats import sampled
 from rbfpso.fit.search import STEPS
 from rbfpso.fit.space import Space
 from rbfpso.fit.spline import minimax_curve
-from rbfpso.fit.swarm import Swarm
 from rbfpso.fit.training_set import Rows, TrainingSet
 from rbfpso.fit.tuner import Fit
 from rbfpso.methods.auto import curves
+from rbfpso.methods.auto.labels import places_for_labels
 from rbfpso.methods.auto.order_search import FULL_STEPS, OrderSearch
-from rbfpso.methods.contract import Design, goal_shares, rms, size_point
+from rbfpso.methods.contract import FINEST, Design, goal_shares, rms, size_point
 from rbfpso.methods.predictive import Prediction
 from rbfpso.methods.residuals import Distribution, probes, target_units
 from rbfpso.methods.specs import (
@@ -45,21 +45,21 @@ from rbfpso.model.curves import Curve
 from rbfpso.options import Options
 
 _AIM = 0.8  # of --max-error: the rest is for the exports to spend
+_LEAST_AIM = 0.1  # of --max-error, however much of it float32 may need
 _POWERS = (4, 12, 48)  # of the norm that leads from least squares to minimax
 _CREST = 2.0  # about a minimax fit's worst error over the least RMS
-_STIFFNESSES = (1e-2, 1e-1, 1, 10, 100, 100)  # the first while growing, since it tunes easily
+_STIFFNESSES = (0.01, 1, 100, 100)  # the first while growing; the last again, on new hollows
 _MARGIN = 0.1  # of the noise: the slope to aim for, which a penalty never quite reaches
 _MINIMAX_ROWS, _MONOTONE_ROWS, _LABELS, _POINTS = 1000, 8000, 300, 500  # these bound the time
 _ASTRAY = 1.1  # the most that leaving the labels counts against a model: the rows come first
 _PROGRESS = 0.95  # growth ends once several nodes leave this share of the gap
 _EXACT = 1e-14  # a mean square error that float32 would blur
-_SETTINGS = Settings(swarm=Swarm(48, 20))  # a knee needs a narrow node, which is harder to find
 _TRIMMED = 2.0  # a fit that costs this many times the cheapest is not worth trimming
 _SUSPECT = 2.0  # times the free fit's error
 
 
 class Rank(NamedTuple):
-    """Of a finished model. The least is the best."""
+    """Of a model whose promises are enforced. The least is the best."""
 
     refused: bool  # by the plan
     gap: float  # from what was asked: 1 if it will do
@@ -72,7 +72,7 @@ class Rank(NamedTuple):
 
 @dataclass(eq=False, kw_only=True)
 class SpecSearch(OrderSearch):
-    """It grows by least squares, with wrong slopes penalised softly. `finished` does the rest."""
+    """It grows by least squares, with wrong slopes penalised softly. `enforced` does the rest."""
 
     directions: Ints  # [outputs, inputs]
     points: Floats  # [coordinates, points]: where slopes are penalised
@@ -88,7 +88,7 @@ class SpecSearch(OrderSearch):
         stiffness = self.stiffness * errors.count / _POINTS
         return WrongSlopes(errors, self.points, directions, stiffness, _MARGIN * self.noise)
 
-    def finished(self, fit: Fit, every_row: WorstErrors | None = None) -> Model:
+    def enforced(self, fit: Fit, every_row: WorstErrors | None = None) -> Model:
         """Tuned towards minimax on `every_row`, and monotone within the ranges."""
         search = replace(self)
         for power in _POWERS:
@@ -108,13 +108,13 @@ class SpecSearch(OrderSearch):
     def best_model(
         self,
         earlier: Model,
-        hope: Callable[[Fit], float],
+        guessed_gap: Callable[[Fit], float],
         ranked: Callable[[Fit], tuple[Rank, Model]],
         rivals: Sequence[tuple[Rank, Model]] = (),
     ) -> Model:
-        """Finishing a fit, which `ranked` does, is slow. So `hope` first guesses its gap.
+        """Enforcing the promises, which `ranked` does, is slow. So a gap is guessed first.
 
-        `rivals` are finished models of another kind.
+        `rivals` are ranked models of another kind.
         """
         found: dict[Fit | int, tuple[Rank, Model]] = dict(enumerate(rivals))
 
@@ -124,7 +124,7 @@ class SpecSearch(OrderSearch):
             return found[fit][0]
 
         def gap(fit: Fit) -> float:
-            if (least := hope(fit)) > 1:
+            if (least := guessed_gap(fit)) > 1:
                 return least
             return np.inf if rank(fit).refused else rank(fit).gap
 
@@ -139,7 +139,7 @@ class SpecSearch(OrderSearch):
                 self._trim(fit, lambda leaner: gap(leaner) <= 1)
         if not (gaps or rivals):
             raise self.plan.refusal()
-        # Failing that, the nearest are finished, the smaller first, while they could clearly win.
+        # Failing that, the nearest are ranked, the smaller first, while they could clearly win.
         close = min(gaps.values(), default=np.inf) / _PROGRESS
         for fit in sorted(gaps, key=lambda fit: (max(gaps[fit], close), fit.layout.size)):
             if all(each.refused or gaps[fit] < _PROGRESS * each.gap for each, _ in found.values()):
@@ -160,7 +160,7 @@ class SpecSearch(OrderSearch):
             if not meets(smaller := self.settle(self.shrink(fit, STEPS), STEPS)):
                 break
             fit = smaller
-        cut = max(fit.layout.size // 4, 1)
+        cut = max(fit.layout.size // 2, 1)
         while cut:
             leaner = self.polish(prune(fit, 0.0, cut, stiffness=fit.damping), STEPS, fit)
             if leaner.layout.size < fit.layout.size and meets(leaner):
@@ -181,7 +181,7 @@ class Refit:
         outputs, rows = bounded(model.outputs, options), free.kept(data.rows)
         self.kept = replace(data, inputs=model.inputs, outputs=outputs, rows=rows)
         self.space = replace(Space.standardising(self.kept), levels=None)
-        self.plan = Plan.of(options, len(self.kept) + _LABELS, len(outputs), _SETTINGS)
+        self.plan = Plan.of(options, len(self.kept) + _LABELS, len(outputs))
         self.directions = specs.directions * self.kept.varying
 
     def design(self) -> Design:
@@ -222,7 +222,7 @@ class Refit:
 
     def _search(self, free: Model) -> SpecSearch:
         space, rows = self.space, self.space.rows(self.kept)
-        noise = np.sqrt(np.mean((rows.t - free.network.forward(self.kept.z.T)) ** 2)) + 1e-6
+        noise = np.sqrt(np.mean((rows.t - free.network.forward(self.kept.z.T)) ** 2)) + FINEST
         points = space.u(box_points(len(free.inputs), _POINTS, self.rng))
         return SpecSearch(
             self.plan, space, rows, self.rng, directions=self.directions, points=points, noise=noise
@@ -230,12 +230,15 @@ class Refit:
 
     def _labels(self) -> tuple[TrainingSet, Prediction]:
         """Made-up rows between the measured ones, and what the free fit predicts there."""
-        z = probes(self.kept.z.T, self.kept.varying, _LABELS, self.rng).clip(-1, 1)
         stages = replace(self.free.model, outputs=self.kept.outputs).stages
-        x = stages[0].unscaled(z).T
+        if self.free.predictive:
+            x = places_for_labels(self.kept)
+        else:
+            z = probes(self.kept.z.T, self.kept.varying, _LABELS, self.rng)
+            x = stages[0].unscaled(z.clip(-1, 1)).T
         prediction = Distribution(self.free, self.data)(x)
         y = stages[2].clamped(prediction.mean.T).T
-        return replace(self.kept, rows=Rows(x, y, np.arange(_LABELS))), prediction
+        return replace(self.kept, rows=Rows(x, y, np.arange(len(x)))), prediction
 
     def _monotone(self, free: Model) -> Model:
         """The free fit if it will do. Else the best of it reshaped, and of models grown afresh."""
@@ -247,7 +250,7 @@ class Refit:
         # Labels that are only the free fit's answers err as it does, so together they are worth
         # one row. Those of a small table's ensemble know as much as all its rows.
         worth = len(rows) if self.free.predictive else 1
-        weight = np.minimum(search.noise / errors, 1) ** 2 * worth / _LABELS
+        weight = np.minimum(search.noise / errors, 1) ** 2 * worth / len(labels)
         search.rows = rows = rows.joined(replace(self.space.rows(labels), weight=weight))
 
         def gap(model: Model) -> float:
@@ -258,7 +261,7 @@ class Refit:
             return float((squares.sum() / rows.count + rows.noise) * optimism / _EXACT)
 
         def ranked(fit: Fit) -> tuple[Rank, Model]:
-            return self._ranked(model := search.finished(fit), gap(model))
+            return self._ranked(model := search.enforced(fit), gap(model))
 
         return search.best_model(free, lambda fit: gap(search.model(fit)), ranked)
 
@@ -269,7 +272,7 @@ class Refit:
         """
         data, specs, limit = self.kept, self.specs, self.specs.max_error
         search, (labels, prediction) = self._search(free), self._labels()
-        aim = np.clip(limit - specs.float32_error(free, data), 0.1 * limit, _AIM * limit)
+        aim = np.clip(limit - specs.float32_error(free, data), _LEAST_AIM * limit, _AIM * limit)
         allowed = self._allowed(free, aim, data.rows.y)
         # A limit finer than the noise needs room to leave the labels.
         between = self._allowed(free, aim, labels.rows.y) + 2 * prediction.std
@@ -289,7 +292,7 @@ class Refit:
             worst = (specs.worst_errors(model, data) / aim).max()
             return self._ranked(model, max(worst, min(astray, _ASTRAY), self._goal_share(model)))
 
-        def hope(fit: Fit) -> float:
+        def guessed_gap(fit: Fit) -> float:
             least = float(np.sqrt(fit.sse / fit.count) / unit)  # no worst error is under the RMS
             return least if least <= 1 else _CREST * least
 
@@ -297,9 +300,10 @@ class Refit:
             map(ranked, self._minimax_curves(both, tolerance, lambda m: ranked(m)[0].met))
         )
         model = search.best_model(
-            free, hope, lambda fit: ranked(search.finished(fit, every_row)), rivals
+            free, guessed_gap, lambda fit: ranked(search.enforced(fit, every_row)), rivals
         )
-        return model, labels.rows.rmse(model)
+        # Many rows check the model themselves, and their labels reach into empty corners.
+        return model, labels.rows.rmse(model) * (self.free.predictive is not None)
 
     def _allowed(self, free: Model, aim: Floats, y: Floats) -> Floats:
         """[rows, targets]: the error that each of these readings may have.
@@ -326,7 +330,8 @@ class Refit:
             pairs = list(zip(targets, cast(tuple[Curve, ...], model.network.derived), strict=True))
             if max(rms(each.misses(curve) / each.tolerance) for each, curve in pairs) > 1:
                 return model
-            return curves.curve_model(rows, [minimax_curve(s, np.array(c.knots)) for s, c in pairs])
+            knots = [np.unique(np.clip(curve.knots, *each.ends)) for each, curve in pairs]
+            return curves.curve_model(rows, list(map(minimax_curve, targets, knots)))
 
         tried = curves.curves_until(rows, targets, self.plan, lambda model: meets(minimax(model)))
         return [m for m in map(minimax, tried) if m.condition <= MAX_CONDITION]

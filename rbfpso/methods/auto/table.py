@@ -35,8 +35,12 @@ from rbfpso.options import Options
 
 _START_ROWS = 2000  # these bound a start's time
 _SHAPING_ROWS, _POLYNOMIAL_ROWS = 10_000, 50_000  # the structure is settled on this many
+# The highest degree is the first less two for each input, but at least the second. The more inputs,
+# the emptier the corners of their box, where a high degree runs away.
+_DEGREES, _LEAST_DEGREE = 12, 4
 _FINAL_STEPS = 200  # at most: only fits with next to no noise keep gaining for so long
 _REFIT_GAIN = 1.05  # the final refit beats the starts' RMSE by about so much; a polynomial does not
+_MORE_DEGREES = 3  # than the starts chose, which all of a large table may show
 _LARGE_TABLE_STEPS = 3  # on all of a large table, from a fit to a sample of it
 
 
@@ -45,8 +49,9 @@ def cross_validated(
 ) -> Design:
     space, goal = Space.standardising(data), goal_rmse(data, options)
     rows = space.rows(data)
-    # The more inputs, the emptier the corners of their box, where a high degree runs away.
-    plan = plan.with_settings(degree=min(plan.settings.degree, max(12 - 2 * len(rows.u), 4)))
+    plan = plan.with_settings(
+        degree=min(plan.settings.degree, max(_DEGREES - 2 * len(rows.u), _LEAST_DEGREE))
+    )
     search = Search(plan, space, rows, rng, in_time_order=data.rows.time_series)
     if plan.on_a_chip:
         *_, plane = search.polynomials(1)
@@ -158,7 +163,9 @@ def _on_every_row(search: Search, fit: Fit, size: Size, leeway: bool) -> Fit:
     rows = search.rows
     if leeway and not size.nodes:  # more rows may show higher degrees, and cost little here
         search.rows = rows.sample(_POLYNOMIAL_ROWS, search.rng)
-        degrees = range(size.degree, min(size.degree + 3, search.plan.settings.degree) + 1)
+        degrees = range(
+            size.degree, min(size.degree + _MORE_DEGREES, search.plan.settings.degree) + 1
+        )
         fit = reduce(search.raised, degrees, search.tune(fit.draft, 1, fit))
         search.rows = rows
     return search.polish(fit.draft, _LARGE_TABLE_STEPS, search.recounted(fit))

@@ -73,7 +73,7 @@ def _most_probable(loadings: Floats, sharing: Floats, d: Floats) -> Floats:
     squares, of_curve = d**2 + 1e-16, np.square(loadings[:, : -len(sharing)]).sum(axis=1)
     level = np.log(squares.mean() / of_curve.mean())
     prior_mean = np.append(np.full(len(intervals), level), _NOISE_PRIOR[0])
-    theta = np.append(prior_mean[:-1], np.log(np.median(squares) / 4))
+    theta = np.append(prior_mean[:-1], np.log(np.median(squares)))
     for _ in range(_ITERATIONS):
         scaled = loadings * np.exp(theta @ sharing / 2)
         solved = np.linalg.solve(scaled @ scaled.T, scaled)

@@ -41,7 +41,7 @@ class BasisSettings:
     most_weights: int = 30  # of one output: with a fingerprint and a checksum, 128 bytes
     # Two outputs share those weights, unless that would multiply their errors by more than this.
     sharing_loss: float = 2.0
-    most_degree: int = 12
+    most_degree: int = 12  # a record has room for more, but float32 cannot tell them apart
     least_gain: float = 14.0  # of deviance: more than the best of many candidates gains by chance
     least_share: float = 0.02  # of the residual variance: less is not worth a word of EEPROM
     node_price: float = 2.0  # in monomials
@@ -55,7 +55,7 @@ class BasisSettings:
     # On every mode, in noise variances: a few dozen units do not show every way to differ.
     floors: tuple[float, ...] = tuple(10.0**power for power in range(-3, 9))
     # What the modes cannot follow in a new unit is noise to it, on top of the fitted units' own.
-    noise_factors: tuple[float, ...] = (1.0, 1.2, 1.5, 2.0, 3.0)
+    noise_factors: tuple[float, ...] = tuple(np.geomspace(1, 3, 7).tolist())
 
 
 @dataclass(frozen=True, eq=False)

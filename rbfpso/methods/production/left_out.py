@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from scipy.special import ndtri
 
 from rbfpso.fit.training_set import Rows
 from rbfpso.methods.production.run import SetPoints
@@ -22,13 +23,14 @@ from rbfpso.model.scaling import differences
 Folds = list[tuple[Model, list[Ints]]]  # models, each with the rows of units that it has not seen
 
 _MOST_LISTED_POINTS = 12  # that the summary gives the error for
-_PLAN_SIZES = (*range(1, 13), 14, 16, 20, 24, 32, 48, 64)
+# Every size up to about a dozen points, and then steps of a seventh, up to 64.
+_PLAN_SIZES = np.unique(np.geomspace(1, 64, 32).round().astype(int)).tolist()
 _MOST_UNITS = 40  # of each fold: more would only take longer
 _COVERAGE = 0.95  # of units, whose worst error is within their bound
 _LEAST_MARGIN = 1.0  # deviations, so that a noisy unit's bound always grows with its noise
 _WRONG_BY = 5.0  # limits: the error in one reference that a plan has to expose
 # A plan is to be right about 95% of units. It aims at 98%, as it is chosen on only a few dozen.
-_MOST_MISSED, _SOUND_DEVIATIONS = 0.02, 2.05
+_MOST_MISSED = 0.02
 _HEADROOM = 0.75  # of the limit is to be used, since a later lot may differ more than these did
 _NEARLY_BEST = 1.05  # more points are not worth 5% of the bound
 
@@ -156,7 +158,7 @@ class LeftOutUnits:
                 missed.append(wrong)
             # So few units cannot show a high quantile themselves, so it is a log-normal's.
             logs = np.log(np.clip(sound, np.finfo(float).eps, 1 / np.finfo(float).eps))
-            reached.append(np.exp(logs.mean(axis=0) + _SOUND_DEVIATIONS * logs.std(axis=0)))
+            reached.append(np.exp(logs.mean(axis=0) + ndtri(1 - _MOST_MISSED) * logs.std(axis=0)))
             exposes.append(np.mean(missed) <= _MOST_MISSED)
             if exposes[-1] and reached[-1].max() <= _HEADROOM:
                 return count, reached[-1]

@@ -85,7 +85,7 @@ class Mixed:
             covariance = effects.T @ effects / len(t) + noise * posterior.mean(axis=0)
             variances, directions = np.linalg.eigh(covariance)
             variances = np.maximum(variances, 1e-14 * variances[-1])
-            freedom = max(rows - np.einsum("ukk->", shrinkage), 1e-3 * rows)
+            freedom = max(rows - np.einsum("ukk->", shrinkage), 1)
             noise = max(float(np.sum(left**2) / freedom), _LEAST_NOISE)
             # With no rows to spare, noise looks like one more way to differ: the faintest.
             if rows_each <= size and step == steps - 1:
