@@ -19,7 +19,7 @@ from rbfpso.model import Floats, Ints, Model, Network
 
 _STEP = 1e-5  # of a central difference
 _STARTS, _SLICES, _DESCENTS = 1024, 128, (10, 30)  # points, those that go on, and their steps
-_FIRST_STRIDES = 3e-4, 0.03  # from within the narrowest bell, to across the box in a few steps
+_SHORTEST, _LONGEST = 3e-4, 0.03  # first strides: for the narrowest bell, and for crossing the box
 _SHRINK, _GROW = 0.4, 1.5  # a stride, after its direction has changed and has not
 _ON_FACES = 0.1  # for each input: how far points are thrown past the box, before they are clipped
 _SAFETY = 1.01  # times the worst slope found, which is not quite the worst there is
@@ -101,7 +101,7 @@ def worst_slopes(
         sign, step, at = directions[output, i], _STEP * np.eye(len(z))[:, [i]], z
         for descents in _DESCENTS:
             least, best, last = np.full(at.shape[1], np.inf), at, np.zeros(at.shape)
-            strides = np.exp(rng.uniform(*np.log(_FIRST_STRIDES), at.shape))
+            strides = np.exp(rng.uniform(np.log(_SHORTEST), np.log(_LONGEST), at.shape))
             for _ in range(descents):  # Rprop; the gradient of a slope is the slope of the gradient
                 here, beside = (sign * network.jacobian(at + h)[output] for h in (0, step))
                 least, best = np.minimum(least, here[i]), np.where(here[i] < least, at, best)

@@ -150,7 +150,7 @@ def even_curves(targets: Sequence[Samples]) -> Iterator[tuple[Curve, ...]]:
     """With evenly spaced knots, which need no storing and no search."""
     pieces = 2
     while pieces < min(MOST_KNOTS, len(targets[0].distinct) // 2):
-        knots = np.linspace(*targets[0].ends, pieces + 1)
+        knots = np.linspace(targets[0].ends[0], 1, pieces + 1)
         yield tuple(fitted_curve(s.reweighted(fitted_curve(s, knots)), knots) for s in targets)
         pieces += 1 + int(_GROWTH * pieces)
 

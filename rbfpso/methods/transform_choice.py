@@ -110,14 +110,15 @@ def with_best_transforms(
     """With the best choice for the rows, or else for `labels` made from them.
 
     `relative`, [targets], are those whose error was asked for as a share of the reading.
-    `slowness` adds to the price of an input's transform, where its cycles come out of a budget.
+    `slowness` is the share of a chip's budget that one input's transform takes. The first then adds
+    that share to the error, the second twice as much, and so on, as ever less is left for nodes.
     """
     x, y = data.rows.x, data.rows.y
-    offers = [offer(values, _PRICE + slowness) for values in x.T]
+    offers = [offer(values) for values in x.T]
     if labels is None:
         # Nodes resolve a skewed input's crowded end badly, which no polynomial's error shows.
         for i in np.flatnonzero(skewed(x)):
-            offers[i][LOGARITHM] = slowness - _PRICE
+            offers[i][LOGARITHM] = -_PRICE
     over_decades = spans_decades(y) if labels else _errs_by_a_share(data)
     for values, is_relative, is_over_decades in zip(y.T, relative, over_decades, strict=True):
         own = offer(values)
@@ -133,7 +134,9 @@ def with_best_transforms(
 
     def log_error(choice: Choice) -> float:
         misses = _misses(*(labels or _measured)(transformed(data, choice)))
-        return float(np.log(np.mean(misses**2, axis=2) + 1).mean(axis=1).sum() / 2)
+        count = sum(not each.linear for each in choice[: len(data.inputs)])
+        for_cycles = slowness * count * (count + 1) / 2
+        return float(np.log(np.mean(misses**2, axis=2) + 1).mean(axis=1).sum() / 2) + for_cycles
 
     return transformed(data, best_choice(offers, log_error))
 

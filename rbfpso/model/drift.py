@@ -260,7 +260,7 @@ class _Drift:
         for start in range(0, len(residuals), _BLOCK_ROWS):
             block = slice(start, start + _BLOCK_ROWS)
             more = np.hstack([triangle, np.vstack([columns[:, block], residuals[block]])])
-            triangle = np.linalg.qr(more.T, mode="r").T
+            triangle = np.transpose(np.linalg.qr(more.T, mode="r"))
         update = Update.of(self._modes @ triangle[:-1], triangle[-1])
         return update, update.deviance(len(residuals), _NOISE_ROWS)
 

@@ -163,6 +163,8 @@ class _Contest:
                 tried += self._curves(steep)
         if not any(map(self._will_do, tried)):
             tried += self._grown(search, search.with_nodes())
+        if plan.on_a_chip and not any(map(self._will_do, tried)):
+            tried += self._most_accurate_in_budget(logged, rng)
         return (model for model in tried if self.gap(model) < np.inf)
 
     def chosen(self, models: list[Model]) -> Model:
@@ -194,6 +196,16 @@ class _Contest:
     def _grown(self, search: OrderSearch, fits: Iterator[Fit]) -> list[Model]:
         model = cache(search.model)
         return list(map(model, search.gaps(fits, lambda fit: self.gap(model(fit)), _PROGRESS)))
+
+    def _most_accurate_in_budget(self, data: TrainingSet, rng: np.random.Generator) -> list[Model]:
+        """No model within the budget follows the labels, so the error to expect will decide.
+
+        That counts every label and target alike, whatever its tolerance, and so does this search.
+        """
+        data = self.labels.scaled(data)[0]
+        space = replace(Space.standardising(data), levels=None)
+        search = OrderSearch(self.plan, space, space.rows(data), rng)
+        return [search.model(search.most_accurate())]
 
     def _search(self, data: TrainingSet, rng: np.random.Generator) -> OrderSearch:
         # A label has one weight, so the scales make the targets' tolerances alike.

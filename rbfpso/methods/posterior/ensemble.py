@@ -38,6 +38,7 @@ class EnsembleSettings:
     """The choices that shape the distribution. `benchmarks/ablation.py` measures them."""
 
     law: LawSettings = field(default_factory=LawSettings)
+    stream: int = 0  # of the law's random numbers; another shows how much is left to chance
     members: tuple[str, ...] = KINDS
     overall: float = 0.5  # the sum of the counts that are the same everywhere, over √points
     nearby: float = 2.5  # the sum of the counts that fade with distance
@@ -60,7 +61,7 @@ class Ensemble:
         x = rows.x[:, self.varying]
         self._x_signs, self._y_signs = (np.where(v.max(axis=0) > 0, 1, -1) for v in (x, rows.y))
         sizes = Rows(x * self._x_signs, rows.y * self._y_signs, rows.origin, rows.weight)
-        self._law = law = SensorLaw(sizes, settings.law, np.random.default_rng(0))
+        self._law = law = SensorLaw(sizes, settings.law, np.random.default_rng(settings.stream))
         order = np.argsort(law.means[:, 0], kind="stable")
         x, y = np.hsplit(law.means[order], [len(self.varying)])
         self._points = points = SetPoints(sizes, x, y, law.weights[order])

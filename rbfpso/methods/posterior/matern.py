@@ -20,7 +20,7 @@ from rbfpso.model import Floats
 
 _LENGTHS, _NOISES = (0.003, 30.0), (1e-12, 1.0)  # the bounds of the lengths and of ν
 # Each start is a length and a ν, from a grid that is even in their logarithms within the bounds.
-_STARTS = tuple(product(*np.geomspace(*np.transpose([_LENGTHS, _NOISES]), 5)[1:-1].T))
+_STARTS = tuple(product(*(np.geomspace(low, high, 5)[1:-1] for low, high in (_LENGTHS, _NOISES))))
 _EVALUATIONS, _TOLERANCE = 25, 1e-4  # a small share of the likelihood changes no prediction
 
 
