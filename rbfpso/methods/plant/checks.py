@@ -24,7 +24,7 @@ FOLDS = 4
 STRETCHES = 8  # two for each fold, so that a fold misses no whole regime
 WARMUP = 20  # samples that a user measures before a free run
 _RUN_STRETCHES = 4  # the length of each run but the first, which covers the record
-_LONGEST_RUN = 8192  # samples: this bounds the time that scoring takes
+LONGEST_RUN = 8192  # samples: this bounds the time that scoring takes
 _ALWAYS_FITTED, _NEVER_FITTED = -1, -2  # in place of a stretch
 
 
@@ -66,7 +66,7 @@ class Checks:
             begins = np.union1d(spread, np.maximum(breaks[evenly], logged[0]))
             lengths = np.full(len(begins), -(-len(logged) * _RUN_STRETCHES // STRETCHES))
             lengths[0] = len(logged)
-            length = np.minimum(lengths, _LONGEST_RUN)
+            length = np.minimum(lengths, LONGEST_RUN)
         piece = np.searchsorted(breaks, begins, "right") - 1
         runs = list(map(np.arange, begins, np.minimum(begins + length, ends[piece])))
         places = np.concatenate(runs)

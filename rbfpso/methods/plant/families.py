@@ -14,7 +14,7 @@ from rbfpso.methods.plant.arx import ArxFamily, dense_lags
 from rbfpso.methods.plant.candidates import state_lags
 from rbfpso.methods.plant.family import Family
 from rbfpso.methods.plant.lagged import SETTINGS, LaggedFamily
-from rbfpso.methods.plant.method import Contest, Outcome
+from rbfpso.methods.plant.method import Outcome, PlantContest
 from rbfpso.methods.plant.record import Record
 from rbfpso.methods.plant.signs import Signs
 from rbfpso.methods.plant.states.family import StatesFamily
@@ -44,7 +44,7 @@ def best_plant(record: Record, options: Options, signs: Signs, progress: Progres
     return replace(outcome, notes=(note, *outcome.notes))
 
 
-def _contest(record: Record, options: Options, signs: Signs) -> Contest:
+def _contest(record: Record, options: Options, signs: Signs) -> PlantContest:
     data, choosing = record.sample, options.lags == "auto"
     measured = int(np.isfinite(record.timeline.y[record.origins]).any(axis=1).sum())
     plan = Plan.of(options, measured, len(data.outputs), SETTINGS)
@@ -67,8 +67,8 @@ def _contest(record: Record, options: Options, signs: Signs) -> Contest:
         families.append(LaggedFamily(record, plan, choosing, goal is None, for_lags))
     families.append(ArxFamily(record, dense_lags(record) if choosing else [record.lags]))
     mean = ArxFamily(record, [record.lags[:1] if choosing else record.lags], constant=True)
-    return Contest(
-        record.checks,
+    return PlantContest(
+        record,
         plan,
         mean,
         families,

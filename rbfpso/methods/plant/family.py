@@ -1,14 +1,21 @@
 """What each family of plant models is given, and what it hands to the contest."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from rbfpso.fit.runs import mean_square
 from rbfpso.model import Floats, Model
+
+
+class Size(NamedTuple):
+    """In order: a linear model, a polynomial, and then networks by their nodes."""
+
+    nodes: int
+    curved: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +26,8 @@ class Candidate:
     squares: Floats  # [rows, outputs], as `Checks.squares` gives them
     form: Any = None
     fold: int | None = None  # that it has not seen; None once it is fitted to every row
+    start: Floats = field(default_factory=lambda: np.zeros(0))  # [states]: as the record begins
+    from_rest: bool = False  # whether it was fitted on the premise that the record begins at rest
 
     @cached_property
     def error(self) -> float:
@@ -26,10 +35,9 @@ class Candidate:
         return float(mean_square(self.squares).mean())
 
     @property
-    def size(self) -> tuple[int, bool]:
-        """Its nodes, and whether it is curved at all. A linear model comes first."""
+    def size(self) -> Size:
         network = self.model.network
-        return network.nodes, bool(network.nodes or np.max(network.degrees) > 1)
+        return Size(network.nodes, bool(network.nodes or np.max(network.degrees) > 1))
 
 
 Search = Callable[[], list[Candidate]]

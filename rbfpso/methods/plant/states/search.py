@@ -24,7 +24,7 @@ _GENERATIONS = 10
 _PATIENCE = 2  # draws of parts that may fail, or orders that may gain nothing
 _SURVIVING = 0.7  # the share of the chains that go on, from the third generation
 _LEAST_LEAK = 1.0  # time constants in a run, under which a state may as well be an integrator
-_REST_LOSS = 2.5  # the factor of the mean square error that an integrator may cost
+_INTEGRATOR_LOSS = 2.5  # the factor of the mean square error that an integrator may cost
 # The effort is in samples times chains or rectifiers, so a short record gets more of each.
 _CHAIN_EFFORT, _CHAINS = 12_000, (3, 4)
 _RECTIFIER_EFFORT, _RECTIFIERS = 10_000, (2, 32)
@@ -88,7 +88,7 @@ def refitted(runs: Runs, system: System, room: Room) -> System:
     """Tuned on other runs, and without the parameters that do not pay there."""
     likelihood, fit = _with_own_noise(runs, system)
     fit = tune(likelihood, fit.system, 2 * _STEPS, fit.damping)
-    smaller = _lightened(likelihood, _at_rest(likelihood, fit)).system
+    smaller = _lightened(likelihood, _integrating_if_slow(likelihood, fit)).system
     return smaller if room.holds(smaller) else fit.system
 
 
@@ -145,10 +145,10 @@ def _with_own_noise(runs: Runs, system: System) -> tuple[Likelihood, Fit]:
 def _settled(likelihood: Likelihood, fit: Fit) -> Fit:
     """Tuned, with the absent parameters that pay, and without those that do not."""
     fit = tune(likelihood, widened(likelihood, fit), _STEPS, fit.damping)
-    return _lightened(likelihood, _at_rest(likelihood, fit))
+    return _lightened(likelihood, _integrating_if_slow(likelihood, fit))
 
 
-def _at_rest(likelihood: Likelihood, fit: Fit) -> Fit:
+def _integrating_if_slow(likelihood: Likelihood, fit: Fit) -> Fit:
     """With an integrator in place of a state that hardly leaks within a run, if that fits at all.
 
     The record cannot show where such a state would settle. Left free, it becomes a clock for the
@@ -161,9 +161,9 @@ def _at_rest(likelihood: Likelihood, fit: Fit) -> Fit:
     slow = min(leaks, default=np.inf) * np.diff(runs.firsts).max() < _LEAST_LEAK
     if not (slow and runs.can_be_zero.any()):
         return fit
-    resting = system.with_integrator(int(np.argmin(leaks)), runs.can_be_zero)
-    rival = tune(likelihood, resting, _STEPS)
-    fits = (rival.trial.squares < _REST_LOSS * fit.trial.squares).all()
+    integrating = system.with_integrator(int(np.argmin(leaks)), runs.can_be_zero)
+    rival = tune(likelihood, integrating, _STEPS)
+    fits = (rival.trial.squares < _INTEGRATOR_LOSS * fit.trial.squares).all()
     return rival if fits or runs.integrating else fit
 
 
