@@ -27,7 +27,6 @@ class Candidate:
     form: Any = None
     fold: int | None = None  # that it has not seen; None once it is fitted to every row
     start: Floats = field(default_factory=lambda: np.zeros(0))  # [states]: as the record begins
-    from_rest: bool = False  # whether it was fitted on the premise that the record begins at rest
 
     @cached_property
     def error(self) -> float:

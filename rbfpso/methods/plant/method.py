@@ -5,7 +5,7 @@
 3. The cheapest tier that is not measurably worse than the best one wins, as in every contest.
 4. That tier's winners are fitted to every row, and the one that then runs best is the model.
 
-The error that is reported is that of step 2.
+The error that is reported is that of step 2, with an allowance for new inputs from `spread.py`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -22,7 +22,8 @@ from rbfpso.methods.parallel import run_all
 from rbfpso.methods.plant.checks import FOLDS
 from rbfpso.methods.plant.family import Candidate, Family, Size
 from rbfpso.methods.plant.record import Record
-from rbfpso.methods.plant.tiers import Measure, Tier, penalised
+from rbfpso.methods.plant.spread import model_variance
+from rbfpso.methods.plant.tiers import Tier, penalised, stretch_weights
 from rbfpso.model import MAX_CONDITION, Floats, Model, SizePoint
 
 Pools = dict[Family, list[Candidate]]
@@ -60,33 +61,37 @@ class PlantContest:
 
     def run(self, jobs: int | None, progress: Progress) -> Outcome:
         pools = self._searched(jobs, progress)
-        measure = Measure.of(self.record, [each for pool in pools.values() for each in pool])
-        mean = Tier(self.mean, pools[self.mean], measure)
-        tier, tiers, overruled = self._best_allowed(pools, measure)
+        checks = self.record.checks
+        weights = stretch_weights([each for pool in pools.values() for each in pool], checks)
+        mean = Tier(self.mean, pools[self.mean], checks, weights)
+        tier, tiers, overruled = self._best_allowed(pools, weights)
         beats_the_mean = clearly_less(tier.rmse, mean.rmse)
         if not beats_the_mean and all(map(self._is_eligible, mean.winners)):
             tier = mean
         chosen = self._refitted(tier)
         progress(1.0)
 
-        # A refit cannot be expected to do better on new rows than on those that it has seen.
-        rmse = np.maximum(tier.rmse, np.sqrt(mean_square(chosen.squares)) * measure.checks.scales)
-        linear_rmse = rmse
+        # The figures all get the chosen model's allowance, so that they can still be compared.
+        allowance = self._allowance(chosen, tier)
+
+        def expected(each: Tier) -> Floats:
+            return np.sqrt(each.rmse**2 + allowance)
+
+        linear = tier
         if chosen.size.curved or tier is mean:
-            linear_tiers = self._tiers(pools, measure, lambda each: not each.size.curved)
-            linear_rmse = self._most_accurate(linear_tiers).rmse
+            linear = self._most_accurate(self._tiers(pools, weights, lambda c: not c.size.curved))
         sizes = {
-            size: size_point(best.largest.model, best.rmse)
+            size: size_point(best.largest.model, expected(best))
             for size, best in self._best_of_each_size(tiers).items()
         }
-        sizes[chosen.size] = size_point(chosen.model, rmse)
+        sizes[chosen.size] = size_point(chosen.model, expected(tier))
         return Outcome(
             chosen,
             tier.family,
             tier.winners,
-            rmse,
-            linear_rmse,
-            mean.rmse,
+            expected(tier),
+            expected(linear),
+            expected(mean),
             beats_the_mean,
             tuple(sizes[size] for size in sorted(sizes)),
             overruled,
@@ -102,14 +107,14 @@ class PlantContest:
             pools.setdefault(family, []).extend(candidates)
         return pools
 
-    def _best_allowed(self, pools: Pools, measure: Measure) -> tuple[Tier, list[Tier], list[str]]:
+    def _best_allowed(self, pools: Pools, weights: Floats) -> tuple[Tier, list[Tier], list[str]]:
         """The winning tier, all of them, and the drivers whose signs ruled a winner out.
 
         Signs are slow to check, so only a candidate that would win is asked for them.
         """
         kept = {each for pool in pools.values() for each in pool if self._is_eligible(each)}
         overruled: list[str] = []
-        while tiers := self._tiers(pools, measure, kept.__contains__):
+        while tiers := self._tiers(pools, weights, kept.__contains__):
             # The mean is chosen by its own rule, in `run`.
             tier = self._chosen([each for each in tiers if each.family is not self.mean] or tiers)
             wrong = {each: self.wrong_signs(each.model) for each in tier.winners}
@@ -134,7 +139,7 @@ class PlantContest:
         return self._is_eligible(candidate) and not self.wrong_signs(candidate.model)
 
     def _tiers(
-        self, pools: Pools, measure: Measure, keep: Callable[[Candidate], bool]
+        self, pools: Pools, weights: Floats, keep: Callable[[Candidate], bool]
     ) -> list[Tier]:
         tiers = []
         for family, pool in pools.items():
@@ -142,7 +147,7 @@ class PlantContest:
             for size in sorted({candidate.size for candidate in kept}):
                 within = [candidate for candidate in kept if candidate.size <= size]
                 if len({candidate.fold for candidate in within}) == FOLDS:
-                    own.append(Tier(family, within, measure))
+                    own.append(Tier(family, within, self.record.checks, weights))
             tiers += [tier for tier in own if tier is own[0] or tier.is_confirmed]
         return tiers
 
@@ -155,9 +160,18 @@ class PlantContest:
 
     def _refitted(self, tier: Tier) -> Candidate:
         """A refit can break a limit, or run worse. The winners as they are stand in for it then."""
-        winners = sorted(tier.winners, key=lambda each: penalised(each.error, each))
+        winners = sorted(tier.winners, key=lambda each: penalised(each.error, each.model))
         rivals = [*filter(self._is_allowed, tier.family.refitted(winners)), *winners]
-        return min(rivals, key=lambda each: penalised(each.error, each, fitted=True))
+        return min(rivals, key=lambda each: penalised(each.error, each.model, fitted=True))
+
+    def _allowance(self, chosen: Candidate, tier: Tier) -> Floats:
+        """[outputs]: what a new run adds to the mean square error of the held-out stretches."""
+        # A refit cannot be expected to do better on new rows than on those that it has seen.
+        fitted = mean_square(chosen.squares) * self.record.checks.scales**2
+        allowance = np.maximum(fitted - tier.rmse**2, 0)
+        if self.record.horizon is None and self.record.rows_for.validation is None:
+            allowance += model_variance(tier.winners, self.record)
+        return allowance
 
     def _most_accurate(self, tiers: list[Tier]) -> Tier:
         return most_accurate([tier.entry(self.plan, self.optimism) for tier in tiers]).candidate

@@ -18,33 +18,24 @@ from rbfpso.model import Floats
 from rbfpso.model.dynamics import held
 
 
-class Spread:
-    """Each run begins as the record did, and then takes the record's inputs from last to first."""
+def model_variance(winners: Sequence[Candidate], record: Record) -> Floats:
+    """[outputs], in the user's units squared.
 
-    def __init__(self, record: Record) -> None:
-        drivers = len(record.timeline.dataset.inputs)
-        u, y = np.hsplit(np.vstack(record.recordings), [drivers])
-        self._warmup = y[:WARMUP]
-        u = held(np.vstack([u[:WARMUP], u[:LONGEST_RUN][::-1]]))
-        self._u = held(u[::-1])[::-1]  # for a driver that is missing at first
-        self._scales = record.checks.scales
-        self._runs: dict[Candidate, Floats] = {}
+    Each run begins as the record did, and then takes the record's inputs from last to first. The
+    result is a median over the pairs of models, and then over time. That leaves out where a model
+    is lost only because its fold held the one stretch that showed some behaviour.
+    """
+    u, y = np.hsplit(np.vstack(record.recordings), [len(record.timeline.dataset.inputs)])
+    u = held(np.vstack([u[:WARMUP], u[:LONGEST_RUN][::-1]]))
+    u = held(u[::-1])[::-1]  # for a driver that is missing at first
+    runs = [_free_run(each, u, y[:WARMUP]) for each in winners]
+    squares = np.array([(one - other) ** 2 for one, other in combinations(runs, 2)])
+    stretches = np.array_split(squares, min(STRETCHES, squares.shape[1]), axis=1)
+    return np.median([np.median(part.mean(axis=1), axis=0) for part in stretches], axis=0)
 
-    def variance(self, winners: Sequence[Candidate]) -> Floats:
-        """[outputs], standardised.
 
-        It is a median over the pairs and then over time. That leaves out where one model is lost
-        only because its fold held the one stretch that showed some behaviour.
-        """
-        squares = np.array([(a - b) ** 2 for a, b in combinations(map(self._run, winners), 2)])
-        stretches = np.array_split(squares, min(STRETCHES, squares.shape[1]), axis=1)
-        return np.median([np.median(part.mean(axis=1), axis=0) for part in stretches], axis=0)
-
-    def _run(self, candidate: Candidate) -> Floats:
-        """[samples, outputs], standardised, after the warm-up."""
-        if candidate not in self._runs:
-            state = candidate.model.start(self._u, self._warmup)
-            state.history[:, len(state.columns) :] = candidate.start
-            y = state.advance(self._u, self._warmup)[0]
-            self._runs[candidate] = y[len(self._warmup) :] / self._scales
-        return self._runs[candidate]
+def _free_run(candidate: Candidate, u: Floats, warmup: Floats) -> Floats:
+    """[samples, outputs], after the warm-up."""
+    state = candidate.model.start(u, warmup)
+    state.history[:, len(state.columns) :] = candidate.start
+    return state.advance(u, warmup)[0][len(warmup) :]

@@ -4,8 +4,7 @@ In each fold, a tier's winner is its candidate that runs best on that fold's two
 over the folds, the winners' errors cover the whole record. With sᵢ the squared error on row i, the
 one measure of the contest is
 
-    Σ wᵢ sᵢ / Σ wᵢ + the winners' variance on new inputs, as `spread.py` gives it,
-    wᵢ = 1 / the RMSE that good candidates have on the stretch of row i.
+    Σ wᵢ sᵢ / Σ wᵢ,    wᵢ = 1 / the RMSE that good candidates have on the stretch of row i.
 
 Without the weights, a stretch that holds the record's only overflow or knee would decide alone: no
 fit that lacks it can predict it, so every size would look alike. The weights are the same for every
@@ -16,7 +15,6 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 
@@ -25,49 +23,33 @@ from rbfpso.fit.runs import mean_square
 from rbfpso.methods.contest import Entry
 from rbfpso.methods.plant.checks import FOLDS, STRETCHES, Checks
 from rbfpso.methods.plant.family import Candidate, Family
-from rbfpso.methods.plant.record import Record
-from rbfpso.methods.plant.spread import Spread
-from rbfpso.model import Flags, Floats, State
+from rbfpso.model import Flags, Floats, Model, State
 
 _GOOD = 0.15  # the quantile of the candidates' errors on a stretch that tells how hard it is
 _PARAMETER_PRICE = 1.006  # the factor of the mean square error that each has to take off
-# A start that was fitted to the record helps on its held-out stretches, and on no other record. So
-# a fit that began at rest, and had no such help, is credited with this factor of its error.
-_REST_CREDIT = 0.8
-_ROUNDING = (
-    1e-12  # a standardised mean square that float32 blurs: of two exact fits, the smaller wins
-)
+_ROUNDING = 1e-12  # a standardised mean square that float32 blurs: the smaller exact fit then wins
 
 
-@dataclass(frozen=True, eq=False)
-class Measure:
-    """What every tier of one contest is scored by."""
-
-    checks: Checks
-    weights: Floats  # [rows, 1]: w, with a mean of 1
-    spread: Spread | None  # None where runs are short, or the user gave a new one to validate on
-
-    @classmethod
-    def of(cls, record: Record, candidates: Sequence[Candidate]) -> Self:
-        checks, weights = record.checks, np.ones(len(record.checks.stretches))
-        for stretch in range(STRETCHES):
-            if len(rows := np.flatnonzero(checks.measured & (checks.stretches == stretch))):
-                unseeing = [each for each in candidates if each.fold == stretch % FOLDS]
-                errors = [mean_square(each.squares[rows]).mean() for each in unseeing]
-                weights[rows] = (np.quantile(errors, _GOOD) + _ROUNDING) ** -0.5
-        if (in_stretches := checks.measured & (checks.stretches >= 0)).any():
-            weights[in_stretches] /= weights[in_stretches].mean()
-        is_open = record.horizon is None and record.rows_for.validation is None
-        return cls(checks, weights[:, None], Spread(record) if is_open else None)
+def stretch_weights(candidates: Sequence[Candidate], checks: Checks) -> Floats:
+    """[rows, 1]: the weights w, with a mean of 1. Rows that no fold was fitted to have 1."""
+    weights = np.ones(len(checks.stretches))
+    for stretch in range(STRETCHES):
+        if len(rows := np.flatnonzero(checks.measured & (checks.stretches == stretch))):
+            unseeing = [each for each in candidates if each.fold == stretch % FOLDS]
+            errors = [mean_square(each.squares[rows]).mean() for each in unseeing]
+            weights[rows] = (np.quantile(errors, _GOOD) + _ROUNDING) ** -0.5
+    if (in_stretches := checks.measured & (checks.stretches >= 0)).any():
+        weights[in_stretches] /= weights[in_stretches].mean()
+    return weights[:, None]
 
 
-def penalised(error: float, candidate: Candidate, fitted: bool = False) -> float:
-    """A mean square error, times what counts for and against the candidate.
+def penalised(error: float, model: Model, fitted: bool = False) -> float:
+    """A mean square error with a price on each parameter.
 
-    On rows that it was `fitted` to, each parameter also flatters it, and so pays twice.
+    On rows that the model was `fitted` to, each parameter also flatters it, and so pays twice.
     """
-    price = _PARAMETER_PRICE ** (candidate.model.parameters * (2 if fitted else 1))
-    return float((error + _ROUNDING) * price * _credit(candidate))
+    price = _PARAMETER_PRICE**2 if fitted else _PARAMETER_PRICE
+    return float((error + _ROUNDING) * price**model.parameters)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,11 +58,12 @@ class Tier:
 
     family: Family
     candidates: Sequence[Candidate]
-    measure: Measure
+    checks: Checks
+    weights: Floats  # as `stretch_weights` gives them
 
     @cached_property
     def winners(self) -> list[Candidate]:
-        return [self._winner(fold, self.measure.checks.unseen(fold)) for fold in range(FOLDS)]
+        return [self._winner(fold, self.checks.unseen(fold)) for fold in range(FOLDS)]
 
     @property
     def largest(self) -> Candidate:
@@ -92,55 +75,49 @@ class Tier:
         return sum(each.size == self.largest.size for each in self.winners) > 1
 
     @cached_property
-    def squares(self) -> Floats:
-        """[rows, outputs]: the measure's terms, and NaN on the rows that are not scored."""
-        spread = self.measure.spread
-        variance = spread.variance(self.winners) if spread else 0.0
-        return self.measure.weights * self._held_out_squares() + variance
+    def nested_squares(self) -> Floats:
+        """[rows, outputs]: with each winner picked on one of its stretches, scored on the other.
 
-    def _held_out_squares(self) -> Floats:
-        """[rows, outputs]: the squared errors of winners that never saw those rows.
-
-        The best of many looks better than it is on the rows that it was picked on. So for this,
-        each fold's winner is picked on one of its two stretches and scored on the other.
+        The best of many looks better than it is on the rows that it was picked on.
         """
-        checks = self.measure.checks
-        total, count = np.zeros(checks.rows.y.shape), np.zeros(len(checks.rows.y))
-        early = checks.stretches < STRETCHES // 2
+        parts, early = [], self.checks.stretches < STRETCHES // 2
         for fold in range(FOLDS):
-            halves = checks.unseen(fold) & early, checks.unseen(fold) & ~early
+            halves = self.checks.unseen(fold) & early, self.checks.unseen(fold) & ~early
             for picking, scored in (halves, halves[::-1]):
-                winner = self._winner(fold, picking if picking.any() else scored)
-                total[scored] += winner.squares[scored]
-                count[scored] += 1  # a row of a validation file is unseen in every fold
-        return total / np.where(count, count, np.nan)[:, None]
+                parts.append((self._winner(fold, picking if picking.any() else scored), scored))
+        return self._joined(parts)
 
     @property
     def rmse(self) -> Floats:
         """[outputs], in the user's units."""
-        return np.sqrt(mean_square(self.squares)) * self.measure.checks.scales
+        return np.sqrt(mean_square(self.nested_squares)) * self.checks.scales
 
     def entry(self, plan: Plan, optimism: Mapping[str, float]) -> Entry["Tier"]:
         """`optimism` has a factor of the mean square error for reading each driver."""
-        squares = self.squares[np.isfinite(self.squares).any(axis=1)]
+        # The winners' own errors flatter a tier, and picks from half of the rows wrong it.
+        own = self._joined([(each, self.checks.unseen(k)) for k, each in enumerate(self.winners)])
+        squares = (own + self.nested_squares) / 2
+        squares = squares[np.isfinite(squares).any(axis=1)]
         # A target that is seldom measured counts as much as one that always is.
         rarities = len(squares) / np.maximum(np.isfinite(squares).sum(axis=0), 1)
         factors = []
         for winner in self.winners:
             read = sorted({lag.column for lag in State(winner.model).lags_in_use})
-            factors.append(_credit(winner) * math.prod(optimism.get(name, 1.0) for name in read))
+            factors.append(math.prod(optimism.get(name, 1.0) for name in read))
         cost = float(np.mean([plan.cost(winner.model) for winner in self.winners]))
         return Entry(self, np.mean(factors) * np.nan_to_num(squares * rarities).mean(axis=1), cost)
 
     def _winner(self, fold: int, rows: Flags) -> Candidate:
         places = np.flatnonzero(rows)
-        weights = self.measure.weights[places]
+        weights = self.weights[places]
 
-        def score(candidate: Candidate) -> float:
-            return penalised(mean_square(weights * candidate.squares[places]).mean(), candidate)
+        def score(each: Candidate) -> float:
+            return penalised(mean_square(weights * each.squares[places]).mean(), each.model)
 
         return min((each for each in self.candidates if each.fold == fold), key=score)
 
-
-def _credit(candidate: Candidate) -> float:
-    return _REST_CREDIT if candidate.from_rest else 1.0
+    def _joined(self, parts: Sequence[tuple[Candidate, Flags]]) -> Floats:
+        """[rows, outputs]: the weighted squares of the candidate that is given each row, or NaN."""
+        total = np.sum([np.where(rows[:, None], each.squares, 0) for each, rows in parts], axis=0)
+        count = np.sum([rows for _, rows in parts], axis=0)  # every fold has a validation file's
+        return np.asarray(self.weights * total / np.where(count, count, np.nan)[:, None])

@@ -19,21 +19,13 @@ from rbfpso.methods.plant.states.warmup import estimated_starts
 from rbfpso.model import Floats, Ints
 
 _SHORT_RECORD = 2500  # rows
-_SLOW_RECORD = 50  # times that its targets lose half of their correlation
 _MOST_RUNS = 16  # each has a starting state of its own to fit
 _MOST_SAMPLES = 65_536  # in the final refit, whose sensitivities are all held in memory
 
 
-class Premise(NamedTuple):
-    """What a search assumes of the record. Which is true is not known, so they compete."""
-
-    disturbed: bool  # whether its errors may hold a slow disturbance
-    from_rest: bool  # whether each recording began at rest
-
-
 class Form(NamedTuple):
     system: System
-    premise: Premise
+    disturbed: bool  # as in `Runs`
     places: Ints  # [samples]: in the timeline, of the runs that it was fitted to
     x: Floats  # [samples, states]: along those runs
 
@@ -46,33 +38,26 @@ class StatesFamily:
     rng: np.random.Generator
 
     def searches(self) -> list[Search]:
-        kinds = list(product(self._premises(), range(FOLDS)))
+        """In a short record, a disturbance can pass for the plant. It is fitted both ways."""
+        short = len(self.record.sample) <= _SHORT_RECORD
+        kinds = list(product((False, True) if short else (False,), range(FOLDS)))
         rngs = self.rng.spawn(len(kinds))
         return [
             partial(self._candidates, *kind, rng) for kind, rng in zip(kinds, rngs, strict=True)
         ]
 
-    def _premises(self) -> list[Premise]:
-        """A premise is tried both ways only where it can matter, as each takes a search.
-
-        A disturbance can pass for the plant in a short record, and the start in a slow one.
-        """
-        samples = len(self.record.sample)
-        disturbed = (False, True) if samples <= _SHORT_RECORD else (False,)
-        from_rest = (False, True) if samples <= _SLOW_RECORD * self.record.time_scale else (False,)
-        return list(map(Premise._make, product(disturbed, from_rest)))
-
-    def _candidates(self, premise: Premise, fold: int, rng: np.random.Generator) -> list[Candidate]:
+    def _candidates(self, disturbed: bool, fold: int, rng: np.random.Generator) -> list[Candidate]:
         record, origins = self.record, self.record.sample.rows.origin
         pieces = self._pieces(origins)
         held = np.isin(np.concatenate(pieces), origins[record.held(fold)])
-        runs = self._runs(pieces, premise).without(held)
+        runs = replace(self.frame.runs(record.timeline, pieces), disturbed=disturbed).without(held)
         return [self._scored(runs, pieces, each, fold) for each in search(runs, self.room, rng)]
 
     def refitted(self, rivals: Sequence[Candidate]) -> list[Candidate]:
         pieces, found = self._pieces(self.record.origins), []
-        for system, premise, places, x in (rival.form for rival in rivals):
-            runs = self._runs(pieces, premise)
+        whole = self.frame.runs(self.record.timeline, pieces)
+        for system, disturbed, places, x in (rival.form for rival in rivals):
+            runs = replace(whole, disturbed=disturbed)
             nearest = [np.abs(places - piece[0]).argmin() for piece in pieces]
             system = refitted(runs, replace(system, starts=x[nearest]), self.room)
             found.append(self._scored(runs, pieces, system, None))
@@ -86,12 +71,6 @@ class StatesFamily:
         firsts = np.flatnonzero(np.diff(places, prepend=-2) != 1)
         firsts = np.union1d(firsts, np.flatnonzero(self.record.timeline.ages[places] == 0))
         return np.split(self.record.timeline.in_model_order[places], firsts[1:]), x[firsts]
-
-    def _runs(self, pieces: list[Ints], premise: Premise) -> Runs:
-        timeline = self.record.timeline
-        runs = replace(self.frame.runs(timeline, pieces), disturbed=premise.disturbed)
-        beginning = timeline.ages[[piece[0] for piece in pieces]] == 0
-        return runs.from_rest(np.flatnonzero(beginning)) if premise.from_rest else runs
 
     def _pieces(self, origins: Ints) -> list[Ints]:
         """The longest unbroken pieces of these rows, each with the samples that its lags read."""
@@ -136,7 +115,6 @@ class StatesFamily:
         t = clamped.simulate(replace(system, starts=starts), of_states.copy())[1][scored]
         offsets, scales = np.array([(c.offset, c.scale) for c in model.outputs]).T
         squares = self.record.checks.squares(offsets + scales * t)
-        premise, places = Premise(runs.disturbed, bool(runs.resting)), np.concatenate(pieces)
+        places = np.concatenate(pieces)
         start = x[np.argmin(self.record.assumed[places])]
-        form = Form(system, premise, places, x)
-        return Candidate(model, squares, form, fold, start, premise.from_rest)
+        return Candidate(model, squares, Form(system, runs.disturbed, places, x), fold, start)

@@ -185,9 +185,6 @@ class _Parts:
         self.runs, self.system, self.rng = likelihood.runs, fit.system, rng
         self.basis = np.ascontiguousarray(fit.trial.basis.T)
         self.variables = self.basis[1 : 1 + self.system.variables]
-        # A new state is 0 at the start, and at these values of the basis it stays there.
-        at_rest = self.runs.firsts.take(self.runs.resting)
-        self.levels = (self.basis[:, at_rest] if len(at_rest) else self.basis).mean(axis=1)
         self.outputs = np.arange(self.system.states, len(self.system.gains))
         self.rows = np.flatnonzero(~self.system.integrating)
         readable = self.system.used_variables.copy()
@@ -241,7 +238,7 @@ class _Parts:
         """These may be fed by drivers, products and bells."""
         columns = np.append(1 + self.drivers, np.arange(1 + self.system.variables, len(self.basis)))
         columns = columns[~_reading_integrators(self.system)[columns]]
-        sources = self.basis[columns] - self.levels[columns, None]
+        sources = self.basis[columns] - self.basis[columns].mean(axis=1, keepdims=True)
         for section in sections:
             yield from self._filtered(section, columns, sources)
 
@@ -295,7 +292,7 @@ class _Parts:
         gains, new = system.gains.copy(), slice(old.states, system.states)
         gains[new, columns + section.states * (columns > old.variables)] = feeds
         if not section.integrates:
-            gains[new, 0] = -feeds @ self.levels[columns]
+            gains[new, 0] = -feeds @ self.basis[columns].mean(axis=1)
         gains[output + section.states, 1 + old.variables] = _FAINT
         return replace(system, gains=gains)
 

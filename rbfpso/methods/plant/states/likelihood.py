@@ -8,10 +8,6 @@ filter turns it into innovations e, and with the noise level left free,
 This is the prediction-error method for an output-error or a Box-Jenkins model (Ljung, System
 Identification, 1999). The innovations of a real plant are still not independent, so `count` is the
 number of independent ones that they are worth.
-
-A run may be taken to begin at rest. Its first sample must then be an equilibrium, so the distance
-(I − A)⁻¹ (x⁺ − x) that the states have yet to go there is one more measurement, of zero. Without it
-a slow state with a free start can stand in for any curve of time, which no other record shares.
 """
 
 from dataclasses import dataclass, replace
@@ -33,7 +29,6 @@ _TIME_CONSTANTS = (3.0, 12.0, 50.0, 200.0)  # of a disturbance, in samples
 _DISCOUNTS = (5.0, 30.0)
 _NEAR_ZERO = 0.1  # of a driver's range: one that comes so near can be zero
 _RUNAWAY = 1e6  # deviations: a trial step may be unstable, and must not overflow
-_UNREST = 0.003  # of a state's deviation: how far from its equilibrium a state at rest may be
 _WELL_FITTED = 0.01  # of the outputs' mean square error: no part is spent on one that is so exact
 
 
@@ -50,17 +45,6 @@ class Runs:
     bounds: Floats  # [2, outputs]: the outputs saturate there
     disturbed: bool = False  # whether their errors may hold a slow disturbance
     integrating: bool = False  # whether the plant is known to hold an integrator
-    resting: tuple[int, ...] = ()  # the runs that begin at rest
-
-    def from_rest(self, runs: Ints) -> Self:
-        """With a sample of rest in place of the first of these runs.
-
-        At rest a driver is zero if it can be, as a current is. Otherwise it has its first value.
-        """
-        z, weights, firsts = self.z.copy(), self.weights.copy(), self.firsts[runs]
-        z[firsts] = np.where(self.can_be_zero, self.zeros, z[firsts])
-        weights[:, firsts] = 0
-        return replace(self, z=z, weights=weights, resting=tuple(runs.tolist()))
 
     def without(self, held: Flags) -> Self:
         """With the measurements of these samples taken away. The runs go on through them."""
@@ -130,7 +114,6 @@ class Trial:
     y: Floats  # [samples, outputs]
     innovations: Floats  # [outputs, samples]
     squares: Floats  # [outputs]: their sums, with the likelihood's floor
-    unrest: Floats  # [runs that begin at rest · states]: from equilibrium, in deviations
     deviance: float  # −2 ln likelihood
 
 
@@ -165,15 +148,7 @@ class Likelihood:
         for noise, errors in zip(self.noises, innovations, strict=True):
             noise.whiten(errors[:, None])
         squares = np.vecdot(innovations, innovations) + self.floor
-        unrest = self._unrest(system, basis[:, system.state_columns])
-        deviance = float(self.counts @ np.log(squares) + unrest @ unrest)
-        return Trial(system, basis, y, innovations, squares, unrest, deviance)
-
-    def _unrest(self, system: System, x: Floats) -> Floats:
-        if not self.runs.resting:
-            return np.zeros(0)
-        firsts = self.runs.firsts.take(self.runs.resting)
-        return ((x[firsts + 1] - x[firsts]) @ system.settling.T).ravel() / _UNREST
+        return Trial(system, basis, y, innovations, squares, float(self.counts @ np.log(squares)))
 
     def normal_equations(
         self,
@@ -196,9 +171,7 @@ class Likelihood:
             basis = np.ascontiguousarray(np.hstack([basis, signals]))
         parts = system.matrix, system.products, system.mixing, system.slopes, system.shifts
         places = entries, factors, layout.terms, layout.mixes, size
-        jacobians, first_steps = loops.sensitivities(
-            basis, self.runs.firsts, system.states, *parts, *places
-        )
+        jacobians = loops.sensitivities(basis, self.runs.firsts, system.states, *parts, *places)
         if self.runs.saturates:
             jacobians[((trial.y <= self.runs.bounds[0]) | (trial.y >= self.runs.bounds[1])).T] = 0
         curvature, descent = np.zeros((size, size)), np.zeros(size)
@@ -206,9 +179,4 @@ class Likelihood:
             jacobian = self.noises[output].whiten(jacobians[output])
             curvature += precision * (jacobian.T @ jacobian)
             descent += precision * (trial.innovations[output] @ jacobian)
-        if self.runs.resting:
-            steps = first_steps.take(self.runs.resting, axis=0)
-            jacobian = (system.settling @ steps).reshape(-1, size) / _UNREST
-            curvature += jacobian.T @ jacobian
-            descent -= trial.unrest @ jacobian
         return curvature, descent

@@ -89,8 +89,8 @@ def sensitivities(
     terms: Ints,
     mixes: Ints,
     size: int,
-) -> tuple[Floats, Floats]:
-    """∂y/∂θ, [outputs, samples, size]; and ∂(x⁺ − x)/∂θ at each run's start, [runs, states, size].
+) -> Floats:
+    """∂y/∂θ, [outputs, samples, size].
 
     θ begins with the slopes of `terms` (bell, feature), their shifts, the `mixes` (feature,
     variable) and each run's start. A row of `entries` (parameter, row, column) says that a later
@@ -103,7 +103,6 @@ def sensitivities(
     first_mix = 2 * len(terms)
     first_start = first_mix + len(mixes)
     found = np.empty((rows - states, len(basis), size))
-    first_steps = np.empty((len(firsts) - 1, states, size))
     now, following = np.zeros((states, size)), np.zeros((rows, size))
     features, by_feature = np.empty(len(mixing)), np.empty(len(mixing))
     by_distance, by_variable = np.empty(len(terms)), np.empty(variables)
@@ -161,13 +160,11 @@ def sensitivities(
             for output in range(rows - states):
                 for p in range(size):
                     found[output, t, p] = following[states + output, p]
-            if t == firsts[r]:
-                first_steps[r] = following[:states] - now
             for i in range(states):
                 for p in range(size):
                     bounded = min(max(following[i, p], -_LARGEST), _LARGEST)
                     now[i, p] = bounded if abs(bounded) > _NEGLIGIBLE else 0.0
-    return found, first_steps
+    return found
 
 
 @compiled

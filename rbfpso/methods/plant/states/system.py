@@ -104,13 +104,6 @@ class System:
         return matrix
 
     @cached_property
-    def settling(self) -> Floats:
-        """(I − A)⁻¹, which turns a step x⁺ − x into the way left to go. An integrator has none."""
-        leaky = ~self.integrating[: self.states]
-        leaks = np.eye(self.states) - self.matrix[: self.states, self.state_columns]
-        return np.linalg.inv(leaks + np.diag(~leaky)) * leaky
-
-    @cached_property
     def used_variables(self) -> Flags:
         """[variables]: those that a gain, a product or a bell reads."""
         linear = self.gains[:, 1 : 1 + self.variables].any(axis=0)

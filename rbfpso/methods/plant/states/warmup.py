@@ -38,7 +38,7 @@ def estimated_starts(system: System, x: Floats, errors: Floats, warmups: Runs) -
     places = layout.entries[:0], np.zeros(0), layout.terms, layout.mixes, layout.start.stop
     for _ in range(_ROUNDS if not system.is_linear else 1):
         basis, y = warmups.simulate(system)
-        slopes = loops.sensitivities(basis, warmups.firsts, system.states, *parts, *places)[0]
+        slopes = loops.sensitivities(basis, warmups.firsts, system.states, *parts, *places)
         slopes = slopes[:, :, layout.start].reshape(*y.T.shape, len(noises), -1)
         for run, (first, end) in enumerate(pairwise(warmups.firsts)):
             known = warmups.weights[:, first:end] > 0
