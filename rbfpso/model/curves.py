@@ -121,14 +121,13 @@ class Curve:
         An `uncentred` variable is rounded in proportion to its size, so hardly at all near 0.
         """
         knots = np.array(self.knots)
-        places = np.concatenate([knots, self._inflections, knots[1:]])
-        slopes = self.slope_at(places)
-        if self.slopes:  # at a corner, the piece that ends there may be the steeper
-            slopes[-len(self.slopes) :] = np.array(self.slopes)[:, 1]
+        # A piece is steepest at one of its ends, or where it turns from convex to concave.
+        steepest = np.abs(self.slope_at(self._inflections))
+        if self.slopes:
+            steepest = np.maximum(steepest, np.abs(self.slopes).max(axis=1))
         if uncentred[self.source]:
-            piece = np.searchsorted(knots, places, side="right").clip(1, len(knots) - 1)
-            slopes *= np.maximum(np.abs(knots[piece - 1]), np.abs(knots[piece]))
-        return float(np.abs(slopes).max() * errors[self.source] + np.abs(self.values).max())
+            steepest *= np.maximum(np.abs(knots[:-1]), np.abs(knots[1:]))
+        return float(steepest.max() * errors[self.source] + np.abs(self.values).max())
 
     def reading(self, places: Sequence[int], units: Sequence[float]) -> Self:
         """The same function, where variable k is now units[k] times variable places[k]."""
