@@ -1,52 +1,22 @@
 """Between the points of simulated calibration benches: the default method against a hand fit.
 
 python benchmarks/calibration.py [seen|unseen|awkward]
-python benchmarks/calibration.py ablation       what each of the ensemble's settings is worth
 """
 
 import sys
 import time
 from functools import cache
-from itertools import product
 
 import benches
 import numpy as np
 from hand_fit import worst_error
-from numpy import inf
 from scipy.stats import gmean
 from tables import print_header, print_row
 from threadpoolctl import threadpool_limits
 
 import rbfpso
-from rbfpso.fit.training_set import Rows, TrainingSet
-from rbfpso.methods.auto.few_points import few_point_design, has_few_points
-from rbfpso.methods.posterior.ensemble import EnsembleSettings
-from rbfpso.methods.posterior.gaussian_process import Prior
-from rbfpso.methods.posterior.sensor_law import LawSettings
-from rbfpso.options import Options
 
-SEEDS, ABLATION_SEEDS = range(5), range(2)
-
-
-def _law(**prior):
-    return EnsembleSettings(LawSettings(Prior(**prior)))
-
-
-WITHOUT = {  # each with the bench that it is there for
-    "solving a reading for the target": (
-        EnsembleSettings(LawSettings(inverses=False)),
-        "pressure, 3 temperatures",
-    ),
-    "warps": (_law(unwarped=inf), "NTC divider"),
-    "a plain log among the warps": (_law(at_zero=-inf), "ratio of photodiodes"),
-    "hypotheses with no warp at all": (_law(plain=inf), "Pt100"),
-    "the penalty on a pole": (_law(pole_penalty=(0, 0)), "gain and offset, 2 temperatures"),
-    "exact polynomials": (_law(exact=inf), "pH"),
-    "the rough kernel": (_law(rough=inf), "thermocouple"),
-    "ripples": (_law(rippled=-inf), "cogging"),
-    "robust pooling": (EnsembleSettings(LawSettings(pooling=1)), "cell voltage"),
-    "the other members": (EnsembleSettings(members=()), "edge on 8 points"),
-}
+SEEDS = range(5)
 
 
 def rms(errors):
@@ -98,34 +68,7 @@ def part(name):
     )
 
 
-def designed(settings, chosen, seeds):
-    """The geometric means of the worst error, of the printed one's factor off, and of the size."""
-    results = []
-    for bench, seed in product(chosen, seeds):
-        x, y = bench.table(seed)
-        names = [f"x{i}" for i in range(len(x.T))]
-        data = TrainingSet.of(names, ["y"], Rows(x, y[:, None], np.arange(len(y))))
-        if has_few_points(data):
-            rng = np.random.default_rng(seed)
-            design = few_point_design(data, Options(), None, rng, settings)
-            worst, _, printed = scores(design.model, design.validation_rmse[0], bench, seed)
-            results.append([worst, max(printed, 1 / printed), design.model.parameters])
-    return gmean(results)
-
-
-def ablation():
-    """Every figure is a ratio to that of the defaults."""
-    every = benches.SEEN + benches.AWKWARD
-    usual = designed(EnsembleSettings(), every, ABLATION_SEEDS)
-    print_header("without", "worst error", "printed one off", "parameters", "on its own bench")
-    for title, (settings, name) in WITHOUT.items():
-        own = [bench for bench in every if bench.name == name]
-        worst = designed(settings, own, SEEDS)[0] / designed(EnsembleSettings(), own, SEEDS)[0]
-        overall = designed(settings, every, ABLATION_SEEDS) / usual
-        print_row(title, *(f"{ratio:.2f}" for ratio in overall), f"{name}: {worst:.2g}")
-
-
 if __name__ == "__main__":
     with threadpool_limits(1):
         for name in sys.argv[1:] or ["seen", "unseen", "awkward"]:
-            ablation() if name == "ablation" else part(name)
+            part(name)

@@ -1,7 +1,6 @@
 """Measured tables: the default method against the best hand fit in hindsight.
 
 python benchmarks/measured_tables.py FOLDER [--skip NAME]... [--seeds N]
-python benchmarks/measured_tables.py FOLDER --ablation     what each member of the ensemble is worth
 
 FOLDER holds pairs of NAME_train.csv and NAME_test.csv, with a header and the target last.
 """
@@ -80,24 +79,15 @@ def compare(tables, seeds):
     )
 
 
-def ablation(tables):
-    """The error of the ensemble's own mean, on the tables that are small enough to have one."""
-    from rbfpso.fit.training_set import Rows
-    from rbfpso.methods.posterior.ensemble import Ensemble, EnsembleSettings
-    from rbfpso.methods.posterior.members import KINDS
-
-    def ratio(settings, train, test, rival):
-        (x, y), (between, truth) = split(train), split(test)
-        ensemble = Ensemble(Rows(x, y[:, None], np.arange(len(y))), settings)
-        return np.sqrt(np.mean((ensemble(between).mean[:, 0] - truth) ** 2)) / rival
-
-    choices = {"nothing": KINDS, "all but the sensor's law": ()}
-    choices |= {kind: tuple(set(KINDS) - {kind}) for kind in KINDS}
-    small = [table for table in tables.values() if len(table[0]) <= 128 and table[0].shape[1] <= 5]
-    print_header("without", "RMSE / hand fit's", "tables above 1.4")
-    for title, members in choices.items():
-        ratios = np.array([ratio(EnsembleSettings(members=members), *table) for table in small])
-        print_row(title, f"{gmean(ratios):.2f}", f"{(ratios > 1.4).sum()} of {len(ratios)}")
+def read_tables(folder, skip=()):
+    """By name: the training rows, the test rows, and the hand fit's RMSE on those."""
+    tables = {}
+    for path in sorted(folder.glob("*_train.csv")):
+        if (name := path.name.removesuffix("_train.csv")) not in skip:
+            train, test = pd.read_csv(path), pd.read_csv(path.with_name(f"{name}_test.csv"))
+            with warnings.catch_warnings(action="ignore"):  # the rival's optimiser has many
+                tables[name] = train, test, best_rmse(*split(train), *split(test))
+    return tables
 
 
 def main():
@@ -105,14 +95,8 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--skip", action="append", default=[])
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--ablation", action="store_true")
-    arguments, tables = parser.parse_args(), {}
-    for path in sorted(arguments.folder.glob("*_train.csv")):
-        if (name := path.name.removesuffix("_train.csv")) not in arguments.skip:
-            train, test = pd.read_csv(path), pd.read_csv(path.with_name(f"{name}_test.csv"))
-            with warnings.catch_warnings(action="ignore"):  # the rival's optimiser has many
-                tables[name] = train, test, best_rmse(*split(train), *split(test))
-    ablation(tables) if arguments.ablation else compare(tables, arguments.seeds)
+    arguments = parser.parse_args()
+    compare(read_tables(arguments.folder, arguments.skip), arguments.seeds)
 
 
 if __name__ == "__main__":

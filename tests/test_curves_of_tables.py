@@ -59,6 +59,12 @@ def test_an_input_that_runs_from_zero_over_decades_is_followed_at_both_ends(opti
     assert model.condition <= MAX_CONDITION
 
 
+def test_a_curve_that_is_steep_at_both_ends_stops_at_them():
+    x = np.r_[0, 0.002, 0.01, np.linspace(0.05, 0.95, 12), 0.99, 1]
+    y = x + 3 * x / (x + 0.002) + 2 * np.exp(90 * (x - 1))
+    assert np.abs(at(train(x, y), x) - y).max() < 0.01 * np.ptp(y)
+
+
 def test_three_points_over_decades_print_a_small_error_at_themselves():
     errors = train([2.8e6, 6100, 210], np.array([20.0, 190, 380])).report.errors
     assert errors["at_levels"][0] < 2 < errors["validation"][0]

@@ -128,7 +128,11 @@ def curve_model(data: TrainingSet, curves: Sequence[Curve]) -> Model:
     monomials = tuple((inputs + k,) for k in range(count))
     weights = np.vstack([np.zeros(count), np.eye(count)])
     derived = tuple(map(_level_below_zero, curves))
-    return data.model(Network.polynomial(inputs, monomials, weights, derived))
+    model = data.model(Network.polynomial(inputs, monomials, weights, derived))
+    if model.condition <= MAX_CONDITION:
+        return model
+    # A steep end that ran on past the range would be too much for float32, so it stops there.
+    return replace(model, inputs=tuple(replace(c, limits=c.range) for c in model.inputs))
 
 
 def curves_until(

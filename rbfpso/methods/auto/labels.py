@@ -26,7 +26,6 @@ _WORST_MISS = 3.0  # tolerances
 _LEAST_SHARE = 0.2  # of the median tolerance: at a precise point it would otherwise vanish
 _MOST = 0.01  # of a target's spread: the most leeway beyond the noise, however unsure the mean
 _MET = 1e-3  # of a target's spread: the leeway at a point that the model must pass through
-_OFF_THE_DATA = 4.0  # times the tolerance, where no measurement would fall
 _LEVERAGE = 1.5  # times the greatest of a set point: further out, a label is off the data
 _MARGIN = 0.005  # of a target's range: likewise
 _MISSED = 6.0  # set points: a part of the box that should hold so many is not empty by chance
@@ -145,10 +144,8 @@ class Labels:
         usual = np.median(model_std[likely], axis=0)
         usual_share = np.median((model_std / sizes)[likely], axis=0)
         floor = _LEAST_SHARE * np.minimum(usual, usual_share * sizes)
-        on_the_data = np.minimum(np.maximum(model_std, floor), np.hypot(noise, _MOST * spread))
-        leeway = np.where(
-            likely[:, None], on_the_data, np.maximum(_OFF_THE_DATA * model_std, floor)
-        )
+        leeway = np.maximum(model_std, floor)
+        leeway[likely] = np.minimum(leeway, np.hypot(noise, _MOST * spread))[likely]
         if self._ensemble.interpolates:
             leeway[self._set_points] = np.minimum(leeway, _MET * spread)[self._set_points]
         return np.hypot(_TOLERANCE * leeway, FINEST * spread)

@@ -23,13 +23,15 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.special import softmax
 
+from rbfpso.fit.spread import grows_by_decades
 from rbfpso.fit.training_set import Rows
-from rbfpso.methods.posterior.members import KINDS, SMOOTHED_POINTS, fitted_members
+from rbfpso.methods.posterior.members import KINDS, fitted_members
 from rbfpso.methods.posterior.sensor_law import LawSettings, SensorLaw
-from rbfpso.methods.posterior.set_points import SetPoints, nearness
+from rbfpso.methods.posterior.set_points import SMOOTHED_POINTS, SetPoints, nearness
 from rbfpso.methods.predictive import RESOLUTION, Prediction
 from rbfpso.model import Floats
 
+_MEAN_OVER_MEDIAN = 2.2  # of the square of a normal variable
 _TINY = 1e-300  # keeps a logarithm or a quotient finite
 
 
@@ -44,8 +46,9 @@ class EnsembleSettings:
     nearby: float = 2.5  # the sum of the counts that fade with distance
     reach: float = 4.0  # points along one input, over which they fade by a factor of e
     floor: float = 3.0  # times the best member's usual square error near a point: less may be luck
-    caution: float = 3.0  # ln vₖ is ln wₖ over this
-    few_readings: float = 8.0  # over their number: what Student's t adds to a variance from so few
+    off_the_grid: float = 0.5  # what a member's variance between levels counts, against an error
+    caution: float = 2.5  # ln vₖ is ln wₖ over this
+    few_readings: float = 6.0  # over their number: what Student's t adds to a variance from so few
 
 
 class Ensemble:
@@ -128,7 +131,7 @@ class _Mixture:
         log_weights = self._log_weights(steps[:, self._scored])
         mean = (softmax(log_weights, axis=0) * answers).sum(axis=0)
 
-        of_curve, of_noise = self._variances(steps, law_std**2, law_noise**2)
+        of_curve, of_noise = self._variances(steps, mean, law_std**2, law_noise**2)
         weights = softmax(log_weights / self._settings.caution, axis=0)
         weights *= 1 + self._settings.few_readings / self._points.readings
         model_variance = (weights * (of_curve + (answers - mean) ** 2)).sum(axis=0)
@@ -161,7 +164,7 @@ class _Mixture:
             # does between the levels. Only its own uncertainty there can show that.
             between = points.half_a_level_inward()
             others = (member.std(between) for member in self._members if member.std)
-            squares += np.square([law_std_between, *others])
+            squares += self._settings.off_the_grid * np.square([law_std_between, *others])
         squares += (RESOLUTION * np.ptp(self._y)) ** 2 + _TINY
         usual = np.exp(np.log(squares) @ nearness(steps[scored]).T).min(axis=0)
         return np.log(squares + self._settings.floor * usual)
@@ -191,7 +194,7 @@ class _Mixture:
         return float(np.sqrt(spare_freedom) * min(evenness, 1) ** 2)
 
     def _variances(
-        self, steps: Floats, law_variance: Floats, law_noise: Floats
+        self, steps: Floats, mean: Floats, law_variance: Floats, law_noise: Floats
     ) -> tuple[Floats, Floats]:
         """Each [members, rows]: the variances of the curve and of the noise, from nearby errors.
 
@@ -201,16 +204,27 @@ class _Mixture:
         """
         points, inner = self._points, self._points.inner
         near = nearness(steps[:, inner]).T  # [inner points, rows]
-        left_out, residuals = self._left_out[:, inner], self._residuals[:, inner]
-        total = left_out**2 @ near
-        noise = (left_out * np.minimum(residuals, left_out)) @ near
+        total, noise = self._local_squares(near, np.ones(len(self._y)))
+        if grows_by_decades(self._y[:, None])[0]:
+            # Large values would swamp the small ones in plain units, and the reverse in shares.
+            by_shares = self._local_squares(near, self._y) * mean.clip(min=self._y.min()) ** 2
+            total, noise = np.minimum([total, noise], by_shares)
         spacings = np.sort(points.steps[inner], axis=1)[:, 1] @ near + 1e-9
         # At a point itself, a fit is as unsure as the share of its error that is noise.
         growth = np.maximum(steps.min(axis=1) / spacings, noise / (total + _TINY))
         curve = np.maximum(total - noise, 0) * growth
 
         # The law knows its own variances, but its errors may show more than those explain.
-        shown = (curve[0] + noise[0] - law_noise) * (len(self._y) >= SMOOTHED_POINTS)
+        shown = (total[0] - law_noise) * (len(self._y) >= SMOOTHED_POINTS)
         noise += law_noise * points.averaged_out
         curve[0], noise[0] = np.maximum(law_variance, shown), law_noise
         return curve, noise
+
+    def _local_squares(self, near: Floats, sizes: Floats) -> Floats:
+        """[2, members, rows]: the mean square error and the noise, as shares of these sizes."""
+        left_out = (self._left_out / sizes)[:, self._points.inner]
+        residuals = (self._residuals / sizes)[:, self._points.inner]
+        # A few small errors may be luck, so no place is taken to be better than a typical one.
+        typical = _MEAN_OVER_MEDIAN * np.median(left_out**2, axis=1, keepdims=True)
+        total = np.maximum(left_out**2 @ near, typical)
+        return np.array([total, (left_out * np.minimum(residuals, left_out)) @ near])

@@ -28,6 +28,7 @@ import numpy as np
 from numpy.polynomial.legendre import legvander
 from scipy.special import expit, ndtr
 
+from rbfpso.methods.posterior.set_points import SMOOTHED_POINTS
 from rbfpso.model import Floats
 
 
@@ -42,6 +43,7 @@ class Prior:
     decay: tuple[float, float] = (-2.5, 1.2)  # of each power's effect, against the one before
     wiggle: tuple[float, float] = (-3.0, 3.0)  # of what no power explains, against the slope
     length: tuple[float, float] = (0.3, 0.7)  # over which a wiggle changes
+    rippled: float = -1.3  # below this, the length is far shorter still: 1 time in 10
     tilt: float = 1.5  # the deviation of the slope of a wiggle's log size: one end is often special
     interaction: tuple[float, float] = (-0.3, 1.3)  # against the product of the inputs' effects
     noise: tuple[float, float] = (-9.0, 2.5)
@@ -54,6 +56,7 @@ class Prior:
 
 VARIABLES = 10
 _DEGREE = 5  # a wiggle follows whatever higher powers would
+_RIPPLE = 4.0  # times shorter: without it, a narrow peak or a short wave is taken for noise
 _NEAR_POLE = 0.9  # of the way from an end to its pole: from there on, a warp is straight
 _LARGEST_WIGGLE = 10.0  # a larger one would only make the covariance singular
 _TILTED = 1.2  # a wiggle tilts a little past the ends, so that it is smooth at them
@@ -162,7 +165,9 @@ class Processes:
         polynomial = left @ (left if b is a else self._powers(column, b)).mT.copy()
         if column in self.points.levels:
             return polynomial
-        length = _sized(self.prior.length, self._variables[column, 7])
+        variable = self._variables[column, 7]
+        length = _sized(self.prior.length, variable)
+        length /= np.where(variable < self.prior.rippled, _RIPPLE, 1)
         rough = self._variables[-1, 7, :, 0] > 0
         values = (a / length)[:, :, None] - (b / length)[:, None, :]
         distance = np.abs(values[rough])
@@ -195,10 +200,12 @@ class Processes:
     def noise(self, response: Floats) -> Floats:
         """The warped variance of a reading. One part is even before the warp, and one after it."""
         before, after = _sized(self.prior.noise, self._variables[-1, 5:7]) ** 2
-        # Under a plain logarithm, the first part is sized against the smallest reading. Sized
-        # against the span, it would be expected to swamp that reading if the column spans decades.
         warp = self.warps[-1]
-        before *= np.where(warp.below == -self.points.zeros[-1], np.minimum(warp.below, 1), 1) ** 2
+        if len(self.points.weight) < SMOOTHED_POINTS:
+            # So few points cannot correct the prior. If they span decades, a noise that is sized
+            # against the span would swamp the smallest, so it is sized against that reading.
+            is_logarithm = warp.below == -self.points.zeros[-1]
+            before *= np.where(is_logarithm, np.minimum(warp.below, 1), 1) ** 2
         return (before + self.points.scatter) * warp.slope(response) ** 2 + after
 
     def _covariance(self) -> Floats:

@@ -19,8 +19,7 @@ from rbfpso.methods.posterior.smoother import Smoother
 from rbfpso.model import Floats
 
 _LENGTHS, _NOISES = (0.003, 30.0), (1e-12, 1.0)  # the bounds of the lengths and of ν
-# Each start is a length and a ν, from a grid that is even in their logarithms within the bounds.
-_STARTS = tuple(product(*(np.geomspace(low, high, 5)[1:-1] for low, high in (_LENGTHS, _NOISES))))
+_STARTS = tuple(product((0.03, 0.2, 1.5), (1e-8, 1e-3)))  # each is a length and a ν
 _EVALUATIONS, _TOLERANCE = 25, 1e-4  # a small share of the likelihood changes no prediction
 
 

@@ -11,12 +11,11 @@ from rbfpso.fit.spread import WIDE_RATIO, skewed, wide
 from rbfpso.methods.posterior import interpolants
 from rbfpso.methods.posterior.adaptive_spline import adaptive_spline
 from rbfpso.methods.posterior.matern import matern_process
-from rbfpso.methods.posterior.set_points import SetPoints
+from rbfpso.methods.posterior.set_points import SMOOTHED_POINTS, SetPoints
 from rbfpso.methods.posterior.smoother import Smoother, Smoothing
 from rbfpso.model import Flags, Floats
 
 KINDS = ("matern", "spline", "segments", "cubic", "rational")
-SMOOTHED_POINTS = 5  # with fewer, noise cannot be told from a bend
 
 
 def fitted_members(points: SetPoints, y: Floats, wanted: Collection[str]) -> Iterator[Smoother]:

@@ -12,6 +12,7 @@ from rbfpso.fit.repeats import FEW_LEVELS, averaged, exact_repeats, sampled
 from rbfpso.fit.training_set import Rows
 from rbfpso.model import Floats
 
+SMOOTHED_POINTS = 5  # with fewer, noise cannot be told from a bend
 _REACH = 2.5  # points along one input, over which a point's error speaks for its surroundings
 _MOST_REPEATED = 256  # inputs whose repeats are kept; more would only take longer
 
