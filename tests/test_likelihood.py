@@ -25,6 +25,14 @@ def test_the_density_is_students(freedom):
     assert log_density(residuals, 0.2, freedom) == pytest.approx(expected)
 
 
+def test_a_sample_of_the_ordinary_readings_stands_for_them_all(monkeypatch):
+    residuals = np.append(np.random.default_rng(0).standard_t(6, 60_000), [15, 40, 1000])
+    sampled = soundness(residuals, 1.0)
+    monkeypatch.setattr("rbfpso.model.likelihood._SAMPLE", len(residuals))
+    np.testing.assert_allclose(sampled, soundness(residuals, 1.0), atol=0.02)
+    assert sampled[-1] < 0.02
+
+
 def test_reweighting_finds_the_most_likely_location():
     values, location = np.append(np.random.default_rng(0).normal(5, 1, 30), [40, 900]), 0.0
     for _ in range(50):

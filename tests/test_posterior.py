@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from scipy.interpolate import LSQUnivariateSpline, PchipInterpolator
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_normal
 
 from rbfpso.fit import spline
@@ -30,6 +30,29 @@ def test_the_likelihood_is_that_of_a_multivariate_normal():
         density = multivariate_normal(cov=kernels[k] + np.diag(noise)).logpdf(warp(x**2)[k])
         density += np.log(warp.slope(x**2)[k]).sum() + 7 / 2 * np.log(2 * np.pi)
         assert processes.log_likelihoods()[k].sum() == pytest.approx(density)
+
+
+def test_the_prediction_is_the_conditional_of_the_joint_normal():
+    x, particles = np.linspace(0, 1, 9), np.random.default_rng(0).normal(size=(3, 2, VARIABLES))
+    x[[4, 8]] = x[[8, 4]]
+    joint = Processes(particles, points(x, x**2))
+    known = Processes(particles, points(x, x**2).first(8))
+    means, variances = known.predict([joint.inputs[0][:, 8:]])[..., 0]
+    for k, kernel in enumerate(joint.kernel(joint.effects(joint.inputs))):
+        noise = np.diag(joint.noise(x**2)[k, :8])
+        gain = np.linalg.solve(kernel[:8, :8] + noise, kernel[:8, 8])
+        assert means[k] == pytest.approx(gain @ joint.warps[-1](x[:8] ** 2)[k])
+        assert variances[k] == pytest.approx(kernel[8, 8] - gain @ kernel[:8, 8])
+
+
+def test_the_samplers_particles_have_the_posterior_mean_of_importance_sampling():
+    x, rng = np.linspace(0, 1, 6), np.random.default_rng(0)
+    table, drawn = points(x, (2 * x - 1) ** 2), rng.normal(size=(20_000, 2, VARIABLES))
+    shares = softmax(Processes(drawn, table).log_likelihoods().sum(axis=1))
+    particles = np.vstack([posterior(table, rng)[0] for _ in range(6)])
+    decay = shares @ drawn[:, 0, 5]  # a parabola needs its second power to be large
+    assert decay > 0.7
+    assert particles[:, 0, 5].mean() == pytest.approx(decay, abs=0.4)
 
 
 def test_leaving_a_point_out_is_as_fitting_without_it():

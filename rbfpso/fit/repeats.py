@@ -125,7 +125,7 @@ def _shares(columns: Floats) -> Floats:
 
 
 def _clusters(x: Floats, tolerance: float) -> Ints:
-    """Split at every gap this wide, in any input or its log, and then again within each part."""
+    """Split at every gap this wide, in any input or its logarithm, and again in each part."""
     columns = _shares(np.vstack([x.T, np.log(x.T[x.min(axis=0) > 0])]))
     labels, count = np.zeros(len(x), np.intp), 0
     while count < (count := labels.max() + 1) < len(x):

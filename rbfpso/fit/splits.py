@@ -1,4 +1,10 @@
-"""Choosing the rows that a fit does not see, and those that it is scored on."""
+"""Choosing the rows that a fit does not see, and those that it is scored on.
+
+This is k-fold cross-validation (Stone, 1974), with three cares. Repeats of a set point share a
+fold, or a fit would have seen what it is scored on. The folds of a time series are stretches, since
+neighbouring rows share their errors. And a row outside the range of those that were fitted is not
+scored, since the final model never has to reach so far.
+"""
 
 from dataclasses import replace
 from typing import NamedTuple

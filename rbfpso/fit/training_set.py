@@ -135,7 +135,7 @@ class TrainingSet:
 
     @cached_property
     def z(self) -> Floats:
-        """[rows, inputs]: clamped, warped and scaled, stored column by column."""
+        """[rows, inputs]: clamped, transformed and scaled, stored column by column."""
         return InputStage(self.inputs).forward(self.rows.x.T).T
 
     @cached_property

@@ -6,7 +6,12 @@ and with three a parabola. The term that would come next is about what the level
 
 Two or three levels cannot show even that much. The input may itself be a bent reading, such as a
 thermistor's, and then the curve leaves the series by a share of its whole change between levels.
-The data cannot tell, so the printed error and the error bars allow for it.
+The data cannot tell, so the printed error and the error bars allow for it. With the series
+f(x) ≈ Σₖ Tₖ(x) through the nearest levels, and u the share of the way from the nearest to the next,
+
+    variance = max( (f − Σ Tₖ)² + (the next term)²,  ((1 − u) · (f(x) − f(nearest level)) / 2)² ).
+
+The second part, an arch, is only for two or three levels.
 """
 
 from collections.abc import Iterator

@@ -1,7 +1,8 @@
 """The predictive distribution: what the data say of a new measurement at any input.
 
-The printed error, the error bars and every made-up label come from one such distribution. A small
-table's is `posterior/ensemble.py`. Any other is built round the fitted model, in `residuals.py`.
+A small table's is `posterior/ensemble.py`, and gives its labels, its validation error and its error
+bars. Any other is built round the fitted model, in `residuals.py`. That gives the error bars, and
+the labels that keep a monotone or minimax refit in line between the rows.
 """
 
 from collections.abc import Callable

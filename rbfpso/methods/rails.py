@@ -2,6 +2,9 @@
 
 On a rail the reading stands still while the target goes on. Such rows say only that the target was
 beyond the end of the curve. Averaging them would bend the curve that leads up to the rail.
+
+The rows at an end reading are on a rail if the other rows form one orderly sweep, and their targets
+lie beyond that sweep and spread over more than one of its steps and over three times its noise.
 """
 
 from dataclasses import replace
@@ -13,7 +16,7 @@ from rbfpso.fit.training_set import TrainingSet
 from rbfpso.model import Flags, Floats, Input
 
 _LEAST_INNER = 4  # readings between the rails, to show the size of the sweep's steps
-_ORDERLY = 0.99  # the rank correlation of a sweep
+_ORDERLY = 0.99  # the least rank correlation of a sweep, which noise hardly reorders
 _FULL_STEP = 0.9  # of the sweep's usual step: the target must go on at least this far on a rail
 _BEYOND_NOISE = 3.0  # times the widest spread of the target at any one inner reading
 _MARGIN = 1e-4  # of the span: how far inside a rail the range ends, for a reading that is not whole

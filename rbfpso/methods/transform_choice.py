@@ -146,10 +146,10 @@ def _errs_by_a_share(data: TrainingSet) -> Flags:
     found = spans_decades(data.rows.y) & (data.dynamics is None)
     if found.any():
         choice = logarithms(np.append(skewed(data.rows.x), found))
-        logged, units = _measured(transformed(data, choice))
-        scales = [column.scale for column in logged.outputs]
-        shares = np.abs(_misses(logged, units)[:, -1].T) * units * scales
-        small = logged.t <= np.quantile(logged.t, _SMALL_VALUES, axis=0)
+        trial, units = _measured(transformed(data, choice))
+        scales = [column.scale for column in trial.outputs]
+        shares = np.abs(_misses(trial, units)[:, -1].T) * units * scales
+        small = trial.t <= np.quantile(trial.t, _SMALL_VALUES, axis=0)
         low, others = (np.sqrt(np.average(shares**2, 0, part)) for part in (small, ~small))
         found &= (np.median(shares, axis=0) < _ROUGH) | (low < _UNEVEN * others)
     return found

@@ -1,4 +1,8 @@
-"""Tables of one input: the curves that enter their contest, and the direction that they keep to."""
+"""Tables of one input: the curves that enter their contest, and the direction that they keep to.
+
+`fit/spline.py` fits a curve for given knots, and adds knots. Here that growth is ended: for few
+points at the first curve that follows the labels, and for many rows by the held-out error.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace

@@ -3,6 +3,8 @@
 Held-out rows cannot check a model between so few points. So an ensemble of fits gives a mean and an
 uncertainty everywhere (`posterior/ensemble.py`), which label made-up rows (`labels.py`). The mean,
 a line, polynomials, curves and networks are then fitted to those labels and scored on them.
+The cheapest whose gap from the labels is 1 or less ships. If there is none, as under a tight
+budget, the least validation error wins (`validation.py`).
 """
 
 from collections.abc import Iterator
@@ -99,11 +101,14 @@ def few_point_design(
     errors = polynomial.errors()
     if contest.relative.any():
         errors["relative"] = contest.relative_rmse(model)
+    why = "the model follows the data as closely as is worthwhile"
+    if not contest.will_do(model):
+        why = "no larger model was allowed or did better"
     return Design(
         curves.promising(model, contest.directions),
         contest.validation.rmse_of(model),
         tuple(sorted(points, key=lambda point: (point.nodes, point.parameters))),
-        settings={"polynomial_degree": list(polynomial.degrees)},
+        settings={"polynomial_degree": list(polynomial.degrees), "growth_stopped": why},
         errors=errors,
         notes=contest.labels.advice(model) if advised else (),
         predictive=ensemble,
@@ -145,26 +150,26 @@ class _Contest:
     def candidates(self, rng: np.random.Generator) -> Iterator[Model]:
         """Polynomials and curves, each up to the first that will do. If none does, networks."""
         labels, plan = self.labels, self.plan
-        logged = labels.covering(with_best_transforms(self.data, self.by_shares, labels.scaled))
-        search = self._search(logged, rng)
+        best_axes = labels.covering(with_best_transforms(self.data, self.by_shares, labels.scaled))
+        search = self._search(best_axes, rng)
         tried = self._grown(search, search.tails())
         if curves.takes_curves(self.data, plan):
             # Uneven knots can do the work of a logarithm, which is slow on a chip.
-            bent = [not column.transform.linear for column in logged.outputs]
+            bent = [not column.transform.linear for column in best_axes.outputs]
             needed = bent & (labels.decades | self.by_shares)
             plain = transformed(
-                self.data, logarithms(np.append([False] * len(logged.inputs), needed))
+                self.data, logarithms(np.append([False] * len(best_axes.inputs), needed))
             )
             plain = labels.covering(plain)
-            same = (plain.inputs, plain.outputs) == (logged.inputs, logged.outputs)
-            for scaled in [logged] if same else [logged, plain]:
+            same = (plain.inputs, plain.outputs) == (best_axes.inputs, best_axes.outputs)
+            for scaled in [best_axes] if same else [best_axes, plain]:
                 tried += self._curves(scaled)
-            if not any(map(self._will_do, tried)) and (steep := curves.measured_from_zero(plain)):
+            if not any(map(self.will_do, tried)) and (steep := curves.measured_from_zero(plain)):
                 tried += self._curves(steep)
-        if not any(map(self._will_do, tried)):
+        if not any(map(self.will_do, tried)):
             tried += self._grown(search, search.with_nodes())
-        if plan.on_a_chip and not any(map(self._will_do, tried)):
-            tried += self._most_accurate_in_budget(logged, rng)
+        if plan.on_a_chip and not any(map(self.will_do, tried)):
+            tried += self._most_accurate_in_budget(best_axes, rng)
         return (model for model in tried if self.gap(model) < np.inf)
 
     def chosen(self, models: list[Model]) -> Model:
@@ -180,18 +185,19 @@ class _Contest:
             )
             return Entry(model, np.mean(errors**2, keepdims=True), cost(model))
 
-        sufficient = list(filter(self._will_do, models))
+        sufficient = list(filter(self.will_do, models))
         return (
             min(sufficient, key=cost) if sufficient else winner(list(map(entry, models))).candidate
         )
 
-    def _will_do(self, model: Model) -> bool:
+    def will_do(self, model: Model) -> bool:
+        """Whether it may ship, and meets the goal or follows the labels."""
         return self.gap(model) <= 1
 
     def _curves(self, scaled: TrainingSet) -> Iterator[Model]:
         rows, tolerance = self.labels.scaled(scaled)
         targets = curves.samples_of(rows, self.directions, tolerance)
-        return curves.curves_until(scaled, targets, self.plan, self._will_do)
+        return curves.curves_until(scaled, targets, self.plan, self.will_do)
 
     def _grown(self, search: OrderSearch, fits: Iterator[Fit]) -> list[Model]:
         model = cache(search.model)

@@ -25,7 +25,7 @@ from rbfpso.model import MAX_CONDITION, Floats, Monomial, Network
 from rbfpso.model.tail import by_degree, divisors
 from rbfpso.options import Options
 
-Part = Monomial | Floats  # a node is its centre and the logs of its widths
+Part = Monomial | Floats  # a node is its centre and the logarithms of its widths
 Offer = tuple[float, list[Part]]  # the deviance that the parts may save, per monomial's penalty
 
 _SWARM = Swarm(12, 8)  # small, since each particle is scored on every unit
@@ -67,7 +67,7 @@ class SharedBasis:
 
 
 class BasisSearch:
-    """It starts from the best `polynomial`, which is enough to compare choices of logs."""
+    """It starts from the best `polynomial`, which is enough to compare choices of transforms."""
 
     def __init__(self, run: ProductionRun, options: Options, settings: BasisSettings) -> None:
         self.run, self._sample = run, run.sample(_SEARCH_ROWS)

@@ -95,7 +95,7 @@ class SetPoints:
     def distances(self, rows: Rows) -> Floats:
         """[set points, rows]: squared."""
         other = replace(self.data, rows=rows)
-        with np.errstate(all="ignore"):  # a row that has no log is far from every one
+        with np.errstate(all="ignore"):  # a row that has no logarithm is far from every one
             where = np.nan_to_num(places(other.z.T, other.t.T, self.read), nan=-_FAR, neginf=-_FAR)
         return ((places(self.z, self.t, self.read)[:, None] - where) ** 2).sum(axis=2)
 
