@@ -118,14 +118,15 @@ def priced(chip, known, guessed, costs):
     if chip == cost.SLOW_CHIP:
         runs = [each.run for each in known]
         tables[f"{chip} multiplications"] = fitted(runs, costs[:, -1], weights, {})
-    return tables
+    # A part that only runs has no flash, and one that is only held takes no time.
+    seen = set().union(*tables.values(), *(each.run + each.held for each in guessed))
+    return {title: dict.fromkeys(seen, 0.0) | table for title, table in tables.items()}
 
 
 def write(tables):
     others = pd.read_csv(PRICES, index_col="part")
     others = others.drop(columns=tables, errors="ignore")
-    prices = pd.concat([others, pd.DataFrame(tables)], axis=1).fillna(0) + 0.0
-    prices = prices[prices.any(axis=1) | prices.index.str.contains("margin")]
+    prices = pd.concat([others, pd.DataFrame(tables)], axis=1).dropna(how="all") + 0.0
     prices.sort_index().sort_index(axis=1).to_csv(PRICES, index_label="part", float_format="%.3g")
 
 

@@ -297,8 +297,12 @@ def _likely_units(model: Model) -> Units:
 
 def _price(chip: str, counts: Mapping[str, float]) -> Floats:
     table = _table(chip)
-    costs = (table[part] * count for part, count in counts.items() if part in table)
-    return sum(costs, np.zeros(3))
+    if unpriced := [part for part, count in counts.items() if count and part not in table]:
+        raise RbfpsoError(
+            f"the cost of this model on the {chip} cannot be estimated, as {unpriced[0]!r} has no "
+            "price there; measure it with verify --mcu"
+        )
+    return sum((table[part] * count for part, count in counts.items() if count), np.zeros(3))
 
 
 @cache
@@ -310,8 +314,14 @@ def _table(chip: str) -> dict[str, Floats]:
 
 @cache
 def _columns() -> dict[str, dict[str, float]]:
-    """Prices by chip and kind, and then by part. benchmarks/cost_model.py measures them."""
+    """Prices by chip and kind, and then by part. benchmarks/cost_model.py measures them.
+
+    A cell is empty if no model of the fit had that part on that chip.
+    """
     header, *rows = csv.reader(
         Path(__file__).with_name("costs.csv").read_text("utf-8").splitlines()
     )
-    return {title: {row[0]: float(row[k]) for row in rows} for k, title in enumerate(header[1:], 1)}
+    return {
+        title: {row[0]: float(row[k]) for row in rows if row[k]}
+        for k, title in enumerate(header[1:], 1)
+    }

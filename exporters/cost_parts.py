@@ -38,17 +38,12 @@ _ALIKE = {  # operations that cost the same as another
 }
 _FREE = frozenset(  # or paid for with another part, which they always go with
     (
-        *("short", "int", "unsigned", "bits", "&", "<", ">=", "check", "centred", "to_fixed"),
-        *("to_float", "near", "pinned", "centred16", "if_same", "void"),
+        *("short", "int", "unsigned", "float", "bits", "&", "<", ">", ">=", "!=", "check"),
+        *("centred", "centred16", "to_fixed", "to_float", "near", "pinned", "if_same", "void"),
     )
 )
-_SHARED = (
-    "gaussian",
-    "gaussian32",
-    "term32",
-    "mac64",
-    "between32",
-)  # a function's flash is paid once
+# These are functions, whose flash is paid once however often they are called.
+_SHARED = ("gaussian", "gaussian32", "term32", "mac64", "between32")
 _CHAIN = {"simple": 1, "compact_bell": 4}  # float instructions, each of which needs the last
 _CROWD = 4  # features, in the eight registers that most of a Cortex-M0's instructions can name
 _SCRATCH_REGISTERS = 16  # of an Arm FPU, which a call need not save

@@ -51,7 +51,7 @@ class Settings:
     # The final refit.
     overshoot: int = 2  # nodes: growing past a size and shrinking back finds a better network
     distillation: float = 10.0  # the weight of made-up rows against measured ones, at most
-    trades: int = 72  # of parts for others, under a chip's budget; fewer for a large model
+    trades: int = 60  # of parts for others, under a chip's budget; fewer for a large model
 
 
 @dataclass(frozen=True)
