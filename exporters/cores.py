@@ -81,8 +81,8 @@ def is_tabulated(program: Program) -> bool:
     if len(program.readings) != 1 or model.dynamics or model.population:
         return False
     columns: list[Input | Output] = [program.readings[0].column, *model.outputs]
-    warped = any(not column.transform.linear or column.period for column in columns)
-    return bool(warped or program.derived or program.nodes or model.network.degrees.max() > 1)
+    transformed = any(not column.transform.linear or column.period for column in columns)
+    return bool(transformed or program.derived or program.nodes or model.network.degrees.max() > 1)
 
 
 def _table(

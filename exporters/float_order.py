@@ -96,7 +96,7 @@ class OrderedBuilder(FloatBuilder):
             for k, reading in enumerate(program.readings)
             if k in program.read_features and reading.column.transform.linear
         ]
-        if len(slots) >= _GATHERED_INPUTS and not program.carried:
+        if len(slots) >= _GATHERED_INPUTS and not program.compensated:
             self.body.append(Load("inputs", {f"x{i}": Variable("x", "float", i) for i in slots}))
             self._inputs = {i: Coefficient("inputs", f"x{i}") for i in slots}
         super()._features()

@@ -44,7 +44,7 @@ def fold_of(program: Program, output: int) -> Fold:
     column = program.sums[output].column
     if not column.transform.linear:
         return Fold(column.scale / column.transform.export_unit, 0.0)
-    if output in program.carried or not 1 / _MODERATE < column.scale < _MODERATE:
+    if output in program.compensated or not 1 / _MODERATE < column.scale < _MODERATE:
         return Fold(1.0, 0.0)
     # An offset that is larger than the span would coarsen the rounding of every addition.
     return Fold(column.scale, column.offset if abs(column.offset) <= column.span else 0.0)
@@ -58,7 +58,7 @@ def write_output(builder: Builder, output: int, sum_: Operand, quick: bool = Fal
     value, low, high = _in_units(builder, output, sum_)
     value, bounded = unscaled = _within_bounds(builder, value, low, high, quick)
     builder.set("y", "float", value if bounded is None else bounded, output)
-    if output in builder.program.carried:
+    if output in builder.program.compensated:
         applied = Op("minus", value, Variable("start", "float"))
         lost = Variable("change", "float") - applied
         if bounded is not None:  # an output that is held at a bound has lost nothing by rounding
@@ -73,13 +73,13 @@ def _in_units(builder: Builder, output: int, sum_: Operand) -> tuple[Operand, Bo
     total, fold = program.sums[output], fold_of(program, output)
     column = total.column
     # A change from the last sample has no bound of its own. The factor allows for rounding.
-    largest_t = 1.01 * program.sum_swing(total) if total.anchor is None else math.inf
+    largest_t = 1.01 * program.sum_swing(total) if total.latest is None else math.inf
     low, high = column.bounds
     if not column.transform.linear:
         value = IN_FLOATS[column.transform].inverse(sum_, column, fold.scale * largest_t)
         return builder.set("value", "float", value), low, high
 
-    if output in program.carried:
+    if output in program.compensated:
         value = _start_plus_change(builder, output, sum_)
     else:
         value = sum_ if fold.scale == column.scale else Op("*", sum_, column.scale)
@@ -98,8 +98,8 @@ def _start_plus_change(builder: Builder, output: int, sum_: Operand) -> Operand:
     total = builder.program.sums[output]
     start: Operand = total.column.offset
     change: Operand = Op("*", sum_, total.column.scale)
-    if total.anchor is not None:
-        slot = builder.program.readings[total.anchor].slot
+    if total.latest is not None:
+        slot = builder.program.readings[total.latest].slot
         start = Variable("x", "float", slot)
         change = Op("+", change, Variable("x_residual", "float", slot))
     start, change = builder.set("start", "float", start), builder.set("change", "float", change)

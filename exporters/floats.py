@@ -99,7 +99,7 @@ class FloatBuilder(Builder):
         elif column.offset:
             [centre] = self._coefficients("features", **{f"{name}_centre": column.offset})
             value = Op("minus", value, centre)
-        if reading.carried is not None:
+        if reading.past_of is not None:
             value = Op("+", value, Variable("x_residual", "float", reading.slot))
         if reading.gain != 1:
             [gain] = self._coefficients("features", **{f"{name}_gain": reading.gain})

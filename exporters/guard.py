@@ -89,7 +89,7 @@ def carrying_routine(program: Program, zero: Operand, count: str) -> Routine:
     builder = Builder(program)
     make_safe(builder)
     with builder.when(Op("RARELY", Op("!=", STATUS, Op("OK")))):
-        for reading in (each for each in program.readings if each.carried is not None):
+        for reading in (each for each in program.readings if each.past_of is not None):
             with builder.when(_moved(reading)):
                 builder.set("x_residual", "float", zero, reading.slot)
     residuals = (Variable(name, "floats") for name in ("x_residual", "y_residual"))

@@ -32,7 +32,7 @@ class InputFeature:
     slot: int  # the input's place in x
     column: Input
     gain: float
-    carried: int | None  # the output that it is a past sample of, if neither has a transform
+    past_of: int | None  # the output that it is a past sample of, if neither has a transform
 
     def feature(self, x: float) -> float:
         transform = self.column.transform
@@ -104,20 +104,24 @@ class Difference:
 class Sum:
     """t = the monomials + the differences + the weighted nodes, and the output is base + scale · t.
 
-    The base is the column's offset or, with an `anchor`, that feature's clamped input. An output
+    The base is the column's offset or, where there is one, the output's `latest` sample. An output
     with a transform f is f⁻¹(f(offset) + scale · t). Either is then held within its bounds.
 
-    Only a plant that feeds back has differences and anchors. On finely sampled data the slopes on
-    an output's lags nearly cancel: y = 1.997 y₁ − 0.997 y₂ + … Rounded, they would no longer add
-    up to 1, and the difference would act as a steady force. So Σ aₖxₖ is computed as (Σ aₖ) x₁ +
-    Σ aₖ (xₖ − x₁), and an output as y₁ plus a small change.
+    Only a plant that feeds back has differences and a latest sample. On finely sampled data the
+    slopes on an output's lags nearly cancel: y = 1.997 y₁ − 0.997 y₂ + … Rounded, they would no
+    longer add up to 1, and the difference would act as a steady force. So Σ aₖxₖ is computed as (Σ
+    aₖ) x₁ + Σ aₖ (xₖ − x₁), and an output as y₁ plus a small change.
     """
 
     column: Output
     monomials: dict[Monomial, Weight]  # of features; () is the bias
     weights: list[Weight]  # one for each node
     differences: list[Difference]
-    anchor: int | None
+    latest: int | None  # the feature that is this output's most recent sample
+
+    @property
+    def anchor(self) -> int | None:
+        return self.latest
 
     @cached_property
     def horner(self) -> Bracket:
@@ -134,14 +138,18 @@ class History:
     """One column's ring of past samples.
 
     Feedback adds up rounding errors, twice over in a position that is driven by a force. So beside
-    each sample of a `carried` output goes its rounding residual: what float32 has lost of it.
+    each sample of a `compensated` output goes its rounding residual: what float32 has lost of it.
     """
 
     column: int  # among the drivers and then the outputs
     is_output: bool
     delays: dict[int, int]  # the slot of each input that reads it -> how many samples ago
     resting: float  # its value where the first is not finite
-    carried: bool
+    compensated: bool
+
+    @property
+    def carried(self) -> bool:
+        return self.compensated
 
     @property
     def depth(self) -> int:
@@ -197,8 +205,12 @@ class Program:
 
     @property
     def carried(self) -> set[int]:
-        """The outputs that keep a rounding residual."""
-        return {reading.carried for reading in self.readings if reading.carried is not None}
+        return self.compensated
+
+    @property
+    def compensated(self) -> set[int]:
+        """The outputs that are fed back with their rounding residual, as in Kahan's summation."""
+        return {reading.past_of for reading in self.readings if reading.past_of is not None}
 
     @property
     def feeds_back(self) -> bool:
@@ -206,8 +218,8 @@ class Program:
 
     @cached_property
     def static(self) -> "Program":
-        """The same function of a lagged row, with no differences, anchors or residuals."""
-        return Program.of(replace(self.model, dynamics=None)) if self.carried else self
+        """The same function of a lagged row, with no differences and no residuals."""
+        return Program.of(replace(self.model, dynamics=None)) if self.compensated else self
 
     @cached_property
     def reaches(self) -> list[float]:
@@ -241,8 +253,8 @@ def _reading(model: Model, slot: int) -> InputFeature:
     extreme = degrees[slot] > 1 and abs(octaves) * degrees[slot] > _MOST_OCTAVES
     source = model.dynamics.lags[slot].column if model.dynamics and transform.linear else None
     plain_outputs = {c.name: o for o, c in enumerate(model.outputs) if c.transform.linear}
-    carried = None if source is None else plain_outputs.get(source)
-    return InputFeature(slot, column, 2.0**-octaves if extreme else 1.0, carried)
+    past_of = None if source is None else plain_outputs.get(source)
+    return InputFeature(slot, column, 2.0**-octaves if extreme else 1.0, past_of)
 
 
 def _nodes(
@@ -287,9 +299,9 @@ def _sum(
 
     lags: dict[int, list[int]] = {}
     for k, reading in enumerate(readings):
-        if reading.carried is not None and (k,) in monomials and column.transform.linear:
-            lags.setdefault(reading.carried, []).append(k)
-    bias, differences, anchor = values[0], [], None
+        if reading.past_of is not None and (k,) in monomials and column.transform.linear:
+            lags.setdefault(reading.past_of, []).append(k)
+    bias, differences, latest = values[0], [], None
     for source, (first, *others) in lags.items():
         reading, weight = readings[first], monomials[first,]
         total = weight.value * reading.gain
@@ -299,11 +311,11 @@ def _sum(
             total += slope
             bias += slope * (reading.column.offset - readings[k].column.offset)
         if source == output:
-            anchor = first
+            latest = first
             total -= 1 / column.scale
             bias += (column.offset - reading.column.offset) / column.scale
         monomials[first,] = Weight(total / reading.gain, weight.row)
-    return Sum(column, monomials | {(): Weight(bias, 0)}, weights, differences, anchor)
+    return Sum(column, monomials | {(): Weight(bias, 0)}, weights, differences, latest)
 
 
 def _histories(model: Model, readings: list[InputFeature]) -> list[History]:
@@ -315,6 +327,6 @@ def _histories(model: Model, readings: list[InputFeature]) -> list[History]:
     for place, name in enumerate(state.columns):
         if own := [reading for reading in readings if lags[reading.slot].column == name]:
             delays = {reading.slot: lags[reading.slot].delay for reading in own}
-            carried = any(reading.carried is not None for reading in own)
-            found.append(History(place, place >= drivers, delays, resting[place], carried))
+            compensated = any(reading.past_of is not None for reading in own)
+            found.append(History(place, place >= drivers, delays, resting[place], compensated))
     return found

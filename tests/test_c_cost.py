@@ -15,10 +15,23 @@ from chip_costs import (
 )
 from toolchains import require_target
 
+from rbfpso import RbfpsoError
 from rbfpso.exporters import to_c
 from rbfpso.exporters.c.decimals import units_of
-from rbfpso.exporters.cost import CHIPS, ceiling, estimate, parts, prices, slow_multiplier_cycles
+from rbfpso.exporters.cost import (
+    CHIPS,
+    FLOAT_CHIP,
+    Parts,
+    ceiling,
+    estimate,
+    parts,
+    prices,
+    slow_multiplier_cycles,
+)
+from rbfpso.exporters.cost_parts import counted
+from rbfpso.exporters.integer.reference import _OPERATIONS
 from rbfpso.exporters.program import Program
+from rbfpso.exporters.routine import Do, Op
 
 
 @pytest.mark.parametrize("chip", CHIPS)
@@ -88,6 +101,19 @@ def test_the_prices_add_up_to_what_pruning_saves(chip):
             paid += network.terms.sum() * prices(chip).term.instructions
     assert saved > 0
     assert paid == pytest.approx(saved, rel=0.15)
+
+
+@pytest.mark.parametrize("chip", [chip for chip in CHIPS if chip != FLOAT_CHIP])
+def test_every_operation_of_an_integer_call_has_a_price(chip):
+    """No budget is for the float call of an integer header, or for an input out of range."""
+    unbudgeted = {"from_decimal", "times", "high32", "power_float", "RARELY", "OUT_OF_RANGE"}
+    routine = [Do(Op(name, 1, 1)) for name in _OPERATIONS if name not in unbudgeted]
+    assert Parts(*counted(routine)).likely(chip).cycles > 100
+
+
+def test_an_operation_with_no_price_is_not_taken_to_be_free():
+    with pytest.raises(RbfpsoError, match="'cube_root' has no price"):
+        Parts(*counted([Do(Op("cube_root", 1))])).likely(FLOAT_CHIP)
 
 
 def test_info_gives_the_costs(run, tmp_path):

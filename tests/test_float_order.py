@@ -14,7 +14,7 @@ from rbfpso.exporters.overlap import Choice, arranged
 from rbfpso.exporters.program import Program, Term
 from rbfpso.exporters.uncentring import uncentred
 from rbfpso.exporters.verify import Runner
-from rbfpso.model import FLOAT_TOLERANCE, Input
+from rbfpso.model import FLOAT_TOLERANCE, Input, Output
 
 
 def row_of_nodes(count, width):
@@ -81,6 +81,17 @@ def test_an_input_is_read_raw_only_if_it_is_linear_and_its_offset_is_harmless():
     model = replace(model, inputs=inputs, network=network)
     offsets = [reading.column.offset for reading in uncentred(Program.of(model)).readings]
     assert offsets == [0.0, 101325.0, 10.0]
+
+
+@pytest.mark.parametrize(("middle", "is_in_bias"), [(300.0, True), (1e5, False)])
+def test_a_large_offset_goes_into_the_bias_only_if_rounding_allows(middle, is_in_bias):
+    column = Output.standardising("y", middle + np.linspace(-50, 50, 9))
+    model = replace(random_model(0, 3, 3, linear=True, bell="compact"), outputs=(column,))
+    assert (uncentred(Program.of(model)).sums[0].column.offset == 0) == is_in_bias
+    x = probe_rows(model)
+    assert (
+        error(model, Runner(to_c(model)).predict(x).y, model.forward(x)[0]).max() <= FLOAT_TOLERANCE
+    )
 
 
 def test_no_float_header_holds_assembly():

@@ -36,8 +36,8 @@ _LOG_ERROR = {NARROW: 3e-4, WIDE: 1e-6}  # octaves: a bound on what each series 
 ROUNDING = Fraction(1, 2)  # of a step: the ends of a range are still in it once they are rounded
 
 
-def read_floats(builder: Builder, word: Word, carried: dict[int, float]) -> list[Fixed]:
-    """A `carried` sample is read in its output's unit, so that feeding it back loses nothing."""
+def read_floats(builder: Builder, word: Word, past_units: dict[int, float]) -> list[Fixed]:
+    """A past output is read in that output's own unit, so that feeding it back loses nothing."""
     features = []
     for k, reading in enumerate(builder.program.readings):
         x, column = Variable("x", "float", reading.slot), reading.column
@@ -48,9 +48,9 @@ def read_floats(builder: Builder, word: Word, carried: dict[int, float]) -> list
             # The cap keeps every shift in the conversion under 32.
             cap = min(point_within(max(map(abs, column.limits)), 2.0**56), 126)
             point = min(point_within(reading.reach / reading.gain, _FILL * INT32_MAX), cap)
-            point = round(math.log2(carried[k])) if k in carried else point
+            point = round(math.log2(past_units[k])) if k in past_units else point
             raw: Expression = Op("to_fixed", x, point)
-            if k in carried:
+            if k in past_units:
                 sample = raw.cast("int") + Variable("x_residual", "int", reading.slot)
                 raw = builder.set(f"past{k}", "int", sample).cast("unsigned")
             scale = Fraction(2) ** point

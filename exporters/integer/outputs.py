@@ -108,7 +108,7 @@ class Writer:
         fixed = self.builder.set("fixed", "int", value)
         nearest = self.builder.set("value", "float", Op("to_float", fixed, point))
         held = self.real(nearest)
-        if self.output in self.builder.program.carried:
+        if self.output in self.builder.program.compensated:
             lost = fixed - Op("to_fixed", nearest, point).cast("int")
             lost = lost if held == nearest else Op("if_same", nearest, held, lost)
             self.builder.set("y_residual", "int", lost, self.output)

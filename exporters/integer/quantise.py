@@ -131,8 +131,8 @@ class IntegerBuilder(Builder):
         self.variables = variables_of(self.program)
         self.writers = [Writer(self, o, units) for o in range(len(program.sums))]
         self.totals = [self._total(o, total) for o, total in enumerate(self.program.sums)]
-        sources = {k: reading.carried for k, reading in enumerate(self.program.readings)}
-        self.carried = {k: self.totals[o].unit for k, o in sources.items() if o is not None}
+        sources = {k: reading.past_of for k, reading in enumerate(self.program.readings)}
+        self.past_units = {k: self.totals[o].unit for k, o in sources.items() if o is not None}
 
     def build(self) -> Routine:
         self._inputs()
@@ -153,7 +153,7 @@ class IntegerBuilder(Builder):
         if self.units:
             inputs = read_integers(self, self.word, self.units.inputs)
         else:
-            inputs = read_floats(self, self.word, self.carried)
+            inputs = read_floats(self, self.word, self.past_units)
         for k, fixed in enumerate(inputs):
             if self.units and not self.in_memory:  # out of the array, and so into a register
                 fixed = replace(fixed, value=self.set(f"f{k}", self.word.kind, fixed.value))
@@ -192,9 +192,9 @@ class IntegerBuilder(Builder):
         if self.units:
             return Total(column.scale, column.offset, float(self.units.outputs[output]))
         # Its past samples count in the same unit, and so must the difference of any two.
-        lags = [reading.column for reading in self.program.readings if reading.carried == output]
+        lags = [reading.column for reading in self.program.readings if reading.past_of == output]
         past = max((abs(end) for lag in lags for end in lag.limits), default=0.0)
-        offset = column.offset if total.anchor is None else 0.0
+        offset = column.offset if total.latest is None else 0.0
         largest = max(abs(offset), past) + column.scale * self.program.sum_swing(total)
         room = TURN_ROOM if column.period else 0.9 * INT32_MAX
         point = point_within(max(largest, 2 * past, column.period or 0), room)
@@ -203,18 +203,18 @@ class IntegerBuilder(Builder):
         return Total(column.scale, offset, 2.0 ** min(point, _POINTS[-1]))
 
     def _fed_back(self, output: int, value: Expression) -> Expression:
-        """With the anchor and the differences. An integrator magnifies the least error in these."""
+        """With the latest sample and the differences, whose errors an integrator magnifies."""
         own, total = self.program.sums[output], self.totals[output]
-        past = {k: Variable(f"past{k}", "int") for k in self.carried}
+        past = {k: Variable(f"past{k}", "int") for k in self.past_units}
         gain = total.gain * total.unit
-        slopes = {d: d.coefficient * gain / self.carried[d.less] for d in own.differences}
+        slopes = {d: d.coefficient * gain / self.past_units[d.less] for d in own.differences}
         shift = min(point_within(sum(map(abs, slopes.values())), 0.99 * INT32_MAX), 32)
         precise: Operand = 2**shift // 2
         for d, slope in slopes.items():
             product = Op("mac64", precise, past[d.feature] - past[d.less], round(slope * 2**shift))
             precise = self.set("precise", "long", product)
         value += (precise >> shift).cast("int") if isinstance(precise, Variable) else 0
-        return value if own.anchor is None else value + past[own.anchor]
+        return value if own.latest is None else value + past[own.latest]
 
     def _share(self, fraction: Expression) -> Expression:
         """2^−fraction · 2³¹, from the Gaussian."""

@@ -91,9 +91,9 @@ class TableBuilder(Builder):
         given, held = self.units and inputs.IntegerInputs(self, self.units.inputs), []
         for k, axis in enumerate(grid.axis for grid in table.grids):
             scaled = f"x[{axis.slot}]" + f" * {axis.ten:g}" * (axis.ten != 1 and not given)
-            warped = f"log2({scaled}), straight between powers of two," if axis.octaves else scaled
+            measure = f"log2({scaled}), straight between powers of two," if axis.octaves else scaled
             self.body.append(
-                f"A position is {warped} less {axis.origin:.9g}, times 2^{axis.point}."
+                f"A position is {measure} less {axis.origin:.9g}, times 2^{axis.point}."
             )
             value = self._of_integer(axis, *given.read(k)) if given else self._of_float(axis)
             held.append((self.set("f", "int", value, k), axis.limits.astype(np.int32).tolist()))
@@ -227,6 +227,6 @@ class TableBuilder(Builder):
 
 
 def _position(axis: Axis, raw: Expression, point: int, bias: int = 0) -> Expression:
-    """From (the warped input + bias) · 2^point, which need only be right modulo 2³²."""
+    """From (the input's coordinate + bias) · 2^point, which need only be right modulo 2³²."""
     start = math.floor(math.ldexp(axis.origin + bias, axis.point))
     return Op("centred", up(raw, axis.point - point), Bits(start % 2**32))

@@ -37,10 +37,10 @@ class NoTableError(RbfpsoError):
 
 @dataclass(frozen=True)
 class Axis:
-    """An input's position, (warped(x) − origin) · 2^point, which is unsigned within its limits.
+    """An input's position, (coordinate(x) − origin) · 2^point, which is unsigned within its limits.
 
-    The warp is x · `ten`, the integer of a `_q` call. With `octaves` it is that number's bits as a
-    float: a log₂ that is straight between powers of two, where pieces end too.
+    The coordinate is x · `ten`, the integer of a `_q` call. With `octaves` it is that number's bits
+    as a float: a log₂ that is straight between powers of two, where pieces end too.
     """
 
     slot: int
@@ -49,13 +49,13 @@ class Axis:
     whole: bool  # whether there is a `_q` call, which is shorter if the origin is an integer
     octaves: bool
 
-    def warped(self, x: Floats) -> Floats:
+    def coordinate(self, x: Floats) -> Floats:
         mantissa, exponent = np.frexp(x * self.ten)
         return exponent + 2 * mantissa - 2 if self.octaves else x * self.ten
 
     @cached_property
     def origin(self) -> float:
-        lowest = float(self.warped(np.array(self.column.limits))[0])
+        lowest = float(self.coordinate(np.array(self.column.limits))[0])
         if self.octaves:
             return math.floor(lowest - 1e-6)
         return (
@@ -66,7 +66,7 @@ class Axis:
 
     @cached_property
     def point(self) -> int:
-        span = self.warped(np.array(self.column.limits))[1] - self.origin
+        span = self.coordinate(np.array(self.column.limits))[1] - self.origin
         return POSITION_BITS - math.frexp(span * (1 + 4 * SLIP / 2**POSITION_BITS))[1]
 
     @cached_property
@@ -83,14 +83,14 @@ class Axis:
         return self.position(np.array(self.column.range))
 
     def position(self, x: Floats) -> Ints:
-        warped = self.warped(np.clip(x, *self.column.limits))
-        return np.ldexp(warped - self.origin, self.point).astype(np.int64)
+        coordinate = self.coordinate(np.clip(x, *self.column.limits))
+        return np.ldexp(coordinate - self.origin, self.point).astype(np.int64)
 
     def at(self, position: Floats | Ints) -> Floats:
-        warped = self.origin + np.ldexp(position, -self.point)
+        coordinate = self.origin + np.ldexp(position, -self.point)
         if self.octaves:
-            warped = np.ldexp(1 + warped % 1, np.floor(warped).astype(int))
-        return warped / self.ten
+            coordinate = np.ldexp(1 + coordinate % 1, np.floor(coordinate).astype(int))
+        return coordinate / self.ten
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,7 @@
-"""Keeping a finished model within a chip's budget.
+"""Keeping a trained model within a chip's budget.
 
-A search prices its models as if their integer core had 16 bits, since only a finished model's
-errors say how wide that must be. If the finished model passes the budget, training runs again with
+A search prices its models as if their integer core had 16 bits, since only the final model's
+errors say how wide that must be. If the final model passes the budget, training runs again with
 a share of it.
 
 The load is a model's cost over the budget, so a share of 1 / load is sure to fit. But a simpler
