@@ -4,7 +4,7 @@ A search prices its models as if their integer core had 16 bits, since only the 
 errors say how wide that must be. If the final model passes the budget, training runs again with
 a share of it.
 
-The load is a model's cost over the budget, so a share of 1 / load is sure to fit. But a simpler
+The load is a model's cost over the budget, so a share of 1 / load should fit. But a simpler
 model often needs no wide parts at all. So the share is found by bisection, on a logarithmic scale,
 between that and 1. It stops after two runs, unless no model yet spends half of the budget.
 """
@@ -57,7 +57,10 @@ def _retrained(
             model = train(replace(options, **tighter))
             if (load := _load(model, budget)) <= 1:
                 fitting.append((model, load))
-        low, high = (share, high) if load <= 1 else (min(low, share * _SURE), share)
+        if load <= 1:
+            low = share
+        else:  # this run's own load says best what will fit, unless a share is known to
+            low, high = low if fitting else share * _SURE / load, share
         if any(own >= enough for _, own in fitting):
             break
     if not fitting:
