@@ -40,13 +40,13 @@ def add_outputs(graph: Graph, program: Program, x: str, guarded: bool) -> str:
     features, one, clamped = _features(graph, program, x)
     t = _sums(graph, program, features, one, clamped) * scales
     bounds = np.array([_bounds(column) for column in columns], float).T  # None becomes NaN
-    anchors = np.array([np.arange(len(clamped)) == total.anchor for total in program.sums], float)
+    latest = np.array([np.arange(len(clamped)) == total.latest for total in program.sums], float)
 
     def checked(values: Operand) -> str:
         return graph.nan_unless_finite(values, len(columns), x, len(program.readings))
 
     small = all(abs(column.offset) <= _SMALL_OFFSET * column.span for column in columns)
-    if small and np.isnan(bounds).all() and plain.all() and not anchors.any():
+    if small and np.isnan(bounds).all() and plain.all() and not latest.any():
         t += offsets
         return graph.tensor(t, start=checked(t.constant[:, None]) if guarded else "")
     for transform, own in by_transform(columns):
@@ -54,10 +54,10 @@ def add_outputs(graph: Graph, program: Program, x: str, guarded: bool) -> str:
         values = transform.inverse(graph, t[own], offsets[own], finite=len(columns) > 1)
         t = t * ~own + np.eye(len(columns))[:, own] @ values
     # The base goes in last, so that a large one costs a single rounding.
-    base = anchors @ clamped + offsets * plain * (1 - anchors.sum(axis=1))
+    base = latest @ clamped + offsets * plain * (1 - latest.sum(axis=1))
     y = graph.tensor(t)
-    if anchors.any() or base.constant.any():
-        y = graph("Add", y, graph.tensor(base) if anchors.any() else base.constant[:, None])
+    if latest.any() or base.constant.any():
+        y = graph("Add", y, graph.tensor(base) if latest.any() else base.constant[:, None])
     y = wrap(graph, y, columns)
     if not np.isnan(bounds).all():
         ends = np.where(np.isnan(bounds), [[-_FLOAT32_MAX], [_FLOAT32_MAX]], bounds)
@@ -77,7 +77,7 @@ def _bounds(column: Output) -> tuple[float | None, float | None]:
 
 
 def _features(graph: Graph, program: Program, x: str) -> tuple[Affine, Affine, Affine]:
-    """The features; 1; and the clamped inputs of those that a difference or an anchor reads."""
+    """The features; 1; and the clamped inputs of those that a sum's base or differences read."""
     if not program.readings:
         nothing = Affine.of(x, 1)[[]]
         return nothing, Affine({}, np.ones(1)), nothing
@@ -116,7 +116,7 @@ def _readings(graph: Graph, program: Program, x: str) -> tuple[Affine, Affine, A
 
     # One clamp serves every input once centred and, where a plant needs that, once as it is.
     wanted = {k for t in program.sums for d in t.differences for k in (d.feature, d.less)}
-    uncentred = sorted(wanted | {t.anchor for t in program.sums if t.anchor is not None})
+    uncentred = sorted(wanted | {t.latest for t in program.sums if t.latest is not None})
     picks = [*range(len(readings)), *uncentred]
     shifts = np.append(offsets * plain, np.zeros(len(uncentred)))
     limits = (np.array([column.limits for column in columns])[picks].T - shifts) * gains[picks]

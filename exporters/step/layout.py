@@ -47,7 +47,7 @@ class Ring:
         return Variable(f"s->{self.member}.value", "float", place)
 
     def residual_at(self, place: Operand) -> Variable:
-        """What rounding that value to a float has lost. Only a ring that is `carried` has it."""
+        """What rounding that value to a float has lost. Only a `compensated` ring has it."""
         return Variable(f"s->{self.member}.residual", "int" if self.fixed else "float", place)
 
 

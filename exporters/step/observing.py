@@ -35,7 +35,7 @@ def _substitute(plant: Layout) -> Routine:
         if ring := plant.rings.get(target):
             with builder.when(Op("is_finite", plant.given(target))):
                 assign(builder, ring.value(1), plant.given(target))
-                if ring.history.carried:
+                if ring.history.compensated:
                     assign(builder, ring.residual_at(ring.place(1)), plant.no_residual)
     return builder.body
 

@@ -18,7 +18,7 @@ def init(plant: Layout) -> Routine:
             assign(builder, ring.newest, 0)
         with builder.loop(ring.history.depth, "k") as k:
             assign(builder, ring.value_at(k), first)
-            if ring.history.carried:
+            if ring.history.compensated:
                 assign(builder, ring.residual_at(k), plant.no_residual)
     if plant.observer:
         _start_observer(plant, builder)
@@ -89,7 +89,7 @@ def _declare_arrays(plant: Layout, builder: Builder) -> None:
     builder.body.append(Array("x", "float", Op("N_INPUTS"), zeroed=not plant.rings))
     if plant.model.states:
         builder.body.append(Array("results", "float", results))
-    if plant.program.carried:
+    if plant.program.compensated:
         builder.body.append(Array("x_residual", plant.residual_kind, Op("N_INPUTS")))
         builder.body.append(Array("y_residual", plant.residual_kind, results, zeroed=True))
 
@@ -126,11 +126,11 @@ def _run_network(
     for column, ring in plant.rings.items():
         for slot, delay in ring.history.delays.items():
             builder.set("x", "float", ring.value(delay) if delay else present[column], slot)
-            if ring.history.carried:
+            if ring.history.compensated:
                 residual = ring.residual_at(ring.place(delay))
                 builder.set("x_residual", plant.residual_kind, residual, slot)
     call = Op("transition" if plant.model.states else "predict", X, results)
-    if plant.program.carried:
+    if plant.program.compensated:
         residuals = Variable("x_residual", "floats"), Variable("y_residual", "floats")
         call = Op("predict_finely", X, results, *residuals)
     builder.set("status", "short", call)
@@ -145,7 +145,7 @@ def _turn_rings(
             assign(builder, ring.newest, ring.place(ring.history.depth))
         result = Variable(results.name, "float", plant.index(column))
         assign(builder, ring.value(1), present.get(column, result))
-        if ring.history.carried:
+        if ring.history.compensated:
             lost = Variable("y_residual", plant.residual_kind, plant.index(column))
             assign(builder, ring.residual_at(ring.place(1)), lost)
 
