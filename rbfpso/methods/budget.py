@@ -47,8 +47,8 @@ def _retrained(
     low, high = _SURE / _load(first, budget), 1.0
     fitting: list[tuple[Model, float]] = []
     for enough in _ENOUGH:
-        # The last run must not fail, if all before it have.
-        share = math.sqrt(low * high) if enough or fitting else low
+        # The last run must not fail, if all before it have, so it leaves more room.
+        share = math.sqrt(low * high) if enough or fitting else _SURE * low
         tighter: dict[str, Any] = {
             name: int(share * min(spent[name], most)) or 1 for name, most in limits(budget).items()
         }
