@@ -178,6 +178,12 @@ def time_scale(values: Floats) -> int:
     return int((own_correlation(values) < 0.5).argmax())
 
 
+def half_octaves(most: int) -> list[int]:
+    """1, 2, 3, 4, 6, 8, 12, 16, ... up to `most`: the orders and delays that are worth a try."""
+    powers = [2**k for k in range(most.bit_length())]
+    return sorted({n for power in powers for n in (power, power + power // 2) if n <= most})
+
+
 def spacing(known: Flags) -> int:
     """The usual number of samples from one known value to the next."""
     return int(np.median(np.diff(np.flatnonzero(known)))) if known.sum() > 1 else 1

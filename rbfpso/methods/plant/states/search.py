@@ -6,17 +6,18 @@ system on the way is returned, since the stretches that this search never saw wi
 """
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rbfpso.fit.lags import half_octaves
 from rbfpso.methods.plant.states.fitting import PRICE, Fit, pruned, tune
 from rbfpso.methods.plant.states.growth import Kind, grown, rectifier, widened
 from rbfpso.methods.plant.states.likelihood import Likelihood, Runs
-from rbfpso.methods.plant.states.subspace import subspace_systems
+from rbfpso.methods.plant.states.subspace import hammerstein_systems, subspace_systems
 from rbfpso.methods.plant.states.system import System
 
-_ORDERS = (1, 2, 3, 4, 6, 8, 12, 16)
 _LOW_ORDER = 3  # a chain also starts from the best within it: a high order may only mimic a curve
 _STEPS, _FEW_STEPS = 10, 5
 _TRIED = 3  # kinds of part that are really fitted, in each step of a chain
@@ -51,17 +52,23 @@ class Room:
 def search(runs: Runs, room: Room, rng: np.random.Generator) -> list[System]:
     """Systems of many sizes, all within the room."""
     constant = System.constant(runs.zeros, runs.y.shape[1], len(runs.firsts) - 1)
-    linear = _linear_systems(runs, room, constant)
+    orders = sorted({*half_octaves(room.states[-1]), room.states[-1]})
+    linear = _while_gaining(runs, constant, subspace_systems(runs, runs.leading, orders))
     low = [system for system in linear if system.states <= _LOW_ORDER]
     seeds = [constant, _ranked(runs, low)[0], _ranked(runs, linear)[0], *linear[1:3]]
     runs = replace(runs, integrating=any(seed.integrating.any() for seed in seeds[1:3]))
     if room.states[-1] >= 3 and room.bells[-1] > 0:
         seeds.insert(1, _best_rectifier(runs, constant, rng))
+    squared = []
+    if room.bells[-1] > 0:
+        low_orders = [order for order in orders if order <= _LOW_ORDER]
+        squared = _while_gaining(runs, constant, hammerstein_systems(runs, low_orders))
+        seeds.insert(1, _ranked(runs, squared)[0])
     seeds = list(dict.fromkeys(seeds))
 
     width = int(np.clip(_CHAIN_EFFORT // len(runs.z), *_CHAINS))
-    chains = [seeds[k % len(seeds)] for k in range(width)]
-    found, failures = [*linear, *seeds], Counter[System]()
+    chains = [seeds[k % len(seeds)] for k in range(width + 1)]
+    found, failures = [*linear, *squared, *seeds], Counter[System]()
     for generation in range(_GENERATIONS):
         following = []
         for system in chains:
@@ -92,11 +99,10 @@ def refitted(runs: Runs, system: System, room: Room) -> System:
     return smaller if room.holds(smaller) else fit.system
 
 
-def _linear_systems(runs: Runs, room: Room, constant: System) -> list[System]:
-    """The mean, then subspace fits of rising order, for as long as they gain."""
-    systems, most = [constant], room.states[-1]
-    orders = sorted({min(order, most) for order in _ORDERS})
-    for system in subspace_systems(runs, runs.leading, orders):
+def _while_gaining(runs: Runs, constant: System, rising: Iterable[System]) -> list[System]:
+    """The mean, then these systems of rising order, each tuned, for as long as they gain."""
+    systems = [constant]
+    for system in rising:
         systems.append(_settled(*_with_own_noise(runs, system)).system)
         if _ranked(runs, systems)[0] not in systems[-1 - _PATIENCE :]:
             break

@@ -1,0 +1,75 @@
+"""The measure of the plants' contest, on candidates whose errors are written down."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.signal import lfilter
+
+from rbfpso.data.dataset import Dataset, Recording
+from rbfpso.fit.lags import Timeline, half_octaves
+from rbfpso.methods.plant.arx import least_squares
+from rbfpso.methods.plant.checks import FOLDS
+from rbfpso.methods.plant.family import Candidate
+from rbfpso.methods.plant.record import Record, RowsFor
+from rbfpso.methods.plant.spread import model_variance
+from rbfpso.methods.plant.tiers import Tier, stretch_weights
+from rbfpso.model import Lag
+from rbfpso.options import Options
+
+LAGS = [Lag("u", 1), Lag("y", 1)]
+
+
+def record_of(u, gain=1.0):
+    values = np.c_[u, lfilter([0, 0.5 * gain], [1, -0.5], u)]
+    timeline = Timeline.of(Dataset(("u", "y"), ("y",), (Recording(values),)))
+    return Record.of(timeline, np.zeros(len(u), bool), RowsFor(Options(), None), LAGS, None)
+
+
+@pytest.fixture(scope="module")
+def record():
+    return record_of(np.random.default_rng(0).normal(size=801))
+
+
+def in_every_fold(record, by_stretch):
+    squares = np.array(by_stretch, float)[record.checks.stretches, None]
+    return [Candidate(least_squares(record.sample), squares, fold=fold) for fold in range(FOLDS)]
+
+
+def errors_of(record, *profiles):
+    families = [in_every_fold(record, profile) for profile in profiles]
+    weights = stretch_weights([each for own in families for each in own], record.checks)
+    return [Tier(None, own, record.checks, weights).rmse[0] for own in families]
+
+
+def test_a_stretch_that_no_model_predicts_does_not_decide_alone(record):
+    close, rough = [1] * 7 + [110], [4] * 7 + [80]
+    assert np.mean(close) > np.mean(rough)
+    of_close, of_rough = errors_of(record, close, rough)
+    assert of_close < of_rough
+
+
+def test_a_model_that_runs_away_on_one_stretch_is_not_forgiven(record):
+    runaway, steady = [1] * 7 + [100], [4] * 8
+    assert np.log(runaway).mean() < np.log(steady).mean()
+    of_runaway, of_steady = errors_of(record, runaway, steady)
+    assert of_steady < of_runaway
+
+
+def test_a_winner_is_not_scored_on_the_stretch_that_it_was_picked_on(record):
+    lucky = in_every_fold(record, [1] * 4 + [9] * 4) + in_every_fold(record, [9] * 4 + [1] * 4)
+    tier = Tier(None, lucky, record.checks, stretch_weights(lucky, record.checks))
+    assert tier.rmse == pytest.approx(3 * record.checks.scales, rel=0.01)
+
+
+def test_the_spread_is_the_typical_difference_between_the_folds_models(record):
+    u, y = record.recordings[0].T
+    fitted = [least_squares(record_of(u, gain).sample) for gain in (1.0, 1.1)]
+    one, other = (replace(in_every_fold(record, [1] * 8)[0], model=model) for model in fitted)
+    assert model_variance([one] * 4, record) == 0
+    assert model_variance([one, one, other, other], record) == pytest.approx(0.01 * y.var(), 0.15)
+
+
+def test_half_octaves():
+    assert half_octaves(30) == [1, 2, 3, 4, 6, 8, 12, 16, 24]
+    assert half_octaves(0) == []
