@@ -36,7 +36,7 @@ def responses(
             *others, last = (state.drivers[k] for k in group)
             notes.append(
                 f"{', '.join(others)} and {last} moved together, so the record fixes their joint "
-                "effect far better than each one's gain. To part them, log a run that moves one "
+                "effect far better than each one's gain. To part them, record a run that moves one "
                 "at a time"
             )
     return found, tuple(notes)

@@ -12,15 +12,15 @@ from functools import partial
 
 import numpy as np
 
+from rbfpso.fit.lags import half_octaves
 from rbfpso.fit.training_set import TrainingSet
-from rbfpso.limits import MAX_INPUTS
+from rbfpso.limits import MAX_INPUTS, MAX_STATES
 from rbfpso.methods.plant.checks import FOLDS
 from rbfpso.methods.plant.family import Candidate, Search
 from rbfpso.methods.plant.record import Record
 from rbfpso.model import Lag, Model, Network
 
-_ORDERS = (1, 2, 3, 4, 6, 8, 12, 16)
-_ROWS_PER_LAG = 5
+_ROWS_PER_LAG = 5  # with fewer, least squares fits the noise
 _CUTOFF = 1e-7  # of the largest singular value: float32 could not follow a weaker direction
 
 
@@ -63,8 +63,7 @@ def dense_lags(record: Record) -> list[tuple[Lag, ...]]:
     columns = [name for name in dataset.columns if name in (*drivers, *dataset.targets)]
     orders = (
         tuple(Lag(name, d) for name in columns for d in range(name not in drivers, order + 1))
-        for order in _ORDERS
-        if order <= longest
+        for order in half_octaves(min(longest, MAX_STATES))
     )
     smallest = tuple(Lag(name, 1) for name in columns)  # for the tightest of budgets
     return [lags for lags in (smallest, *orders) if len(lags) <= most]

@@ -60,12 +60,12 @@ class Checks:
         labels, begins, length = np.full(len(rows.origin), _NEVER_FITTED), breaks, ends - breaks
         if data.given_validation is None:
             labels[np.searchsorted(rows.origin, fitted)] = stretches
-            logged = np.flatnonzero(labels != _ALWAYS_FITTED)
-            spread = logged[np.arange(STRETCHES) * len(logged) // STRETCHES]
+            recorded = np.flatnonzero(labels != _ALWAYS_FITTED)
+            spread = recorded[np.arange(STRETCHES) * len(recorded) // STRETCHES]
             evenly = np.linspace(0, len(breaks) - 1, 2 * STRETCHES).astype(int)
-            begins = np.union1d(spread, np.maximum(breaks[evenly], logged[0]))
-            lengths = np.full(len(begins), -(-len(logged) * _RUN_STRETCHES // STRETCHES))
-            lengths[0] = len(logged)
+            begins = np.union1d(spread, np.maximum(breaks[evenly], recorded[0]))
+            lengths = np.full(len(begins), -(-len(recorded) * _RUN_STRETCHES // STRETCHES))
+            lengths[0] = len(recorded)
             length = np.minimum(lengths, LONGEST_RUN)
         piece = np.searchsorted(breaks, begins, "right") - 1
         runs = list(map(np.arange, begins, np.minimum(begins + length, ends[piece])))
@@ -122,10 +122,10 @@ class Checks:
         return relative_weights(self.rows)
 
 
-def stretches_of(logged: Flags) -> Ints:
-    """[rows]: equal stretches of the rows that were logged. The others are never held out."""
-    stretches = np.full(len(logged), _ALWAYS_FITTED)
-    stretches[logged] = np.arange(logged.sum()) * STRETCHES // max(logged.sum(), 1)
+def stretches_of(recorded: Flags) -> Ints:
+    """[rows]: equal stretches of the rows that were recorded. The others are never held out."""
+    stretches = np.full(len(recorded), _ALWAYS_FITTED)
+    stretches[recorded] = np.arange(recorded.sum()) * STRETCHES // max(recorded.sum(), 1)
     return stretches
 
 

@@ -1,4 +1,4 @@
-"""Glitches in a log's inputs and bursts in its targets, told from the plant's own sharp moves.
+"""Glitches in a record's inputs and bursts in its targets, told from the plant's own sharp moves.
 
 A suspect is a short excursion from its column's running median that the heavy-tailed likelihood of
 `rbfpso.model.likelihood` takes for a mistake, on the scale of that column's large ordinary steps.
@@ -70,7 +70,7 @@ def _suspects(signal: Floats, dataset: Dataset) -> tuple[Floats, Flags]:
 
 def _convicted(dataset: Dataset, repaired: Floats, suspects: Flags) -> Flags:
     """[samples, columns]. `repaired` has the running median in place of each suspect."""
-    timeline, logged = Timeline.of(_with_values(dataset, repaired)), Timeline.of(dataset)
+    timeline, recorded = Timeline.of(_with_values(dataset, repaired)), Timeline.of(dataset)
     lags = candidate_lags(timeline)
     origins = np.flatnonzero(timeline.reachable(lags, timeline.filled))
     reach, targets = (
@@ -95,7 +95,7 @@ def _convicted(dataset: Dataset, repaired: Floats, suspects: Flags) -> Flags:
                 slice(*np.searchsorted(origins, [excursion.start, excursion.stop + reach]))
             ]
             measured, densities = np.isfinite(timeline.y[rows]), []
-            for version in (logged.filled, timeline.filled):
+            for version in (recorded.filled, timeline.filled):
                 values[excursion, k] = version[excursion, k]
                 errors = values[rows][:, targets] - regressors(values, rows) @ weights
                 densities.append(log_density(errors, scales)[measured].sum())

@@ -1,7 +1,13 @@
 """Estimating the lost samples of a driver from what the outputs did next.
 
 A line across a gap is a poor guess for a driver that jumps, and a run carries the error on: for a
-while in most plants, and for ever in one that integrates.
+while in most plants, and for ever in one that integrates. So the lost values v are fitted too. With
+g the line's values, σ their prior deviations, and e(v) the errors of a model's free run in units of
+its noise, they minimise
+
+    Σ e(v)² + Σ ((v − g) / σ)².
+
+A Gauss-Newton step in v and a fit of a small model of lags are taken in turn.
 """
 
 from dataclasses import replace
@@ -23,7 +29,8 @@ from rbfpso.model.state import feed_back
 from rbfpso.options import Options
 
 _BLOCK_ROWS = 1024
-_ROUNDS, _HORIZON, _MOST_NODES = 6, 64, 6  # of estimating and fitting in turn, and of that fit
+_ROUNDS = 6  # of estimating and fitting in turn
+_HORIZON, _MOST_NODES = 64, 6  # short runs and a small model are quick, and enough for this
 _NODE_GAIN = 0.85  # a node that does less may only be explaining the gaps away
 _STEP = 0.7  # of a Gauss-Newton step, since a whole one can overshoot
 _CLEAR = 0.3  # of a step, from its middle
@@ -33,7 +40,7 @@ _NEGLIGIBLE = 0.01  # of a driver's spread
 def with_lost_estimated(record: Record, seed: int) -> Timeline:
     """With the most probable bridged values, given a model that is fitted along with them."""
     timeline, rows_for, lags = record.timeline, record.rows_for, record.lags
-    if np.isfinite(timeline.dataset.values).all() or not (gaps := _Gaps(timeline)).doubt.any():
+    if np.isfinite(timeline.dataset.values).all() or not (gaps := _Gaps(timeline)).deviations.any():
         return timeline
     plan = Plan.of(Options(), len(record.origins), len(record.sample.outputs), SETTINGS)
     space, rng = LagSpace.standardising(record.sample), np.random.default_rng(seed)
@@ -60,24 +67,32 @@ def with_lost_estimated(record: Record, seed: int) -> Timeline:
 
 
 class _Gaps:
-    """What is known of each bridged value before the outputs are consulted: [rows, columns]."""
+    """The prior of each bridged value: a `guess` and its `deviations`, both [rows, columns].
+
+    A deviation is half of the step across the gap, with the driver's own roughness. It is 0 for a
+    value that was measured, or is as good as known.
+    """
 
     def __init__(self, timeline: Timeline) -> None:
-        logged, self.guess = timeline.dataset.values, timeline.values
-        self.before, self.after = held(logged), held(logged[::-1])[::-1]
-        roughness = _roughness(logged)
-        doubt = np.hypot(np.nan_to_num(self.after - self.before) / 2, roughness)
-        bridged = np.isnan(logged) & np.isfinite(self.guess)
-        self.doubt = doubt * (bridged & (doubt > _NEGLIGIBLE * np.nanstd(logged, axis=0)))
-        self.in_steps, self.range = roughness == 0, np.nanquantile(logged, [0, 1], axis=0)
+        recorded, self.guess = timeline.dataset.values, timeline.values
+        self.before, self.after = held(recorded), held(recorded[::-1])[::-1]
+        roughness = _roughness(recorded)
+        deviations = np.hypot(np.nan_to_num(self.after - self.before) / 2, roughness)
+        bridged = np.isnan(recorded) & np.isfinite(self.guess)
+        self.deviations = deviations * (
+            bridged & (deviations > _NEGLIGIBLE * np.nanstd(recorded, axis=0))
+        )
+        self.in_steps, self.range = roughness == 0, np.nanquantile(recorded, [0, 1], axis=0)
 
     def decided(self, values: Floats) -> Floats:
         """A driver that moves in steps was at one level or the other. Clear cases are settled."""
         moved, step = values - self.before, self.after - self.before
         clear = (
-            (self.doubt > 0) & self.in_steps & (np.abs(moved - step / 2) > _CLEAR * np.abs(step))
+            (self.deviations > 0)
+            & self.in_steps
+            & (np.abs(moved - step / 2) > _CLEAR * np.abs(step))
         )
-        self.doubt[clear] = 0
+        self.deviations[clear] = 0
         return np.where(
             clear, np.where((moved - step / 2) * step > 0, self.after, self.before), values
         )
@@ -95,18 +110,18 @@ class _Gaps:
         for start in range(0, len(x), _BLOCK_ROWS):
             block = slice(start, start + _BLOCK_ROWS)
             read = (rows.origin[block, None] - delays) * values.shape[1] + columns  # [rows, lags]
-            if len(lost := np.unique(read[self.doubt.flat[read] > 0])):
-                guess, doubt = self.guess.flat[lost], self.doubt.flat[lost]
+            if len(lost := np.unique(read[self.deviations.flat[read] > 0])):
+                guess, deviations = self.guess.flat[lost], self.deviations.flat[lost]
                 effects = _effects(model, x[block], fed[block], read, lost) / noise[:, None, None]
                 errors = (residuals[block] / noise).T + effects @ (values.flat[lost] - guess)
-                likeliest = guess + doubt * _solved(effects * doubt, errors)
+                likeliest = guess + deviations * _solved(effects * deviations, errors)
                 values.flat[lost] += _STEP * (likeliest - values.flat[lost])
         return np.clip(values, *self.range)
 
 
-def _roughness(logged: Floats) -> Floats:
+def _roughness(recorded: Floats) -> Floats:
     """[columns]: how far a typical sample lies from the line between its neighbours."""
-    bends = np.abs(np.diff(logged, 2, axis=0)).T
+    bends = np.abs(np.diff(recorded, 2, axis=0)).T
     return np.array([0.75 * np.median(b[b >= 0]) if (b >= 0).any() else 0.0 for b in bends])
 
 

@@ -38,7 +38,9 @@ class Record:
     """`sample` has every lag on offer, on evenly spread pieces of the record or on all of it."""
 
     timeline: Timeline
-    assumed: Flags  # [timeline]: a steady start that was never logged, and is fitted but not scored
+    assumed: (
+        Flags  # [timeline]: a steady start that was never recorded, and is fitted but not scored
+    )
     rows_for: RowsFor
     origins: Ints  # of all the rows that have those lags
     sample: TrainingSet
@@ -92,7 +94,7 @@ class Record:
 
     @cached_property
     def recordings(self) -> list[Floats]:
-        """[samples, drivers + targets] each, as they were logged."""
+        """[samples, drivers + targets] each, as they were recorded."""
         firsts = np.flatnonzero(self.timeline.ages == 0)[1:]
         parts = (np.split(each, firsts) for each in (self.timeline.in_model_order, self.assumed))
         return [values[~assumed] for values, assumed in zip(*parts, strict=True)]

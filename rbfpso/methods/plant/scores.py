@@ -44,9 +44,9 @@ def one_step_rows(model: Model, timeline: Timeline) -> TrainingSet:
     """
     assert model.dynamics is not None
     x, y = _inputs_along(model, timeline, None), timeline.y
-    logged = [lag for lag in model.dynamics.lags if lag.column in timeline.dataset.columns]
+    recorded = [lag for lag in model.dynamics.lags if lag.column in timeline.dataset.columns]
     origin = np.flatnonzero(
-        timeline.reachable(logged, timeline.filled) & np.isfinite(y).any(axis=1)
+        timeline.reachable(recorded, timeline.filled) & np.isfinite(y).any(axis=1)
     )
     x, y = x[origin], y[origin]
     if np.isnan(y).any():

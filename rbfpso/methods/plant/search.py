@@ -132,10 +132,10 @@ class RunSearch(Search):
         equations = self.runs.normal_equations(fit.layout, fit.theta, *self.runs.run(draft), rivals)
         penalty = fit.penalties[np.append(fit.layout.kinds, [WEIGHT] * _RIVALS)]
         theta, new = np.append(fit.theta, np.zeros(_RIVALS)), np.arange(size + _RIVALS) >= size
-        mass, pull, response = growth.eliminate(*equations, penalty, theta, new, fit.damping)
-        weights = pull / np.maximum(mass.diagonal(), fit.penalties[WEIGHT])
+        schur, gradient, response = growth.eliminate(*equations, penalty, theta, new, fit.damping)
+        weights = gradient / np.maximum(schur.diagonal(), fit.penalties[WEIGHT])
         tried, before = [], self.runs.sse(draft)
-        for i in np.argsort(-weights * pull)[:_FINALISTS]:
+        for i in np.argsort(-weights * gradient)[:_FINALISTS]:
             read = np.append(draft.slopes.any(axis=0), np.zeros(len(draft.linear), bool))
             read |= rivals.slopes[i] != 0
             for weight in weights[i] * np.array([1.0, 0.3, 0.05]):  # first order can overshoot

@@ -1,4 +1,4 @@
-"""Finding that a plant is unstable without the controller that it was logged under.
+"""Finding that a plant is unstable without the controller that it was recorded under.
 
 The free run of such a plant grows without end, whatever the model, so a fit on free runs gives a
 stable model that is wrong. Least squares one step ahead has no such bias, even in a closed loop

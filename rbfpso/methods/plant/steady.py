@@ -17,7 +17,7 @@ def with_steady_starts(dataset: Dataset) -> tuple[Dataset, Flags]:
     """With the steady start of each step test drawn out, and the rows that this adds.
 
     A test starts from a plant that has settled. That is often all that is known of its level with
-    the drivers there, and the few rows that were logged of it would count for almost nothing.
+    the drivers there, and the few rows that were recorded of it would count for almost nothing.
     """
     recordings, assumed = [], []
     for recording in dataset.recordings:

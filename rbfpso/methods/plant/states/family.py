@@ -64,10 +64,10 @@ class StatesFamily:
         return found
 
     def recordings(self, candidate: Candidate) -> tuple[list[Floats], Floats]:
-        """The logged pieces that it was fitted to, and the state that each began in."""
+        """The recorded pieces that it was fitted to, and the state that each began in."""
         places, x = candidate.form.places, candidate.form.x
-        logged = ~self.record.assumed[places]
-        places, x = places[logged], x[logged]
+        recorded = ~self.record.assumed[places]
+        places, x = places[recorded], x[recorded]
         firsts = np.flatnonzero(np.diff(places, prepend=-2) != 1)
         firsts = np.union1d(firsts, np.flatnonzero(self.record.timeline.ages[places] == 0))
         return np.split(self.record.timeline.in_model_order[places], firsts[1:]), x[firsts]

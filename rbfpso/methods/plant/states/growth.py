@@ -159,19 +159,22 @@ def _after_the_others(
 
 
 def _forward_selection(curvature: Floats, descent: Floats, at_least: int) -> tuple[float, Floats]:
-    """The gain, less their price, of the weights that pay, and those weights."""
-    left, pull, total = curvature, descent, 0.0
+    """The gain, less their price, of the weights that pay, and those weights.
+
+    The weight that gains most is taken, and eliminated from the equations of the others.
+    """
+    schur, gradient, total = curvature, descent, 0.0
     chosen: list[int] = []
     while len(chosen) < min(len(descent), _MOST_WEIGHTS):
-        gains = pull**2 / np.maximum(left.diagonal(), 1e-9 * curvature.diagonal())
+        gains = gradient**2 / np.maximum(schur.diagonal(), 1e-9 * curvature.diagonal())
         gains[chosen] = -1
         best = int(gains.argmax())
-        if not (gains[best] > PRICE or len(chosen) < at_least) or not left[best, best] > 0:
+        if not (gains[best] > PRICE or len(chosen) < at_least) or not schur[best, best] > 0:
             break
         chosen.append(best)
         total += gains[best] - PRICE
-        column = left[best] / left[best, best]
-        left, pull = left - column[:, None] * left[best], pull - column * pull[best]
+        column = schur[best] / schur[best, best]
+        schur, gradient = schur - column[:, None] * schur[best], gradient - column * gradient[best]
     weights = np.zeros(len(descent))
     if chosen:
         weights[chosen] = solve(curvature[chosen][:, chosen], descent[chosen])

@@ -149,9 +149,9 @@ def sensitivities(
 
                 # Directly, for the parameters inside the bells.
                 for j in range(len(terms)):
-                    pull = matrix[row, first_bell + terms[j, 0]] * by_distance[j]
-                    following[row, j] += pull * features[terms[j, 1]]
-                    following[row, len(terms) + j] -= pull
+                    by_term = matrix[row, first_bell + terms[j, 0]] * by_distance[j]
+                    following[row, j] += by_term * features[terms[j, 1]]
+                    following[row, len(terms) + j] -= by_term
                 for j in range(len(mixes)):
                     value = basis[t, 1 + mixes[j, 1]]
                     following[row, first_mix + j] += by_feature[mixes[j, 0]] * value
