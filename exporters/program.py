@@ -18,7 +18,9 @@ from rbfpso.model import Derived, Floats, Input, Model, Monomial, Output, State
 from rbfpso.model.curves import derived_bounds
 
 _GAIN_OF_UNIT_WIDTH = {"gaussian": math.sqrt(0.5 / math.log(2)), "compact": math.sqrt(1 / 8)}
-_MOST_OCTAVES = 64  # that folded scales may move a coefficient; float32 has 126 each way
+# How far the inputs' folded scales may move a coefficient. float32 has 126 octaves each way. An
+# output's scale may take 30 of them, and a coefficient still counts at 2⁻²⁴ of the others.
+_MOST_OCTAVES = 126 - 30 - 24
 
 
 @dataclass(frozen=True)
@@ -119,10 +121,6 @@ class Sum:
     differences: list[Difference]
     latest: int | None  # the feature that is this output's most recent sample
 
-    @property
-    def anchor(self) -> int | None:
-        return self.latest
-
     @cached_property
     def horner(self) -> Bracket:
         return Bracket.of(self.monomials)
@@ -146,10 +144,6 @@ class History:
     delays: dict[int, int]  # the slot of each input that reads it -> how many samples ago
     resting: float  # its value where the first is not finite
     compensated: bool
-
-    @property
-    def carried(self) -> bool:
-        return self.compensated
 
     @property
     def depth(self) -> int:
@@ -202,10 +196,6 @@ class Program:
         read |= {term.feature for terms in self.nodes for term in terms}
         read |= {product.feature for mix in self.mixes for product in mix}
         return read | {k for each in self.derived for k in each.sources}
-
-    @property
-    def carried(self) -> set[int]:
-        return self.compensated
 
     @property
     def compensated(self) -> set[int]:
