@@ -66,6 +66,7 @@ SEARCHES = {  # each with its seed
     "mixes": (Settings(mixes=False), 0),
     "distillation": (Settings(distillation=0), 0),
     "growing past the size": (Settings(overshoot=0), 0),
+    "a higher threshold for a high degree": (Settings(luck=0), 0),
 }
 
 

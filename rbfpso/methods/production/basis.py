@@ -55,7 +55,7 @@ class BasisSettings:
     # On every mode, in noise variances: a few dozen units do not show every way to differ.
     floors: tuple[float, ...] = tuple(10.0**power for power in range(-3, 9))
     # What the modes cannot follow in a new unit is noise to it, on top of the fitted units' own.
-    noise_factors: tuple[float, ...] = tuple(np.geomspace(1, 3, 7).tolist())
+    noise_factors: tuple[float, ...] = (1.0, 1.2, 1.5, 2.0, 3.0)
 
 
 @dataclass(frozen=True, eq=False)

@@ -23,8 +23,7 @@ from rbfpso.model.scaling import differences
 Folds = list[tuple[Model, list[Ints]]]  # models, each with the rows of units that it has not seen
 
 _MOST_LISTED_POINTS = 12  # that the summary gives the error for
-# Every size up to about a dozen points, and then steps of a seventh, up to 64.
-_PLAN_SIZES = np.unique(np.geomspace(1, 64, 32).round().astype(int)).tolist()
+_PLAN_SIZES = (*range(1, 13), 14, 16, 20, 24, 32, 48, 64)  # in ever larger steps, to bound the time
 _MOST_UNITS = 40  # of each fold: more would only take longer
 _COVERAGE = 0.95  # of units, whose worst error is within their bound
 _LEAST_MARGIN = 1.0  # deviations, so that a noisy unit's bound always grows with its noise
