@@ -4,7 +4,7 @@
 2. The rows that it did not fit score them, and a contest leaves one or two sizes (held_out.py).
 3. Inputs that do not help on those rows are dropped.
 4. The starts' models of those sizes are refitted on every row, and on rows labelled by the ensemble
-   of all the good models (finish.py, and fit/distillation.py).
+   of all the good models (final_refit.py, and fit/distillation.py).
 5. A plain polynomial is scored on the same folds, and ships instead if it is clearly better.
 """
 
@@ -23,7 +23,7 @@ from rbfpso.fit.space import Space
 from rbfpso.fit.splits import Fold, held_out_folds
 from rbfpso.fit.training_set import TrainingSet
 from rbfpso.fit.tuner import Fit
-from rbfpso.methods.auto.finish import finish
+from rbfpso.methods.auto.final_refit import final_refit
 from rbfpso.methods.auto.held_out import HeldOutErrors
 from rbfpso.methods.auto.plain_polynomial import PlainPolynomial
 from rbfpso.methods.auto.starts import LINEAR, Size, run_starts
@@ -89,7 +89,7 @@ def cross_validated(
         search.plan = search.plan.with_most_parameters(held_out.most_parameters(shortlist[0]))
     search.recounted(search.tune(rivals[shortlist[0]][0], 0))
     optimism = min(held_out.starts[0].fits[size].expected_error for size in shortlist) / rows.count
-    size, fit = finish(search, rivals, held_out.least_mse, optimism, leeway)
+    size, fit = final_refit(search, rivals, held_out.least_mse, optimism, leeway)
     fit = search.polish(fit.draft, _FINAL_STEPS, fit)
 
     answers = held_out.answers(size)
