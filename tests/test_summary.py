@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from networks import random_model, random_plant
 
+from rbfpso import RbfpsoError
 from rbfpso.cli.summary import echo_summary
 from rbfpso.model import Budget, Network, Report, SizePoint
 
@@ -75,3 +76,14 @@ def test_a_budget_is_among_the_promises(summary):
     budget = Budget("cortex-m0", max_flash=1200, max_cycles=300)
     lines = summary(replace(random_model(0, 2, 3), budget=budget))
     assert "Promise  a call takes at most 300 cycles and 1,200 bytes of flash on cortex-m0" in lines
+
+
+def test_info_keeps_the_float_cost_where_the_integers_have_none(run, tmp_path, monkeypatch):
+    def refuse(model):
+        raise RbfpsoError("no integers")
+
+    monkeypatch.setattr("rbfpso.exporters.cost.estimates", refuse)
+    random_model(0, 2, 3).save(tmp_path / "model.json")
+    result = run("info", tmp_path / "model.json")
+    assert "cortex-m4f  " in result.out
+    assert result.err == "some chips have no estimate of cost: no integers\n"

@@ -1,4 +1,4 @@
-"""Every transform keeps the contract of model/transforms.py, and a new one needs no other edit."""
+"""Every transform keeps the contract of model/transforms.py, in Python and in each back end."""
 
 import pickle
 from dataclasses import replace
@@ -10,13 +10,15 @@ from networks import random_model, random_plant
 import rbfpso
 from rbfpso import RbfpsoError
 from rbfpso.exporters import float_transforms, to_c, to_formula
+from rbfpso.exporters.cost import estimates
 from rbfpso.exporters.onnx import transforms as onnx_transforms
 from rbfpso.exporters.routine import Op
 from rbfpso.exporters.verify import Verdict, onnx
 from rbfpso.exporters.verify.c import verify_c
 from rbfpso.model import TRANSFORMS, Input, Output, Transform, file, record
 
-OPERATIONS = {"+": np.add, "*": np.multiply, "/": np.divide, "ln": np.log, "exp": np.exp}
+OPERATIONS = {"+": np.add, "*": np.multiply, "/": np.divide, "^": np.power}
+OPERATIONS |= {"min": np.minimum, "max": np.maximum, "ln": np.log, "exp": np.exp}
 
 
 def computed(name, *operands):
@@ -40,8 +42,14 @@ def test_the_parts_of_a_transform_agree(transform):
 
 @pytest.mark.parametrize("transform", TRANSFORMS[1:], ids=repr)
 def test_every_back_end_has_the_transform(transform):
-    assert transform in float_transforms.IN_FLOATS
-    assert transform in onnx_transforms._IN_ONNX
+    output = Output.standardising("y", np.geomspace(2, 90, 9), transform)
+    model = random_model(0, 1, 2)
+    model = replace(model, inputs=(Input.spanning("x", 2.0, 90.0, transform),), outputs=(output,))
+    verify_c(verdict := Verdict(), model, to_c(model))
+    onnx.verify(verdict, model, None, None)
+    assert verdict.passed, [check for check in verdict.checks if check.fault]
+    assert not transform.on_any_chip or len(estimates(model)) > 1
+
     plant = random_plant(0, {"u": [0], "y": [1]})
     plant = replace(plant, inputs=(Input.spanning("u[t]", 2.0, 90.0, transform), plant.inputs[1]))
     run = plant.simulate([30.0, 30.0], [plant.outputs[0].offset])  # by the compiled loop
@@ -93,7 +101,7 @@ def reciprocal(monkeypatch):
     return transform
 
 
-def test_a_new_transform_is_saved_printed_and_exported(reciprocal, tmp_path):
+def test_a_new_transform_is_saved_printed_and_exported(reciprocal, run, tmp_path):
     model = random_model(0, 3, 2, logs=True)
     ohms = Input.spanning("ohms", 200.0, 300.0, reciprocal)
     output = replace(Output.standardising("y", np.arange(9.0)), rmse=0.01)
@@ -101,6 +109,8 @@ def test_a_new_transform_is_saved_printed_and_exported(reciprocal, tmp_path):
     model.save(tmp_path / "model.json")
     assert '"reciprocal": true' in (tmp_path / "model.json").read_text("utf-8")
     assert rbfpso.load(tmp_path / "model.json").inputs == model.inputs
+    info = run("info", tmp_path / "model.json")
+    assert "no estimate of cost: the integer core cannot take the reciprocal" in info.err
     assert "1/min(max(ohms" in to_formula(model)
 
     verify_c(verdict := Verdict(), model, to_c(model))

@@ -1,11 +1,15 @@
 """rbfpso info."""
 
-from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rbfpso.cli import common
 from rbfpso.errors import RbfpsoError
+
+if TYPE_CHECKING:
+    from rbfpso.exporters.cost import Cost
+    from rbfpso.model import Model
 
 
 @common.subcommand("info model.json")
@@ -14,12 +18,13 @@ from rbfpso.errors import RbfpsoError
 def command(model_path: Path, as_json: bool) -> None:
     """Show a model's size, errors, columns and cost on each chip."""
     from rbfpso.cli.summary import echo_summary, summary_json
-    from rbfpso.exporters.cost import FLOAT_CHIP, SLOW_CHIP, estimates, slow_multiplier_cycles
+    from rbfpso.exporters.cost import FLOAT_CHIP, SLOW_CHIP, slow_multiplier_cycles
     from rbfpso.model import load
 
-    model, costs = load(model_path), {}
-    with suppress(RbfpsoError):  # a model that cannot be exported has no cost; `export` says why
-        costs = estimates(model)
+    model = load(model_path)
+    costs, why_not = _costs(model)
+    if why_not:
+        common.notice(f"some chips have no estimate of cost: {why_not}")
     call = "_step" if model.dynamics else "_predict"
     calls = {chip: call if chip == FLOAT_CHIP else f"{call}_q" for chip in costs}
     if as_json:
@@ -41,3 +46,17 @@ def command(model_path: Path, as_json: bool) -> None:
     if SLOW_CHIP in costs:
         slow = slow_multiplier_cycles(model)
         common.echo(f"A {SLOW_CHIP} made with the 32-cycle multiplier takes {slow:,} cycles.")
+
+
+def _costs(model: "Model") -> tuple[dict[str, "Cost"], str]:
+    """By chip, and why any are missing. The float code may be fine where the integers are not."""
+    from rbfpso.exporters.cost import FLOAT_CHIP, estimates, parts
+
+    try:
+        return estimates(model), ""
+    except RbfpsoError as error:
+        why_not = str(error)
+    try:
+        return {FLOAT_CHIP: parts(model, floats=True).likely(FLOAT_CHIP)}, why_not
+    except RbfpsoError:
+        return {}, why_not

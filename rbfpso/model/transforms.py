@@ -8,8 +8,8 @@ divided by the column's scale. `forward` and `inverse` take the offset as an arg
 difference can often be computed more exactly than its two terms: ln(x / offset), for example.
 
 Other code asks a column's transform for what it needs, and never which one it is. The exceptions
-are the selector, which lists the candidates, and the arithmetic of each back end.
-docs/code-map.md names those files.
+are the selector, which favours the logarithm where errors are shares, and the arithmetic of each
+back end. docs/code-map.md has the steps for adding one.
 """
 
 import math
@@ -35,7 +35,8 @@ class Transform(ABC):
     key: str  # model.json marks the column with this key, as in "log": true
     name: str  # for the user: "by its logarithm"
     linear = False  # true only of the identity, whose arithmetic the exports fold away
-    edge = -math.inf  # f is defined for x > edge
+    edge = -math.inf  # f is defined for x > edge. The edge is left out, as f′ may be infinite there
+    on_any_chip = False  # whether the integer core has it and it is priced, so --mcu may take it
     origin = 0.0  # f(origin) = 0
     export_unit = 1.0  # exports compute u / export_unit, where that is cheaper than u
 
@@ -89,7 +90,7 @@ class Identity(Transform):
     """f(x) = x."""
 
     key, name = "", "value"
-    linear = True
+    linear = on_any_chip = True
 
     def forward(self, x: Values, offset: Values) -> Floats:
         return np.asarray(x - offset)
@@ -112,6 +113,7 @@ class Logarithm(Transform):
 
     key, name = "log", "logarithm"
     edge, origin = 0.0, 1.0
+    on_any_chip = True
     export_unit = math.log(2)  # a float's exponent field gives the logarithm in base 2
 
     def forward(self, x: Values, offset: Values) -> Floats:
