@@ -16,7 +16,7 @@ from rbfpso.fit.draft import Draft
 from rbfpso.fit.plan import Plan, Settings
 from rbfpso.fit.runs import Blend, LagSpace, RunErrors
 from rbfpso.fit.training_set import Rows
-from rbfpso.methods.auto.finish import finish
+from rbfpso.methods.auto.final_refit import final_refit
 from rbfpso.methods.auto.starts import LINEAR, Size, run_starts
 from rbfpso.methods.plant.checks import FOLDS
 from rbfpso.methods.plant.family import Candidate, Search
@@ -94,7 +94,7 @@ class LaggedFamily:
         first = rivals[0].form[1]
         search = self._blended(self.space, record.sample.rows, first)
         noise = search.tune(first, 0).expected_error
-        size, fit = finish(search, drafts, noise, noise / search.errors.count, self.leeway)
+        size, fit = final_refit(search, drafts, noise, noise / search.errors.count, self.leeway)
 
         found = [self._on_every_row(size, fit.draft)]
         if len(record.sample) == len(record.origins):  # on few rows, new parts may only fit noise

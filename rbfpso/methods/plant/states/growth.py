@@ -40,6 +40,7 @@ _TWO_TERMS = 0.35  # the share of new bells that have a second term
 _DAMPING_RATIOS = (0.05, 1.0)
 _MOST_WEIGHTS = 6  # that one step adds
 _FAINT = 1e-3  # of a new weight: it starts with almost no effect, and the fit takes it from there
+RECTIFIER_STATES = 3  # a resonance and a lag
 _RECTIFIER_DEPTH, _RECTIFIER_SLOPE = 3.0, 0.6  # about the bell nearest to a standardised |x|
 
 

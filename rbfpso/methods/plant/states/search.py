@@ -1,8 +1,14 @@
 """The search for a system's form: a few chains that each grow one part at a time.
 
-The chains start from the mean, from subspace fits of a few orders and from the best of many random
-rectifiers. A chain ends when no part pays, and the weaker ones are dropped as the others grow. Each
-system on the way is returned, since the stretches that this search never saw will choose the size.
+A chain is a sequence of systems, each of which is the last with the one section, product or bell
+that most lowers
+
+    deviance + PRICE · parameters.
+
+Such a greedy path depends on where it starts, so the chains start from unlike seeds: the mean,
+subspace fits on the drivers and on their squares, and a rectifier, which is a filter whose output
+loses its sign. A chain ends when no part pays, and the weaker ones are dropped as the others grow.
+Each system on the way is returned, since stretches that this search never saw will choose the size.
 """
 
 from collections import Counter
@@ -13,7 +19,7 @@ import numpy as np
 
 from rbfpso.fit.lags import half_octaves
 from rbfpso.methods.plant.states.fitting import PRICE, Fit, pruned, tune
-from rbfpso.methods.plant.states.growth import Kind, grown, rectifier, widened
+from rbfpso.methods.plant.states.growth import RECTIFIER_STATES, Kind, grown, rectifier, widened
 from rbfpso.methods.plant.states.likelihood import Likelihood, Runs
 from rbfpso.methods.plant.states.subspace import hammerstein_systems, subspace_systems
 from rbfpso.methods.plant.states.system import System
@@ -54,21 +60,24 @@ def search(runs: Runs, room: Room, rng: np.random.Generator) -> list[System]:
     constant = System.constant(runs.zeros, runs.y.shape[1], len(runs.firsts) - 1)
     orders = sorted({*half_octaves(room.states[-1]), room.states[-1]})
     linear = _while_gaining(runs, constant, subspace_systems(runs, runs.leading, orders))
-    low = [system for system in linear if system.states <= _LOW_ORDER]
-    seeds = [constant, _ranked(runs, low)[0], _ranked(runs, linear)[0], *linear[1:3]]
-    runs = replace(runs, integrating=any(seed.integrating.any() for seed in seeds[1:3]))
-    if room.states[-1] >= 3 and room.bells[-1] > 0:
-        seeds.insert(1, _best_rectifier(runs, constant, rng))
-    squared = []
+    best_linear = _ranked(runs, linear)[0]
+    best_low = _ranked(runs, [system for system in linear if system.states <= _LOW_ORDER])[0]
+    runs = replace(runs, integrating=any(s.integrating.any() for s in (best_linear, best_low)))
+
+    found, curved_seeds = list(linear), []
     if room.bells[-1] > 0:
         low_orders = [order for order in orders if order <= _LOW_ORDER]
         squared = _while_gaining(runs, constant, hammerstein_systems(runs, low_orders))
-        seeds.insert(1, _ranked(runs, squared)[0])
-    seeds = list(dict.fromkeys(seeds))
+        found += squared
+        curved_seeds.append(_ranked(runs, squared)[0])
+        if room.states[-1] >= RECTIFIER_STATES:
+            curved_seeds.append(_best_rectifier(runs, constant, rng))
+    lowest_orders = linear[1:3]  # the first is the mean
+    seeds = list(dict.fromkeys([constant, *curved_seeds, best_low, best_linear, *lowest_orders]))
+    found += seeds
 
     width = int(np.clip(_CHAIN_EFFORT // len(runs.z), *_CHAINS))
-    chains = [seeds[k % len(seeds)] for k in range(width + 1)]
-    found, failures = [*linear, *squared, *seeds], Counter[System]()
+    chains, failures = [seeds[k % len(seeds)] for k in range(width + 1)], Counter[System]()
     for generation in range(_GENERATIONS):
         following = []
         for system in chains:
@@ -123,8 +132,9 @@ def _child(runs: Runs, system: System, room: Room, rng: np.random.Generator) -> 
     if not (offers := grown(likelihood, fit, room.kinds(system), rng)):
         return None
     best = _settled(likelihood, _best([tune(likelihood, s, _FEW_STEPS) for s in offers[:_TRIED]]))
-    grew = best.layout.size > fit.layout.size  # or else it has only been tuned further
-    return best.system if best.score < fit.score - PRICE * (not grew) else None
+    # If pruning took the new part away again, the rest must have gained as much as one would cost.
+    margin = 0.0 if best.layout.size > fit.layout.size else PRICE
+    return best.system if best.score < fit.score - margin else None
 
 
 def _filled(runs: Runs, system: System, room: Room, rng: np.random.Generator) -> System:
