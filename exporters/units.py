@@ -103,7 +103,7 @@ class _Integers(IntegerBuilder):
 
     def _start(self, output: int, total: Total, groups: dict[Word, list[list[NodeSteps]]]) -> None:
         # What is not a power of two in the output's scale is left to `_result`.
-        share, exponent = math.frexp(total.gain * total.unit * self.step)
+        share, exponent = math.frexp(total.gain * total.steps * self.step)
         total.gain, total.shift = total.gain / (share / 2), -exponent - 1
         tail = self.program.sums[output].horner
         total.bound = WIDE.holding(self.program.swing(tail) / self.step * 2 + 2**18) / 2
@@ -130,7 +130,7 @@ class _Integers(IntegerBuilder):
         return value
 
     def _result(self, output: int, total: Total) -> Result:
-        offset = total.offset * total.unit
+        offset = total.offset * total.steps
         rounding = WIDE.holding(math.floor((offset % 1 + 0.5) * 2.0**total.shift))
         sum_ = Variable(f"sum{output}", "int")
         self.set(sum_.name, "int", Op("mac32", rounding, sum_, _fraction(self.share[output])))
@@ -141,4 +141,4 @@ class _Integers(IntegerBuilder):
 
 def _fraction(share: float) -> int:
     """The factor by which `mul32` takes this share, which is at most a half."""
-    return min(round(share * WIDE.drop), WIDE.top)
+    return min(round(share * WIDE.divisor), WIDE.top)

@@ -9,12 +9,15 @@ from headers import error, every_new_stage, every_stage, probe_rows, two_output_
 from networks import CURVED_KINDS, curved_model, random_model, random_rows
 from toolchains import require_target
 
+from rbfpso import RbfpsoError
 from rbfpso.exporters import to_c
+from rbfpso.exporters.float_transforms import IN_FLOATS
 from rbfpso.exporters.overlap import Choice, arranged
 from rbfpso.exporters.program import Program, Term
+from rbfpso.exporters.routine import Op
 from rbfpso.exporters.uncentring import uncentred
 from rbfpso.exporters.verify import Runner
-from rbfpso.model import FLOAT_TOLERANCE, Input, Output
+from rbfpso.model import FLOAT_TOLERANCE, LOGARITHM, Input, Output
 
 
 def row_of_nodes(count, width):
@@ -92,6 +95,12 @@ def test_a_large_offset_goes_into_the_bias_only_if_rounding_allows(middle, is_in
     assert (
         error(model, Runner(to_c(model)).predict(x).y, model.forward(x)[0]).max() <= FLOAT_TOLERANCE
     )
+
+
+def test_an_operation_with_no_helper_is_refused_at_export(monkeypatch):
+    monkeypatch.setattr(IN_FLOATS[LOGARITHM], "forward", lambda x, offset: Op("cube_root", x))
+    with pytest.raises(RbfpsoError, match="no helper for the operation 'cube_root'"):
+        to_c(every_stage())
 
 
 def test_no_float_header_holds_assembly():

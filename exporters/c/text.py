@@ -11,6 +11,7 @@ import jinja2
 import numpy as np
 
 from rbfpso import templates
+from rbfpso.errors import RbfpsoError
 from rbfpso.exporters.c.names import quoted
 from rbfpso.exporters.routine import Bits
 from rbfpso.exporters.tolerance import float32_constants
@@ -47,9 +48,18 @@ def render_linked(template: str, prefix: str, /, **context: object) -> str:
             for part in (code.partition(_LATER)[0], code)
         )
         if first <= early and whole <= named:
+            _require_definitions(code, prefix)
             return re.sub(r"\n{3,}", "\n\n", text)  # a part that is left out leaves a blank line
         early |= first
         named |= whole
+
+
+def _require_definitions(code: str, prefix: str) -> None:
+    """An operation with no helper in the templates would otherwise fail only when it is linked."""
+    function = rf"\b{prefix}_(\w+)\("
+    declared = re.findall(rf"^\S.*?{function}", code, re.MULTILINE)  # a call is always indented
+    if missing := sorted(set(re.findall(function, code)) - set(declared)):
+        raise RbfpsoError(f"the C templates have no helper for the operation {missing[0]!r}")
 
 
 def float_literal(value: float) -> str:

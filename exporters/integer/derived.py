@@ -123,13 +123,13 @@ def _even_piece(
     knots = knots[np.abs(knots) < bound]
     count = len(knots) + 1
     # The gain fills a word, unless the sum would then pass 32 bits.
-    shift = point_within(word.drop / width, word.top)
+    shift = point_within(word.divisor / width, word.top)
     shift = min(shift, point_within(2 * bound / width + 2, INT32_MAX))
-    gain = round(word.drop / width * 2**shift)
-    offset = round(count / 2 * 2**shift - knots.mean() * gain / word.drop)
-    inner = [-((offset - (i << shift)) * word.drop // gain) for i in range(1, count)]
+    gain = round(word.divisor / width * 2**shift)
+    offset = round(count / 2 * 2**shift - knots.mean() * gain / word.divisor)
+    inner = [-((offset - (i << shift)) * word.divisor // gain) for i in range(1, count)]
     edges = np.array([-bound, *np.clip(inner, 1 - bound, bound), bound + 1])
-    least, most = (((end * gain // word.drop) + offset) >> shift for end in (-bound, bound))
+    least, most = (((end * gain // word.divisor) + offset) >> shift for end in (-bound, bound))
     number = Result(shifted(word.product(offset, source.value, gain), shift), least, most)
     return builder.set(f"piece{k}", "short", number.held(0, count - 1).value.cast("short")), edges
 

@@ -27,7 +27,7 @@ class Word:
 
     bits: int
     kind: Kind
-    drop: int  # what a product is divided by, to fit 32 bits
+    divisor: int  # of a product: 1 for 16-bit factors, and 2³² where only the high half is kept
     most_shift: int  # from a sum to a factor
     faded: int  # the r² from which a Gaussian adds nothing: 16 or 32, at its point
     decay: tuple[float, ...]  # 1 − 2^−f
@@ -49,7 +49,7 @@ class Word:
         return Op(f"{name}{self.bits}", *arguments)
 
     def product(self, total: Operand | None, a: Operand, b: Operand) -> Op:
-        """total + a · b / drop."""
+        """total + a · b / divisor."""
         return self.op("mul", a, b) if total is None else self.op("mac", total, a, b)
 
     def high(self, a: Operand, b: Operand) -> Expression:
@@ -62,7 +62,7 @@ class Word:
 
     def factor(self, total: Operand, shift: int) -> Expression:
         """A sum, shifted to be a factor."""
-        if self.drop > 1:
+        if self.divisor > 1:
             return shifted(total, shift)
         return Op("narrow", total, shift) if shift else Op("short", total)
 
@@ -73,13 +73,13 @@ class Word:
 
 # fmt: off
 NARROW = Word(
-    bits=16, kind="short", drop=1, most_shift=16, faded=16 << 20,
+    bits=16, kind="short", divisor=1, most_shift=16, faded=16 << 20,
     decay=(0.6930790, 0.2395470, 0.0533755, 0.0069096),
     log=(0.7193627, 0.3388913, 0.1605934, 0.0410648),
     arctangent=(0.9998663, 0.3303048, 0.1801593, 0.0851564, 0.0208451),
 )
 WIDE = Word(
-    bits=32, kind="int", drop=2**32, most_shift=0, faded=32 << 26,
+    bits=32, kind="int", divisor=2**32, most_shift=0, faded=32 << 26,
     decay=(0.6931470894, 0.2402247110, 0.0554922973, 0.0095822140, 0.0012774729, 0.0001099360),
     log=(0.7213470357, 0.3606527999, 0.2401341945, 0.1779758158, 0.1339529064, 0.0915453753,
          0.0491126932, 0.0172080569, 0.0028352215),

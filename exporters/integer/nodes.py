@@ -114,9 +114,9 @@ class NodeAdder:
     def _times_weights(self, node: NodeSteps, bell: Expression) -> None:
         word, j = self.word, node.number
         for o, (total, scale) in enumerate(zip(self.sums, self.scales, strict=True)):
-            weight, factor = self.program.sums[o].weights[j], scale * word.drop / node.height
+            weight, factor = self.program.sums[o].weights[j], scale * word.divisor / node.height
             size = word.holding(abs(weight.value * factor) + 1)
-            self.bounds[o] += size * (node.height + 8) / word.drop + 1
+            self.bounds[o] += size * (node.height + 8) / word.divisor + 1
             value = self.builder.weight(weight, o, word.kind, factor)
             if isinstance(value, int):
                 gain = self.program.sums[o].column.scale
@@ -187,13 +187,13 @@ def wide_nodes(
     steps: dict[int, list[Set]] = {j: [] if features else [Set(_R2, 0)] for j in group}
     for i, feature in enumerate(features):
         terms = {j: row[i] for j, row in group.items()}
-        gain = max(term.gain for term in terms.values()) * WIDE.drop / feature.scale
+        gain = max(term.gain for term in terms.values()) * WIDE.divisor / feature.scale
         largest = max(gain, *(_longest(term, feature) for term in terms.values()))
         shift = min(max(_WIDE_POINT - point_within(largest, _FILL * INT32_MAX), 0), 30)
         # Only an absurd node is too long even so, and then the measured error refuses the export.
         scale = min(2.0 ** (_WIDE_POINT - shift), _FILL * INT32_MAX / (largest or 1.0))
         for j, term in terms.items():
-            factor = round(term.gain * scale * WIDE.drop / feature.scale)
+            factor = round(term.gain * scale * WIDE.divisor / feature.scale)
             centre = math.floor(term.gain * (term.centre + feature.excess) * scale)
             label = f"node {j}, feature {term.feature}: scale {scale:.7g}"
             constants = Listed.row("wide_term", label, factor, centre)

@@ -55,6 +55,10 @@ TAIL = -1  # among the parts that may be wide; the others are the nodes, by numb
 
 _FILLS = (0.995, 0.9, 0.5, 0.1)  # of a word; less is tried where rounding would pass its end
 _IN_REGISTERS = 4  # features, beside what a Cortex-M0 needs to work with
+_GAUSSIAN_POINT = {NARROW: 20, WIDE: 26}  # the bits of r² after the point
+_MOST_SUM_SHIFT = 24  # bits of a sum below its result's last; more would add nothing
+_LEAST_SUM_SHIFT = -30  # a result cannot be shifted up any further in 32 bits
+_ROOM_FOR_OFFSET = 0.98  # of a sum's range; the rest is for the rounding of its coefficients
 _POINTS = range(-96, 127)  # with these, any nonzero int32 is a normal float32
 
 
@@ -85,19 +89,25 @@ def _fit_in_registers(program: Program) -> bool:
 
 @dataclass
 class Total:
-    """An output's sum as it is built. The result is offset + gain · Σ, at the scale `unit`."""
+    """An output's sum as it is built, for y = offset + gain · t, where t is the network's value.
+
+    The result is the integer y · steps = (sum >> shift) + whole. Take y = 200 + 50 t in kPa, wanted
+    in hundredths. Then `steps` is 100, and with a `shift` of 12 the sum holds t · 50 · 100 · 2¹²,
+    which is t · `scale`. The offset, 20,000 steps, is added to the sum if there is room for it
+    there. Otherwise it is `whole`, and is added after the shift.
+    """
 
     gain: float
     offset: float
-    unit: float
-    shift: int = 0  # from the sum to the result
-    whole: int = 0  # what the sum has no room for, of the offset
-    bound: float = 0.0
+    steps: float  # of the result, in one of the user's units
+    shift: int = 0
+    whole: int = 0
+    bound: float = 0.0  # no sum is larger
 
     @property
     def scale(self) -> float:
         """Of the sum, for a weight of the Program."""
-        return self.gain * self.unit * 2.0**self.shift
+        return self.gain * self.steps * 2.0**self.shift
 
 
 @dataclass(frozen=True)
@@ -132,7 +142,7 @@ class IntegerBuilder(Builder):
         self.writers = [Writer(self, o, units) for o in range(len(program.sums))]
         self.totals = [self._total(o, total) for o, total in enumerate(self.program.sums)]
         sources = {k: reading.past_of for k, reading in enumerate(self.program.readings)}
-        self.past_units = {k: self.totals[o].unit for k, o in sources.items() if o is not None}
+        self.past_units = {k: self.totals[o].steps for k, o in sources.items() if o is not None}
 
     def build(self) -> Routine:
         self._inputs()
@@ -164,11 +174,11 @@ class IntegerBuilder(Builder):
         if in_octaves(writer.column):
             writer.power(result.rescaled(total.shift, total.whole), self._share)
             return
-        result = writer.in_steps(result, total.shift, total.whole, Fraction(total.unit))
+        result = writer.in_steps(result, total.shift, total.whole, Fraction(total.steps))
         if self.units:
             writer.integer(result)
         else:
-            writer.fixed(self._fed_back(output, result.value), round(math.log2(total.unit)))
+            writer.fixed(self._fed_back(output, result.value), round(math.log2(total.steps)))
 
     def _formats(self) -> str:
         """What each integer stands for, in the names of the header's equations."""
@@ -184,7 +194,7 @@ class IntegerBuilder(Builder):
         return f"Formats: {'; '.join(parts)}."
 
     def _total(self, output: int, total: Sum) -> Total:
-        """The unit of an output's result: octaves, the caller's integers, or a power of two."""
+        """An output's result counts octaves, the caller's integers, or a power of two."""
         column = total.column
         if in_octaves(column):
             offset = self.writers[output].top - math.log2(column.offset)
@@ -206,7 +216,7 @@ class IntegerBuilder(Builder):
         """With the latest sample and the differences, whose errors an integrator magnifies."""
         own, total = self.program.sums[output], self.totals[output]
         past = {k: Variable(f"past{k}", "int") for k in self.past_units}
-        gain = total.gain * total.unit
+        gain = total.gain * total.steps
         slopes = {d: d.coefficient * gain / self.past_units[d.less] for d in own.differences}
         shift = min(point_within(sum(map(abs, slopes.values())), 0.99 * INT32_MAX), 32)
         precise: Operand = 2**shift // 2
@@ -217,8 +227,12 @@ class IntegerBuilder(Builder):
         return value if own.latest is None else value + past[own.latest]
 
     def _share(self, fraction: Expression) -> Expression:
-        """2^−fraction · 2³¹, from the Gaussian."""
-        r2 = fraction << 3 if self.word is WIDE else fraction >> 3
+        """2^−fraction · 2³¹, for a fraction of an octave with OCTAVE_POINT bits after the point.
+
+        The Gaussian bell is 2^−r², so it serves here, once the point is where it wants it.
+        """
+        left = _GAUSSIAN_POINT[self.word] - OCTAVE_POINT
+        r2 = fraction << left if left > 0 else fraction >> -left
         return self.word.op("gaussian", r2).cast("unsigned") << (32 - self.word.bits)
 
     def _feature(self, k: int, word: Word) -> Fixed:
@@ -288,7 +302,7 @@ class IntegerBuilder(Builder):
         """The greatest scale at which the sum fits 32 bits, and each of its factors a word."""
         scales = [INT32_MAX / (self.program.swing(bracket) or 1e-300)]
         for k, inner in bracket.products:
-            room = word.top * self._feature(k, word).scale / word.drop
+            room = word.top * self._feature(k, word).scale / word.divisor
             scales.append(room / (self.program.swing(inner) or 1e-300))
         return self.fill * min(scales)
 
@@ -296,7 +310,7 @@ class IntegerBuilder(Builder):
         """The same for a sum of nodes."""
         weights = self.program.sums[output].weights
         sizes = [(abs(weights[n.number].value) or 1e-300, n.height) for g in groups for n in g]
-        scales = [word.top * height / (word.drop * size) for size, height in sizes]
+        scales = [word.top * height / (word.divisor * size) for size, height in sizes]
         return self.fill * min([*scales, INT32_MAX / (sum(size for size, _ in sizes) or 1e-300)])
 
     def _bracket(
@@ -319,7 +333,7 @@ class IntegerBuilder(Builder):
         value, bound = (total.value, total.bound) if total else (None, 0.0)
         for k, inner in bracket.products:
             feature = self._feature(k, word)
-            wanted = scale * word.drop / feature.scale
+            wanted = scale * word.divisor / feature.scale
             if inner.products:
                 shift = min(point_within(abs(wanted), self._finest(inner, word)), word.most_shift)
                 own = self._bracket(
@@ -329,7 +343,7 @@ class IntegerBuilder(Builder):
             else:
                 assert inner.constant
                 factor = constant(inner.constant, place.times(k), wanted)
-            bound += feature.bound * word.holding(factor.bound) / word.drop + 1
+            bound += feature.bound * word.holding(factor.bound) / word.divisor + 1
             value = self.set(
                 place.variable, "int", word.product(value, feature.value, factor.value)
             )
@@ -342,14 +356,15 @@ class IntegerBuilder(Builder):
         swing = self.program.swing(own.horner) + own.node_swing
         scales = [self._finest_for_nodes(output, *pair) for pair in groups.items()]
         scales += [self.fill * INT32_MAX / (swing or 1e-300), self._finest(own.horner, word)]
-        total.shift = min(point_within(abs(total.gain) * total.unit, min(scales)), 24)
-        if total.shift < -30:
+        total.shift = min(point_within(abs(total.gain) * total.steps, min(scales)), _MOST_SUM_SHIFT)
+        if total.shift < _LEAST_SUM_SHIFT:
             raise WordOverflowError
-        offset, steps = total.offset * total.unit, 2.0**total.shift
+        offset, finer = total.offset * total.steps, 2.0**total.shift
         # The offset costs nothing if the sum has room for it.
-        folds = abs(offset) * steps + swing * abs(total.scale) < 0.98 * self.fill * INT32_MAX
+        largest = abs(offset) * finer + swing * abs(total.scale)
+        folds = largest < _ROOM_FOR_OFFSET * self.fill * INT32_MAX
         total.whole = 0 if folds else math.floor(offset)
-        addend = (offset - total.whole) * steps + rounding(total.shift)
+        addend = (offset - total.whole) * finer + rounding(total.shift)
         tail = self._bracket(
             own.horner,
             word,

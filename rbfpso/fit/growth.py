@@ -47,7 +47,7 @@ def add_coefficients(
     """The draft with up to `count` more coefficients, picked stepwise.
 
     On offer are `products`, and the `linear` terms and `mixes` of the inputs so marked. A
-    candidate's gain is what it would take off the sum of squares, to first order, once all the
+    candidate's gain is what it would take off the sum of squares, to second order, once all the
     other parameters had moved to suit it. It must reach `least_gain` noise variances.
     """
     draft = fit.draft
@@ -75,7 +75,8 @@ def add_coefficients(
         multipliers = schur[best] / diagonal[best]
         gradient = gradient - multipliers * gradient[best]
         schur = schur - np.outer(multipliers, schur[best])
-    theta[new] *= 2 * picked
+    # Zero is absent. Those picked move off SEED, so that the next offer does not take them for new.
+    theta[new] = np.where(picked, 2 * SEED, 0.0)
     return layout.unpack(theta)
 
 
@@ -213,13 +214,14 @@ def add_terms(draft: Draft, rows: RowErrors, noise: float, count: int) -> Draft:
         term_gains * (draft.slopes == 0),
         _mixing_gains(draft, steepness, u, residuals, share, noise) * (draft.mixing == 0),
     ]
-    # A new term is scaled to leave its node's height as it was at the term's middle.
     ranked = np.sort(np.concatenate([gain.ravel() for gain in gains]))[::-1]
-    terms, mixing = (gain > ranked[count : count + 1].sum() for gain in gains)
+    best_left_out = ranked[count] if count < len(ranked) else 0.0
+    terms, mixing = (gain > best_left_out for gain in gains)
     return replace(
         draft,
         slopes=np.where(terms, slopes, draft.slopes),
         shifts=np.where(terms, slopes * middles + tilts, draft.shifts),
+        # The weight is raised to leave the node's height as it was at each new term's middle.
         weights=draft.weights * np.exp(0.5 * (terms * tilts**2).sum(axis=1, keepdims=True)),
         mixing=np.where(mixing, SEED, draft.mixing),
     )
