@@ -28,8 +28,8 @@ from rbfpso.methods.auto.few_points import has_few_points
 from rbfpso.methods.auto.method import auto
 from rbfpso.methods.posterior import ensemble
 from rbfpso.methods.posterior.ensemble import Ensemble, EnsembleSettings
-from rbfpso.methods.posterior.gaussian_process import Prior
 from rbfpso.methods.posterior.members import KINDS
+from rbfpso.methods.posterior.prior import Prior
 from rbfpso.methods.posterior.sensor_law import LawSettings, SensorLaw
 from rbfpso.options import Options
 

@@ -10,8 +10,9 @@ from rbfpso.fit import spline
 from rbfpso.methods.contest import Entry, winner
 from rbfpso.methods.posterior import interpolants
 from rbfpso.methods.posterior.adaptive_spline import adaptive_spline
-from rbfpso.methods.posterior.gaussian_process import VARIABLES, Points, Prior, Processes
+from rbfpso.methods.posterior.gaussian_process import Points, Processes
 from rbfpso.methods.posterior.matern import matern_process
+from rbfpso.methods.posterior.prior import VARIABLES, Prior
 from rbfpso.methods.posterior.sampler import posterior
 
 FINE = np.linspace(0, 1, 201)

@@ -59,8 +59,8 @@ def best_choice(
 ) -> Choice:
     """The choice with the least error and prices that a local search finds.
 
-    It starts from the cheapest choice, or from one transform on every column that may take it.
-    Then it tries each column's other transforms, one column at a time.
+    From the cheapest choice, it tries each column's other transforms, one column at a time. Some
+    pay only together, so it does the same from the best choice of one transform for all columns.
     """
 
     @cache
@@ -74,10 +74,13 @@ def best_choice(
         tuple(each if each in own else other for own, other in zip(offers, cheapest, strict=True))
         for each in TRANSFORMS
     ]
-    best = min([cheapest, *starts], key=score)
-    for k, own in enumerate(offers):
-        best = min([best, *((*best[:k], each, *best[k + 1 :]) for each in own)], key=score)
-    return best
+
+    def improved(best: Choice) -> Choice:
+        for k, own in enumerate(offers):
+            best = min([best, *((*best[:k], each, *best[k + 1 :]) for each in own)], key=score)
+        return best
+
+    return min(improved(cheapest), improved(min([cheapest, *starts], key=score)), key=score)
 
 
 def transformed(data: TrainingSet, choice: Choice) -> TrainingSet:

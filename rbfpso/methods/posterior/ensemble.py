@@ -215,7 +215,7 @@ class _Mixture:
         curve = np.maximum(total - noise, 0) * growth
 
         # The law knows its own variances, but its errors may show more than those explain.
-        shown = (total[0] - law_noise) * (len(self._y) >= SMOOTHED_POINTS)
+        shown = (curve[0] + noise[0] - law_noise) * (len(self._y) >= SMOOTHED_POINTS)
         noise += law_noise * points.averaged_out
         curve[0], noise[0] = np.maximum(law_variance, shown), law_noise
         return curve, noise

@@ -9,15 +9,7 @@ where input i's kernel kᵢ is a sum of Legendre polynomials of shrinking size, 
 kernel for what they leave. The mean, the variance and the leave-one-out errors are those of
 Rasmussen and Williams, Gaussian Processes for Machine Learning, sections 2.2 and 5.4.2.
 
-A particle is one set of hyperparameters, [columns, VARIABLES], held as independent standard normal
-variables, so that a sampler needs to know nothing of their meaning. A variable that settles an
-either-or question does so by its sign, unless the prior gives a threshold. For each column:
-
-    0 to 3    whether its warp has a pole below its range, and how far; the same above
-    4 to 9    an input: its slope, its powers' decay, its wiggle's size, its wiggle's length or its
-              degree, whether it is an exact polynomial, and its wiggle's tilt
-    4 to 8    the response: the interaction, the noise before and after the warp, whether the
-              stationary kernel is Matérn 5/2 or Gaussian, and whether any column is warped
+A particle is one set of hyperparameters. `prior.py` names them.
 """
 
 from dataclasses import dataclass, replace
@@ -28,33 +20,10 @@ import numpy as np
 from numpy.polynomial.legendre import legvander
 from scipy.special import expit, ndtr
 
+from rbfpso.methods.posterior.prior import Prior, named, sized
 from rbfpso.methods.posterior.set_points import SMOOTHED_POINTS
 from rbfpso.model import Floats
 
-
-@dataclass(frozen=True)
-class Prior:
-    """What a sensor's law is like, once every column is warped onto ±1.
-
-    A pair is the mean and the deviation of a log.
-    """
-
-    slope: tuple[float, float] = (-1.0, 1.5)  # the size of an input's linear effect
-    decay: tuple[float, float] = (-2.5, 1.2)  # of each power's effect, against the one before
-    wiggle: tuple[float, float] = (-3.0, 3.0)  # of what no power explains, against the slope
-    length: tuple[float, float] = (0.3, 0.7)  # over which a wiggle changes
-    rippled: float = -1.3  # below this, the length is far shorter still: 1 time in 10
-    tilt: float = 1.5  # the deviation of the slope of a wiggle's log size: one end is often special
-    interaction: tuple[float, float] = (-0.3, 1.3)  # against the product of the inputs' effects
-    noise: tuple[float, float] = (-9.0, 2.5)
-    pole: tuple[float, float] = (-1.5, 1.7)  # how far beyond an end a warp is infinite, in spans
-    unwarped: float = 0.4  # an end has no pole while its variable is below this: 2 times in 3
-    plain: float = 0.3  # above this, no column is warped at all: 2 times in 5
-    # A pole of the response bends it between two levels of an input, where no row can object.
-    pole_penalty: float = 12.0  # the log likelihood that such a pole must earn
-
-
-VARIABLES = 10
 _DEGREE = 5  # a wiggle follows whatever higher powers would
 _RIPPLE = 4.0  # times shorter: without it, a narrow peak or a short wave is taken for noise
 _NEAR_POLE = 0.9  # of the way from an end to its pole: from there on, a warp is straight
@@ -120,44 +89,46 @@ class Processes:
 
     def __init__(self, particles: Floats, points: Points) -> None:
         self.points, self.prior = points, points.prior
-        self._variables = particles.transpose(1, 2, 0)[..., None]  # [columns, each, particles, 1]
+        self._poles, self._of_inputs, self._shared = named(particles)
         self.warps = [self._warp(column) for column in range(len(points.values))]
         *self.inputs, self._response = map(Warp.__call__, self.warps, points.values)
 
     def _warp(self, column: int) -> Warp:
-        has_below, below, has_above, above = self._variables[column, :4]
-        zero, none = self.points.zeros[column], np.full_like(below, _NO_POLE)
+        poles, prior, zero = self._poles[column], self.prior, self.points.zeros[column]
+        at_zero = (zero < 0) & (poles.kind_below < -prior.unwarped)
+        none = np.full_like(poles.kind_below, _NO_POLE)
         if (levels := self.points.levels.get(column)) is not None:
-            # Some pole would put any three levels in line, so only a plain log is on offer.
-            logged = (zero < 0 and len(levels) > 2) & (has_below < -self.prior.unwarped)
-            return Warp(np.where(logged, -zero, none), none)
-        below, above = _sized(self.prior.pole, below), _sized(self.prior.pole, above)
-        if zero < 0:  # half of a positive column's poles are at its zero, as for a plain logarithm
-            below, has_below = np.where(has_below < 0, -zero, below), np.abs(has_below)
-        tied = self.points.tied and column == len(self.points.zeros) - 1
-        least = np.where(
-            tied | (self._variables[-1, 8] > self.prior.plain), np.inf, self.prior.unwarped
+            # Some pole would put any three levels in line, so only a plain logarithm is on offer.
+            return Warp(np.where(at_zero & (len(levels) > 2), -zero, none), none)
+        below = np.where(
+            poles.kind_below > prior.unwarped, sized(prior.pole, poles.distance_below), none
         )
-        return Warp(
-            np.where(has_below > least, below, none), np.where(has_above > least, above, none)
+        above = np.where(
+            poles.kind_above > prior.unwarped, sized(prior.pole, poles.distance_above), none
         )
+        below = np.where(at_zero, -zero, below)
+        is_response = column == len(self._of_inputs)
+        plain = (self._shared.plain > prior.plain) | (self.points.tied and is_response)
+        return Warp(np.where(plain, none, below), np.where(plain, none, above))
 
     def _powers(self, column: int, w: Floats) -> Floats:
         """[particles, rows, powers]: Legendre polynomials, each at the size that it should have."""
-        slope, decay, _, last, exact, _ = self._variables[column, 4:, ..., None]
-        degree = len(self.points.levels.get(column, range(_DEGREE + 1))) - 1
-        sizes = np.minimum(_sized(self.prior.decay, decay), 1) ** np.arange(degree)
+        own = self._of_inputs[column]
+        powers = np.arange(len(self.points.levels.get(column, range(_DEGREE + 1))) - 1)
+        decay = np.minimum(sized(self.prior.decay, own.decay), 1)
+        sizes: Floats = np.power(decay, powers)  # [particles, powers]
         # An exact polynomial stops at some degree, each as likely as another.
-        sizes *= (exact < 0) | (np.arange(degree) < _DEGREE * ndtr(last))
-        return legvander(w, degree)[..., 1:] * (_sized(self.prior.slope, slope) * sizes)
+        sizes *= (own.exact < 0) | (powers < _DEGREE * ndtr(own.length_or_degree))
+        sizes = sized(self.prior.slope, own.slope) * sizes
+        return legvander(w, len(powers))[..., 1:] * sizes[:, None]
 
     def _wiggle(self, column: int, w: Floats) -> Floats:
         """[particles, rows]: its size."""
-        slope, _, wiggle, _, exact, tilt = self._variables[column, 4:]
-        size = _sized(self.prior.slope, slope) * _sized(self.prior.wiggle, wiggle)
-        lean = tilt * np.clip(w, -_TILTED, _TILTED) - np.abs(tilt) / 2
+        own = self._of_inputs[column]
+        size = sized(self.prior.slope, own.slope) * sized(self.prior.wiggle, own.wiggle)
+        lean = own.tilt * np.clip(w, -_TILTED, _TILTED) - np.abs(own.tilt) / 2
         size = np.minimum(size, _LARGEST_WIGGLE) * np.exp(self.prior.tilt * lean)
-        return size * (exact < 0) * (column not in self.points.levels)
+        return size * (own.exact < 0) * (column not in self.points.levels)
 
     def effect(self, column: int, a: Floats, b: Floats) -> Floats:
         """[particles, a, b]: one input's kernel, a polynomial one plus a stationary one."""
@@ -165,10 +136,12 @@ class Processes:
         polynomial = left @ (left if b is a else self._powers(column, b)).mT.copy()
         if column in self.points.levels:
             return polynomial
-        variable = self._variables[column, 7]
-        length = _sized(self.prior.length, variable)
+        variable = self._of_inputs[column].length_or_degree
+        length = sized(self.prior.length, variable)
         length /= np.where(variable < self.prior.rippled, _RIPPLE, 1)
-        rough = self._variables[-1, 7, :, 0] > 0
+        rough = self._shared.rough[:, 0] > 0
+        # With r the distance in lengths, a rough particle has the correlation (1 + r + r²/3) e⁻ʳ,
+        # and any other has exp(−r²/2). It is worked in place, as this takes most of the time.
         values = (a / length)[:, :, None] - (b / length)[:, None, :]
         distance = np.abs(values[rough])
         values *= -0.5 * values
@@ -185,10 +158,11 @@ class Processes:
         return [self.effect(i, w, self.inputs[i]) for i, w in enumerate(inputs)]
 
     def kernel(self, effects: list[Floats]) -> Floats:
+        """The covariance of f. `products` gathers every product of two or more effects."""
         total, products = effects[0], np.zeros(1)
         for effect in effects[1:]:
             products, total = products + (products + total) * effect, total + effect
-        interaction = _sized(self.prior.interaction, self._variables[-1, 4, :, None])
+        interaction = sized(self.prior.interaction, self._shared.interaction[..., None])
         return total + (1 + interaction**2 * products)
 
     def gain(self, effects: list[Floats], column: int) -> tuple[Floats, Floats]:
@@ -199,7 +173,8 @@ class Processes:
 
     def noise(self, response: Floats) -> Floats:
         """The warped variance of a reading. One part is even before the warp, and one after it."""
-        before, after = _sized(self.prior.noise, self._variables[-1, 5:7]) ** 2
+        before = sized(self.prior.noise, self._shared.noise_before) ** 2
+        after = sized(self.prior.noise, self._shared.noise_after) ** 2
         warp = self.warps[-1]
         if len(self.points.weight) < SMOOTHED_POINTS:
             # So few points cannot correct the prior. If they span decades, a noise that is sized
@@ -218,7 +193,9 @@ class Processes:
     def log_likelihoods(self) -> Floats:
         """[particles, points]: of each unwarped response, given the points before it."""
         (particles, count), warp = self._response.shape, self.warps[-1]
-        bordered = np.empty((particles, count + 1, count + 1))  # its factor's last row is L⁻¹ t
+        # With K = L Lᵀ bordered by t, the last row of the factor is L⁻¹ t, so one call gives both.
+        # The corner is never used, and is huge only to keep the whole matrix positive definite.
+        bordered = np.empty((particles, count + 1, count + 1))
         bordered[:, :-1, :-1], bordered[:, -1, -1] = self._covariance(), 1e30
         bordered[:, -1, :-1] = bordered[:, :-1, -1] = self._response
         factor = np.linalg.cholesky(bordered)
@@ -229,6 +206,7 @@ class Processes:
 
     @cached_property
     def _root(self) -> Floats:
+        """[particles, points, points]: R, for which K⁻¹ = R Rᵀ."""
         return np.linalg.inv(np.linalg.cholesky(self._covariance())).mT
 
     @cached_property
@@ -251,7 +229,3 @@ class Processes:
         cross, prior = self.kernel(effects), self.kernel(own)[..., 0]
         variance = np.maximum(prior - np.square(cross @ self._root).sum(axis=2), 1e-15 * prior)
         return np.array([(cross @ self.dual)[..., 0], variance])
-
-
-def _sized(prior: tuple[float, float], variable: Floats) -> Floats:
-    return np.exp(prior[0] + prior[1] * variable)

@@ -8,7 +8,8 @@ Sequential Monte Carlo Samplers, 2006). Particles are [particles, columns, VARIA
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from rbfpso.methods.posterior.gaussian_process import VARIABLES, Points, Processes
+from rbfpso.methods.posterior.gaussian_process import Points, Processes
+from rbfpso.methods.posterior.prior import VARIABLES
 from rbfpso.model import Floats
 
 _FIRST_POINTS = 32  # each later stage doubles the points

@@ -19,7 +19,8 @@ from scipy.special import softmax
 
 from rbfpso.fit.repeats import FEW_LEVELS, averaged, farthest_first, levels, ranks
 from rbfpso.fit.training_set import Rows
-from rbfpso.methods.posterior.gaussian_process import Points, Prior, Processes, Warp
+from rbfpso.methods.posterior.gaussian_process import Points, Processes, Warp
+from rbfpso.methods.posterior.prior import Prior
 from rbfpso.methods.posterior.sampler import posterior
 from rbfpso.methods.predictive import Prediction
 from rbfpso.model import Floats, Ints

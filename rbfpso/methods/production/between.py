@@ -18,7 +18,7 @@ from rbfpso.fit.training_set import Rows
 from rbfpso.methods.auto.few_points import has_few_points
 from rbfpso.methods.between_levels import joined_levels
 from rbfpso.methods.contract import rms
-from rbfpso.methods.posterior.gaussian_process import Prior
+from rbfpso.methods.posterior.prior import Prior
 from rbfpso.methods.posterior.sensor_law import LawSettings, SensorLaw
 from rbfpso.methods.production.run import ProductionRun, SetPoints, places, rows_by_unit
 from rbfpso.model import Floats, Model

@@ -2,19 +2,19 @@
 
 For unit u, with the basis Bᵤ [rows, weights] at its inputs and its standardised targets tᵤ [rows],
 
-    tᵤ = Bᵤ (μ + bᵤ) + eᵤ,    bᵤ ~ N(0, Σ),    eᵤ ~ N(0, σ² I),
+    tᵤ = Bᵤ (μ + bᵤ) + eᵤ,    bᵤ ~ N(0, D),    eᵤ ~ N(0, σ² I),
 
-so tᵤ has the covariance Vᵤ = Bᵤ Σ Bᵤᵀ + σ² I. The maximum likelihood μ, Σ and σ² come from
+so tᵤ has the covariance Vᵤ = Bᵤ D Bᵤᵀ + σ² I. The maximum likelihood μ, D and σ² come from
 alternating (Laird and Ware, "Random-effects models for longitudinal data", 1982):
 
-    Pᵤ = (BᵤᵀBᵤ + σ² Σ⁻¹)⁻¹                 the posterior covariance of bᵤ is σ² Pᵤ
+    Pᵤ = (BᵤᵀBᵤ + σ² D⁻¹)⁻¹                 the posterior covariance of bᵤ is σ² Pᵤ
     μ  = the generalised least squares fit, given every Vᵤ
     bᵤ = Pᵤ Bᵤᵀ (tᵤ − Bᵤ μ)
-    Σ  = the mean over units of bᵤ bᵤᵀ + σ² Pᵤ
-    σ² = Σᵤ |tᵤ − Bᵤ (μ + bᵤ)|² / (rows − Σᵤ trace(Pᵤ BᵤᵀBᵤ))
+    D  = the mean over units of bᵤ bᵤᵀ + σ² Pᵤ
+    σ² = sumᵤ |tᵤ − Bᵤ (μ + bᵤ)|² / (rows − sumᵤ trace(Pᵤ BᵤᵀBᵤ))
 
-The last has EM's fixed point, and reaches it sooner. Σ is held as modes M with Σ = MᵀM, and is
-never inverted, since units differ in only a few ways and Σ is then nearly singular.
+The last has EM's fixed point, and reaches it sooner. D is held as modes M with D = MᵀM, and is
+never inverted, since units differ in only a few ways and D is then nearly singular.
 
 Units are padded to one length. A row's `root` is the square root of its weight, and 0 for padding.
 """
@@ -33,6 +33,8 @@ _LEAST_NOISE = 1e-10  # a variance, of a standardised target: a chip can do no b
 _SEARCH_STEPS, _FINAL_STEPS = 8, 32  # of EM: enough to rank bases, and enough to settle
 _STARTING_NOISE = 0.01  # of the variance about the mean unit; the rest is put down to the units
 _LEAST_SPARE = 0.05  # of a row's freedom: a residual that keeps less says nothing of the noise
+_LEAST_FREEDOM = 0.25  # of the units, for a late mode: it would otherwise be inflated without bound
+_FAINTEST_KEPT = 0.1  # of the faintest mode's variance, once the rest is put down to noise
 _QUIETEST_SHARE = 0.1  # of the rows: the noise is nowhere taken to be less than in these
 _LEAST_OF_MEAN = 0.2  # nor less than this share of its mean
 
@@ -91,7 +93,7 @@ class Mixed:
             if rows_each <= size and step == steps - 1:
                 faintest = variances[-rows_each]
                 noise = max(noise, faintest * rows_each)
-                variances = np.maximum(variances - faintest, faintest / 10)
+                variances = np.maximum(variances - faintest, _FAINTEST_KEPT * faintest)
             modes = (directions * np.sqrt(variances)).T[::-1]
         misfit = np.sum(left**2) / noise + np.sum(scores**2)
         deviance = float(rows * np.log(noise) + np.linalg.slogdet(precision)[1].sum() + misfit)
@@ -175,11 +177,13 @@ class Characterised:
     def modes(self, floor: float) -> Floats:
         """[modes, weights], with `floor` noise variances added to each one's.
 
-        U units leave the j-th largest variance too small by about (U − j) / U, and turn its
-        direction towards themselves by as much again.
+        A new unit differs more along each mode than the U fitted units did. The j-th mode is left
+        with only U − j of their degrees of freedom, so its variance is too small by (U − j) / U.
+        Its direction was chosen to suit those units too, and the same factor is allowed for that.
+        This is a rule of thumb, which `floor` then corrects on left-out units.
         """
         modes, units = self.mixed.modes[:MAX_MODES], len(self.mixed.basis)
-        spare = np.maximum(units - 1 - np.arange(len(modes)), units / 4)
+        spare = np.maximum(units - 1 - np.arange(len(modes)), _LEAST_FREEDOM * units)
         growth = ((units + 1) / spare) ** 2 + floor * self.mixed.noise / np.vecdot(modes, modes)
         return np.sqrt(growth)[:, None] * modes @ self.mixed.frame.T
 
@@ -198,8 +202,9 @@ class Characterised:
     ) -> Floats:
         """[floors, noise factors]: of other units, but for a constant.
 
-        With Hᵀ = U S Vᵀ for a unit, the covariance of its whitened residuals is f² + S² along the
-        rows of Vᵀ, and f² across them, for a noise factor f. Each unit has a scale of its own.
+        For one unit, H, [modes, rows], holds each mode's effect on each row, in units of that row's
+        noise. With H = U S Vᵀ, the covariance of the unit's residuals in those units is f² + S²
+        along the rows of Vᵀ, and f² across them, for a noise factor f. Each unit also has a scale.
         """
         root = real / np.maximum(basis @ self.noise, self.least_noise)
         residuals, rows = (t - basis @ self.mixed.weights) * root, real.sum(axis=1)
