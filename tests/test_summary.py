@@ -44,6 +44,18 @@ def test_only_a_line_in_one_input_is_called_a_straight_line(summary):
 
 
 @pytest.mark.parametrize(
+    ("settings", "ending"),
+    [
+        ({"fitted_for": "free run"}, "in a free run on new inputs."),
+        ({"fitted_for": "8 steps ahead"}, "8 steps ahead."),
+        ({}, "one step ahead."),
+    ],
+)
+def test_a_plants_verdict_says_how_far_ahead_it_holds(summary, settings, ending):
+    assert summary(random_plant(0, {"u": [1], "y": [1]}), settings=settings)[0].endswith(ending)
+
+
+@pytest.mark.parametrize(
     ("larger", "goal_met", "mark"),
     [
         (2.5, None, "< chosen"),

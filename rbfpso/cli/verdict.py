@@ -51,7 +51,10 @@ def missed_goal(model: Model) -> str:
 def _expected_error(model: Model, target: int) -> str:
     column, errors = model.outputs[target], model.report.errors
     rmse = errors["validation"][target]
-    where = "on stretches of time that it never saw" if model.dynamics else "on a new reading"
+    where = "on a new reading"
+    if model.dynamics:
+        fitted_for = model.report.settings.get("fitted_for", "one step ahead")
+        where = "in a free run on new inputs" if fitted_for == "free run" else str(fitted_for)
     if "relative" in errors:
         share = f"{_percent(errors['relative'][target])} of the reading"
     else:
