@@ -189,15 +189,3 @@ def test_a_record_of_the_last_release_still_loads():
     model = rbfpso.load(Path(__file__).parent / "fixtures/version2_units.json")
     record = RecordFormat(model).encode(model.calibrator.typical)
     assert hashlib.md5(record).hexdigest() == "04abb4cee562f19d1974c5bee62f6df9"
-
-
-def test_a_record_of_two_targets_fits_128_bytes():
-    """Precise and wavy, these would take more weights if they could."""
-    rng = np.random.default_rng(0)
-    a, b = (grid.ravel() for grid in np.meshgrid(*[np.linspace(-1, 1, 7)] * 2))
-    gains, noise = rng.normal(1, 0.01, (2, 8, 1)), rng.normal(0, 1e-5, (2, 8, 49))
-    y = gains * np.array([np.exp(a * b + a), np.sin(2 * a + b)])[:, None] + noise
-    frame = pd.DataFrame({"a": np.tile(a, 8), "b": np.tile(b, 8)})
-    frame = frame.assign(y=y[0].ravel(), z=y[1].ravel())
-    model = rbfpso.train(frame, target=["y", "z"], unit=np.repeat(range(8), 49), nodes=0, jobs=1)
-    assert 100 < RecordFormat(model).size <= 128

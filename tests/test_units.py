@@ -265,8 +265,8 @@ def test_two_targets_share_128_bytes_unless_that_doubles_their_error(ripple, wit
     surfaces = [a + 0.3 * b**2, b - 0.2 * a * b] + ripple * np.sin([2 * a + b, a - 2 * b])
     y = surfaces.T * rng.normal(1, 0.02, (12, 1, 2)) + rng.normal(0, 1e-3, (12, len(a), 2))
     x, unit = np.tile(np.c_[a, b], (12, 1)), np.arange(12).repeat(len(a))
-    model = rbfpso.train(x, y.reshape(-1, 2), unit=unit)
-    assert (model.network.output_weights.size <= 30) == within_128_bytes
+    model = rbfpso.train(x, y.reshape(-1, 2), unit=unit, nodes=0)
+    assert (RecordFormat(model).size <= 128) == within_128_bytes
     assert max(model.report.errors["points_12"]) < 4e-3
 
 

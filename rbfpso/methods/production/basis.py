@@ -46,7 +46,7 @@ class BasisSettings:
     least_share: float = 0.02  # of the residual variance: less is not worth a word of EEPROM
     node_price: float = 2.0  # in monomials
     widest: float = 4.0  # a node, in half-ranges
-    lookahead: int = 2  # monomials added at once, since an odd curve gains nothing by an even power
+    lookahead: int = 2  # degrees added at once, since an odd curve gains nothing by an even power
     # Where only the units' differences set a weight, a fit can flatten the curve at each set point
     # and pass that off as calibration. Such a function is far larger between the set points.
     most_amplification: float = 4.0
@@ -189,8 +189,7 @@ class BasisSearch:
         chains = {
             m: with_divisors(m) for m in by_degree(near - have) if len(m) <= settings.most_degree
         }
-        pool = [m for m, chain in chains.items() if len(chain) <= lookahead]
-        gains = zip(pool, self._gains(best, [*pool]).tolist(), strict=True)
+        gains = zip(chains, self._gains(best, [*chains]).tolist(), strict=True)
         return [(gain / len(chains[m]), [*by_degree(chains[m])]) for m, gain in gains]
 
     def _node(self, best: SharedBasis) -> Offer:

@@ -30,7 +30,7 @@ _LAW = LawSettings(Prior(noise=(-11.0, 1.5)))  # a mean of many units has little
 _PROBES = 256  # places between the set points at which the model is compared with the law
 _MADE_UP_ROWS = 24  # for each unit, beyond as many as it has
 _DEPARTURE = {"kernel": "inverse_multiquadric", "epsilon": 0.25}  # so wide, it is nearly polynomial
-_FAINT = 0.01  # of the ridge that the noise would call for
+_TRUE_NOISE = 0.3  # of what looks like noise: with no rows to spare, most of it may be the curve
 
 
 def between_set_points(run: ProductionRun, model: Model, seed: int) -> tuple[Rows | None, Floats]:
@@ -69,11 +69,9 @@ def _made_up(
     x, noise = inputs.unscaled(z).T, model.calibrator.population.noise(model.network.basis(z))
     by_law = outputs.scaled(law.predict(x).mean.T)
     at, departures = places(z, by_law, points.read), outputs.scaled(unit.y.T) - by_law[:, :measured]
-    ridge = np.mean(noise**2) / np.mean(departures**2)
     if measured <= len(model.calibrator.typical):
-        # With no rows to spare, what looks like noise may as well be the curve. So the departures
-        # are all but interpolated, and the new rows get half of that noise.
-        ridge, noise = _FAINT * ridge, noise / 2
+        noise = _TRUE_NOISE * noise
+    ridge = np.mean(noise**2) / np.mean(departures**2)
     departure = RBFInterpolator(at[:measured], departures.T, smoothing=ridge, **_DEPARTURE)
     y = outputs.forward(rng.normal(by_law + departure(at).T, noise)).T
     blank = unit.take(np.zeros(len(x) - measured, np.intp))
