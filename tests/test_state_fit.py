@@ -8,6 +8,9 @@ from scipy.signal import lfilter
 
 from rbfpso.data.dataset import Dataset, Recording
 from rbfpso.fit.lags import Timeline
+from rbfpso.methods.plant.family import Candidate
+from rbfpso.methods.plant.record import Record, RowsFor
+from rbfpso.methods.plant.states.family import Form, StatesFamily
 from rbfpso.methods.plant.states.fitting import pruned, tune
 from rbfpso.methods.plant.states.frame import Frame
 from rbfpso.methods.plant.states.likelihood import Likelihood, Noise, Runs
@@ -16,6 +19,7 @@ from rbfpso.methods.plant.states.subspace import hammerstein_systems, subspace_s
 from rbfpso.methods.plant.states.system import Layout, System
 from rbfpso.methods.plant.states.warmup import estimated_starts
 from rbfpso.model import Lag, State
+from rbfpso.options import Options
 
 UNBOUNDED = np.array([[-np.inf], [np.inf]])
 
@@ -149,3 +153,17 @@ def test_the_subspace_fit_on_squares_finds_a_heater_that_has_no_linear_effect():
     assert system.products.tolist() == [[0, 0], [1, 1]]
     assert system.sections[0].block()[0, 0] == pytest.approx(0.9, abs=1e-3)
     assert np.ptp((runs.simulate(system)[1] - runs.y)[100:]) < 0.01 * heat.std()
+
+
+def test_a_refit_never_starts_a_recording_from_the_end_of_the_one_before(monkeypatch):
+    rng = np.random.default_rng(0)
+    recordings = tuple(Recording(rng.normal(size=(100, 2))) for _ in range(2))
+    timeline, lags = Timeline.of(Dataset(("u", "y"), ("y",), recordings)), [Lag("u", 1)]
+    record = Record.of(timeline, np.zeros(200, bool), RowsFor(Options(), None), lags, None)
+    frame = Frame.of(timeline, record.sample, lags, lags)
+    system = System.constant(np.zeros(1), 1, 2).with_section(Section.with_pole(0.5 + 0j))
+    places = np.r_[0:100, 130:200]  # the search saw the second recording only from its 30th sample
+    form = Form(system, False, places, places[:, None] / 100)
+    monkeypatch.setattr("rbfpso.methods.plant.states.family.refitted", lambda _, start, __: start)
+    (refit,) = StatesFamily(record, frame, None, rng).refitted([Candidate(None, None, form)])
+    assert refit.form.system.starts.ravel().tolist() == [0, 1.3]

@@ -141,7 +141,9 @@ def _designed(record: Record, outcome: Outcome) -> Design:
     responses, notes = gains.responses(model, [each.model for each in outcome.winners], recordings)
     if horizon is None and model.network.used_inputs.any():
         starts = None
-        if model.states and isinstance(outcome.family, StatesFamily):
+        # On a long record, a fold's winner knows only pieces: too short to learn a slow gain on.
+        saw_whole = outcome.chosen.fold is None or len(record.sample) == len(record.origins)
+        if model.states and saw_whole and isinstance(outcome.family, StatesFamily):
             recordings, starts = outcome.family.recordings(outcome.chosen)
         model = with_observer(model, recordings, starts, outcome.rmse)
     if not outcome.beats_the_mean and clearly_less(outcome.linear_rmse, outcome.mean_rmse):

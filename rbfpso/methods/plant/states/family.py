@@ -58,7 +58,8 @@ class StatesFamily:
         whole = self.frame.runs(self.record.timeline, pieces)
         for system, disturbed, places, x in (rival.form for rival in rivals):
             runs = replace(whole, disturbed=disturbed)
-            nearest = [np.abs(places - piece[0]).argmin() for piece in pieces]
+            # A fitted sample that comes before a piece may be the end of another recording.
+            nearest = np.searchsorted(places, [piece[0] for piece in pieces]).clip(max=len(x) - 1)
             system = refitted(runs, replace(system, starts=x[nearest]), self.room)
             found.append(self._scored(runs, pieces, system, None))
         return found
