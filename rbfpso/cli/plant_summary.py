@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from rbfpso.model import Model, State, StepResponse
+from rbfpso.names import counted
 
 Cells = list[list[Any]]
 
@@ -84,7 +85,7 @@ def _lags(model: Model) -> Cells:
         ends = state.ranges.get(name)
         table.append([name, _as_option(delays) or "none", _span(*ends) if ends else ""])
     if count := len(state.hidden):
-        table.append([f"{count} hidden state{'s' * (count > 1)}", "1", ""])
+        table.append([counted(count, "hidden state"), "1", ""])
     return table
 
 

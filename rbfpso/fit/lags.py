@@ -18,7 +18,7 @@ from rbfpso.model import Dynamics, Flags, Floats, Input, Ints, Lag, Output
 from rbfpso.model.dynamics import held, lagged
 from rbfpso.names import find_column
 
-_MIN_ROWS = 8
+_MIN_ROWS = 8  # with every lag: fewer could not fill the folds
 _SHORT_GAP = 4  # samples, or a quarter of the driver's time scale: over more, it may do anything
 
 

@@ -17,12 +17,12 @@ from rbfpso.model.dynamics import held, lagged
 
 _NEAR = 16  # samples: the spread of the delays that every plant is offered
 _SERIES_DELAYS = range(1, 25)  # the hours of a day, or two years of months
-_LONGEST_DEAD_TIME = 512
+_LONGEST_DEAD_TIME = 512  # samples that the scan for a dead time covers
 _ONSET = 2  # samples by which a driver's effect may begin before it is strongest
 _SAMPLES_PER_DELAY = 8  # a stretch of data must be this many times as long as a lag
 _MOVES_LOST = 0.25  # of a driver's squared changes
 _CLEAR = 18.0  # in noise variances: more than the best of hundreds of delays explains by chance
-_SCAN_ROWS = 8192
+_SCAN_ROWS = 8192  # that it reads, which bounds its time
 
 
 def candidate_lags(timeline: Timeline) -> tuple[Lag, ...]:

@@ -20,7 +20,7 @@ from rbfpso.model import Flags, Floats, Ints, Model
 from rbfpso.model.dynamics import lagged
 from rbfpso.model.state import feed_back
 
-FOLDS = 4
+FOLDS = 4  # each is a whole search, and still sees three quarters of the record
 STRETCHES = 8  # two for each fold, so that a fold misses no whole regime
 WARMUP = 20  # samples that a user measures before a free run
 _RUN_STRETCHES = 4  # the length of each run but the first, which covers the record

@@ -24,7 +24,7 @@ from rbfpso.names import listing
 _LONGEST_BURST = 5  # samples
 _LARGE_STEP = 0.95  # the quantile of a column's steps that is its scale
 _LEAST_STEP = 0.01  # of the span: in a coarse or resting signal, most steps are zero
-_LEAST_SAMPLES = 50
+_LEAST_SAMPLES = 50  # with fewer, the quantile of the steps is itself a glitch
 _LONGEST_CAUSE, _CHANCE = 64, 0.02  # samples from a move to its spike; the odds of a coincidence
 _FITTED_ROWS, _ROUNDS = 8192, 3  # of the reweighted one-step fit
 

@@ -28,7 +28,7 @@ from rbfpso.model.recurrence import propagate
 from rbfpso.model.state import feed_back
 from rbfpso.options import Options
 
-_BLOCK_ROWS = 1024
+_BLOCK_ROWS = 1024  # whose lost values are solved for together
 _ROUNDS = 6  # of estimating and fitting in turn
 _HORIZON, _MOST_NODES = 64, 6  # short runs and a small model are quick, and enough for this
 _NODE_GAIN = 0.85  # a node that does less may only be explaining the gaps away

@@ -1,4 +1,11 @@
-"""The engine's search, on a plant's runs: where it starts, and how it finds nodes and lags."""
+"""The engine's search, on a plant's runs: where it starts, and how it finds nodes and lags.
+
+The model is y[t] = f(u[t − d], ..., y[t − 1], ...), and it reads its own outputs. So its error is
+rugged in the parameters, and the more so the longer the run (Ribeiro and others, On the smoothness
+of nonlinear system identification, 2019). The search therefore begins with a linear f, fitted one
+step ahead and then on ever longer runs. A new node cannot be placed by its fit to the residuals, as
+in a table, since feedback spreads its effect. Many random ones are ranked by a score test instead.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -18,19 +25,19 @@ from rbfpso.fit.search import Search
 from rbfpso.fit.tuner import Fit
 from rbfpso.model import Flags, Floats
 
-STEPS, FEW_STEPS = 10, 5
-_TOLERANCE = 3e-3
+STEPS, FEW_STEPS = 10, 5  # of tuning: to settle a model, and to judge a change to it
+_TOLERANCE = 3e-3  # of the error: looser than a table's, since each step is a whole run
 _LEAST_COUNT = 30.0  # with fewer independent errors, the priors would allow no node at all
-_HORIZON_RATIO = 8
+_HORIZON_RATIO = 8  # between the lengths of the runs that a first fit goes through
 _ROUNDS = 2  # lags that pay only together come in over several
 _MOST_FACTORS = 6  # columns whose products are tried
 _RIVALS, _FINALISTS = 96, 3  # nodes drawn, and those of them that are really run
 _LEAST_SLOPE, _SLOPE_RATIO = 0.3, 10.0  # of a drawn term, in 1 / standard deviations
 _TWO_TERMS = 0.6  # the share of drawn nodes that have a second term
 _MOST_FEATURES = 5  # beside one for each output
-_FAINT_SLOPES = (0.15, 0.05, 0.015, 0.005)
-_FAINTEST_SLOPE = 1e-4
-_SAMPLE_ROWS = 512
+_FAINT_SLOPES = (0.15, 0.05, 0.015, 0.005)  # tried in turn, until a new term upsets no run
+_FAINTEST_SLOPE = 1e-4  # that a term is kept at, since a slope of 0 means no term
+_SAMPLE_ROWS = 512  # among which the centres of new nodes are drawn
 
 
 @dataclass(eq=False, kw_only=True)

@@ -15,8 +15,8 @@ from rbfpso.methods.specs import Specs
 from rbfpso.model import Floats, Ints, Model, State
 from rbfpso.options import Options
 
-_LEVELS = 7
-_OTHER_POINTS = 3
+_LEVELS = 7  # across a driver's range: more than a few bells could turn between
+_OTHER_POINTS = 3  # samples of the record at which the other drivers are held
 _LONGEST_HOLD = 4000  # samples; otherwise twice the record
 _SLACK = 1e-4  # of an output's range: float32 could not show a smaller fall
 

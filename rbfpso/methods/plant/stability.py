@@ -16,9 +16,9 @@ from rbfpso.model.dynamics import lagged
 
 _ORDER = 8  # at most: enough for the noise's own dynamics, which would else move the poles
 _LEAST_GROWTH = 10.0  # e-folds over the record: a slower growth is an integrator's rounding
-_STANDARD_ERRORS = 3.0
+_STANDARD_ERRORS = 3.0  # by which the growth must be above 0, as a false alarm is costly
 _LEAST_HORIZON = 4  # steps: over fewer, the measurement's noise is most of the error
-_SLOPE_ROWS = 500
+_SLOPE_ROWS = 500  # enough for the mean of a slope
 
 
 def unstable_horizon(record: Record) -> int | None:

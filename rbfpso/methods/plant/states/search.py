@@ -25,9 +25,9 @@ from rbfpso.methods.plant.states.subspace import hammerstein_systems, subspace_s
 from rbfpso.methods.plant.states.system import System
 
 _LOW_ORDER = 3  # a chain also starts from the best within it: a high order may only mimic a curve
-_STEPS, _FEW_STEPS = 10, 5
+_STEPS, _FEW_STEPS = 10, 5  # of tuning: to settle a system, and to judge a new part
 _TRIED = 3  # kinds of part that are really fitted, in each step of a chain
-_GENERATIONS = 10
+_GENERATIONS = 10  # parts that a chain may add, which bounds the time
 _PATIENCE = 2  # draws of parts that may fail, or orders that may gain nothing
 _SURVIVING = 0.7  # the share of the chains that go on, from the third generation
 _LEAST_LEAK = 1.0  # time constants in a run, under which a state may as well be an integrator
@@ -49,10 +49,15 @@ class Room:
 
     def kinds(self, system: System) -> list[Kind]:
         """The kinds of part that may be added."""
-        kinds: list[Kind] = ["integrator", "first order"] * (system.states < self.states[-1])
-        kinds += ["second order"] * (system.states + 2 <= self.states[-1])
-        kinds += ["product"] * (self.bells[-1] > 0)
-        return kinds + ["bell"] * (system.bells < self.bells[-1])
+        free_states = self.states[-1] - system.states
+        has_room: dict[Kind, bool] = {
+            "integrator": free_states >= 1,
+            "first order": free_states >= 1,
+            "second order": free_states >= 2,
+            "product": self.bells[-1] > 0,
+            "bell": system.bells < self.bells[-1],
+        }
+        return [kind for kind, fits in has_room.items() if fits]
 
 
 def search(runs: Runs, room: Room, rng: np.random.Generator) -> list[System]:

@@ -18,8 +18,8 @@ from rbfpso.methods.plant.states.system import System
 from rbfpso.model import Floats, Ints
 
 _LONGEST_WINDOW = 20  # samples of the past, and of the future: more than the highest order
-_ROWS_PER_REGRESSOR = 4
-_MOST_REGRESSORS = 160
+_ROWS_PER_REGRESSOR = 4  # with fewer, the regression fits the noise
+_MOST_REGRESSORS = 160  # this bounds the time that many drivers take
 _RIDGE = 1e-8  # for each row: steps and sweeps leave the regressors dependent
 
 

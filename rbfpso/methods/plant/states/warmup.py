@@ -18,7 +18,7 @@ from rbfpso.methods.plant.states.likelihood import Runs
 from rbfpso.methods.plant.states.system import Layout, System
 from rbfpso.model import Flags, Floats
 
-_ROUNDS = 4
+_ROUNDS = 4  # of the update, for a curved plant. A linear one needs one
 _WHITE_SHARE = 0.2  # of the errors: a start must not rest on small differences between them
 
 
