@@ -30,6 +30,10 @@ from rbfpso.model import Flags, Floats, Ints
 from rbfpso.model.linearised import Linear
 from rbfpso.model.recurrence import compiled
 
+# Samples before a driver's offset is estimated. A warm-up is too short to find it, and a free run
+# would add up the error.
+BIAS_DELAY = 50
+
 _OWN_SHARE = 0.25  # of a target's variance: if the others leave less open, it only repeats them
 _STAGE_GROWTH = 1.5  # a late gain falls as 1 / count, so within a stage it errs by a fifth at most
 
@@ -94,13 +98,19 @@ def gains(plant: Linear, sensors: Sensors, noise: Noise, biases: Floats, starts:
     # P before the first step.
     first = np.zeros((size, size))
     first[s, s] = plant.start_covariance
-    first[e, e], first[offsets, offsets] = np.diag(biases**2), offset_variances
+    first[offsets, offsets] = offset_variances
+    # e joins P after the warm-up. By then it has moved the state, which is a mean over the warm-up,
+    # by as much as it does in half of that time.
+    biased = np.linalg.matrix_power(f, BIAS_DELAY // 2)[:, e] * biases
+    first_biased = np.searchsorted(starts * sensors.gap, BIAS_DELAY)
     transition, added = _over(sensors.gap, f, sources @ sources.T)
     heeded = _heeded_first(plant, sensors)
     table = _riccati(
         f @ first @ f.T + sources @ sources.T,
         transition,
         added,
+        biased @ biased.T,
+        int(first_biased),
         measured,
         level.measurement * sensors.errors**2,
         plant.c_covariances[sensors.targets],
@@ -153,6 +163,8 @@ def _riccati(
     p: Floats,
     f: Floats,
     q: Floats,
+    late: Floats,
+    late_stage: int,
     measured: Ints,
     r: Floats,
     c_covariances: Floats,
@@ -162,12 +174,15 @@ def _riccati(
     """[stages, measured, v]: the mean gain up to each of `ends`. P is that of the first sample.
 
     The first stage, which is the first sample, takes only the measurements that are `heeded`.
+    `late` is added to P as `late_stage` begins.
     """
     size, entries, count = len(p), c_covariances.shape[1], 0
     table, gain = np.zeros((len(ends), len(r), size)), np.zeros((len(r), size))
     column, half, moved = np.empty(size), np.empty_like(p), np.empty_like(p)
     for stage in range(len(ends)):
         length = ends[stage] - count
+        if stage == late_stage:
+            p += late
         for _ in range(length):
             # R is diagonal, so the measurements can be taken in turn, with no inverse. Each one's
             # residual is what the earlier corrections left of it, which changes their gains too.

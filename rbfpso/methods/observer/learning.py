@@ -17,7 +17,7 @@ from scipy.special import expit
 from rbfpso.methods.observer import deviations, kalman
 from rbfpso.methods.observer.kalman import Noise, Sensors
 from rbfpso.methods.observer.schedules import Schedule, Schedules, Slots, Targets
-from rbfpso.methods.observer.trials import SENSOR_BIAS, WARMUPS, Trials
+from rbfpso.methods.observer.trials import SENSOR_BIAS, Trials
 from rbfpso.model import Floats, Model, State
 from rbfpso.model.dynamics import MAX_STATES
 from rbfpso.model.linearised import linearised
@@ -149,9 +149,6 @@ class _Learner:
         measurements = min(self.trials.longest // sensors.gap, _MOST_MEASUREMENTS)
         after = kalman.stage_starts(min(len(self.slots.corrected), MAX_STATES), measurements)
         gains = kalman.gains(self.plant, sensors, noise, self.biases * biased, after)
-        # A warm-up is too short to find a sensor's bias, and a free run would add up the error.
-        warming = np.append(True, after * sensors.gap < WARMUPS[-1])
-        gains[warming, :, self.slots.of_drivers] = 0.0
         return Schedule(after, gains, sensors.persistences)
 
     def _fixed(self, sensors: Sensors, on_sample: float, on_offset: float) -> Schedule:

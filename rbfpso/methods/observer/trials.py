@@ -16,6 +16,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rbfpso.methods.observer.kalman import BIAS_DELAY
 from rbfpso.model import Flags, Floats, Model, State
 from rbfpso.model.loop_tables import Memory, ObserverTables
 from rbfpso.model.recurrence import advance, network_tables, start
@@ -101,12 +102,15 @@ class Trials:
         rng, runs, left = np.random.default_rng(0), [], _LONG_SAMPLES
         if given.all():  # one step ahead, errors are short-lived, so fewer samples tell as much
             left //= 3
+        unscored = self._warmups()[1]
+        if self._biases.any():  # the filter needs as long again to find them
+            unscored = max(unscored, min(2 * BIAS_DELAY, self.longest // 4))
         guesses = np.vstack(self.recordings)[:, self._drivers :]
         for k, values in enumerate(self._stretches(given, _LONG_RUNS, _LONG_SAMPLES // 4)):
             if left > 0:
                 if given.all() and k % 2:  # both the record's errors and the larger ones count
                     values = self._mismatched(values, rng)
-                run = self._run(values, given, None, self._warmups()[1])
+                run = self._run(values, given, None, unscored)
                 run.u[:] += self._biases * rng.choice([-1, 1], self._drivers)
                 guess = np.where(given, run.measured[0], guesses[rng.integers(len(guesses))])
                 run.first[self._drivers :] = run.measured[0] = guess
