@@ -70,6 +70,22 @@ def test_the_spread_is_the_typical_difference_between_the_folds_models(record):
     assert model_variance([one, one, other, other], record) == pytest.approx(0.01 * y.var(), 0.15)
 
 
+def test_the_spread_runs_no_further_than_one_recording_did():
+    u = np.random.default_rng(0).uniform(0.5, 1.5, 400)
+    discharge = Recording(np.c_[u, np.cumsum(u) - u])
+    variances = []
+    for count in (1, 3):
+        timeline = Timeline.of(Dataset(("u", "y"), ("y",), (discharge,) * count))
+        record = Record.of(
+            timeline, np.zeros(400 * count, bool), RowsFor(Options(), None), LAGS, None
+        )
+        model = least_squares(record.sample)
+        fast = replace(model, network=replace(model.network, bias=model.network.bias + 1e-4))
+        variances.append(model_variance([Candidate(model, None), Candidate(fast, None)], record))
+    assert variances[1] == pytest.approx(variances[0], 1e-3)
+    assert variances[0] > 0
+
+
 def test_half_octaves():
     assert half_octaves(30) == [1, 2, 3, 4, 6, 8, 12, 16, 24]
     assert half_octaves(0) == []

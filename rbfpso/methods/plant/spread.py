@@ -21,14 +21,18 @@ from rbfpso.model.dynamics import held
 def model_variance(winners: Sequence[Candidate], record: Record) -> Floats:
     """[outputs], in the user's units squared.
 
-    Each run begins as the record did, and then takes the record's inputs from last to first. The
-    result is a median over the pairs of models, and then over time. That leaves out where a model
-    is lost only because its fold held the one stretch that showed some behaviour.
+    Each run begins as the first recording did, and then takes its inputs from last to first. It
+    takes no more, since two discharges in a row would empty a cell twice.
+
+    The result is a median over the pairs of models, and then over time. That leaves out where a
+    model is lost only because its fold held the one stretch that showed some behaviour.
     """
     u, y = np.hsplit(np.vstack(record.recordings), [len(record.timeline.dataset.inputs)])
-    u = held(np.vstack([u[:WARMUP], u[:LONGEST_RUN][::-1]]))
-    u = held(u[::-1])[::-1]  # for a driver that is missing at first
-    runs = [_free_run(each, u, y[:WARMUP]) for each in winners]
+    u = held(held(u)[::-1])[::-1]  # a missing value is the last one, or else the next
+    samples = min(len(record.recordings[0]), LONGEST_RUN)
+    warmup = y[: min(WARMUP, samples)]
+    u = np.vstack([u[: len(warmup)], u[:samples][::-1]])
+    runs = [_free_run(each, u, warmup) for each in winners]
     squares = np.array([(one - other) ** 2 for one, other in combinations(runs, 2)])
     stretches = np.array_split(squares, min(STRETCHES, squares.shape[1]), axis=1)
     return np.median([np.median(part.mean(axis=1), axis=0) for part in stretches], axis=0)
