@@ -17,12 +17,16 @@ _SETTLED = 0.97  # of the last deviation: the table ends with the first that is 
 
 
 def measured(
-    trials: Trials, tables: ObserverTables, validation: Floats | None, growth: Floats
+    trials: Trials, tables: ObserverTables, validation: Floats | None, growth: Floats, added: Floats
 ) -> tuple[Deviations, ...]:
-    """One for each target. `growth`, [targets], is the validation error over the record's own.
+    """One for each target.
+
+    `growth` and `added`, [targets], compare the validation error with the record's own. The first
+    is their ratio, and the second the excess as a share of the target's range.
 
     An estimate from other targets errs in proportion to the model of those targets. So its error
-    on the record grows by as much as theirs does on new data.
+    on the record grows by as much as theirs does on new data. A target that is nearly exact can
+    grow manyfold and still add little, so the estimate gains no more than their share of its range.
     """
     found = []
     for k, table in enumerate(_by_age(trials, tables, validation)):
@@ -30,7 +34,8 @@ def measured(
         aided = table[0]  # a lone target is never aided
         if others.any():
             on_record = np.sqrt(trials.mean_squares(tables, trials.long_runs(others))[k])
-            aided = on_record * np.exp(np.log(growth[others]).mean())
+            in_proportion = on_record * np.exp(np.log(growth[others]).mean())
+            aided = min(in_proportion, np.hypot(on_record, added[others].max() * trials.spans[k]))
         *by_age, aided = np.append(table, aided).astype(np.float32).tolist()
         found.append(Deviations(tuple(by_age), aided))
     return tuple(found)

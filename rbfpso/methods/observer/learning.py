@@ -103,12 +103,12 @@ class _Learner:
         self.slots = Slots(self.state, corrected, self.plant.rest, self.trials.hidden_warmup)
 
         # What validation finds beyond the free run's error on the record is added to the trials.
-        self.growth = np.ones(len(errors))
+        self.growth, self.added = np.ones(len(errors)), np.zeros(len(errors))
         if validation is not None:
             free_runs = self.trials.whole(self.trials.warmup)
             seen = self.trials.mean_squares(self.slots.tables(self.untuned()), free_runs)
             unseen = np.sqrt(np.clip(validation**2 - seen, 0, self.spreads**2))
-            self.growth = np.sqrt(1 + unseen**2 / seen)
+            self.growth, self.added = np.sqrt(1 + unseen**2 / seen), unseen / model.spans
             self.trials = Trials(model, recordings, self.biases, unseen)
 
     def untuned(self) -> Schedules:
@@ -129,7 +129,7 @@ class _Learner:
             *_, every = schedules
             schedules[every] = self._best(every, schedules, _HARM_PRICE)
         tables = self.slots.tables(schedules)
-        found = deviations.measured(self.trials, tables, self.validation, self.growth)
+        found = deviations.measured(self.trials, tables, self.validation, self.growth, self.added)
         return replace(self.slots.observer(schedules), deviations=found)
 
     def _sensors(self, targets: Targets, schedules: Schedules, memory: float) -> Sensors:

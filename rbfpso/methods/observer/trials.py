@@ -51,7 +51,7 @@ class Trials:
         self._state = state = State(model)
         self._network = network_tables(model.inputs, model.network, model.flat.outputs)
         self._drivers, self.targets = len(state.drivers), len(state.outputs)
-        self._floor = (_EXACT * model.spans) ** 2
+        self.spans, self._floor = model.spans, (_EXACT * model.spans) ** 2
         self.longest = max(map(len, recordings))
         # Each hidden state needs two measurements, and more if they can be spared from the record.
         finding = min(max(2 * len(state.hidden), self.longest // _SPARED), WARMUPS[0])
