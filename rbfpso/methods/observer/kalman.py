@@ -1,11 +1,11 @@
 """The gains of a Kalman filter that measures some of the targets, from a few levels of noise.
 
-The filter's state v holds the fed-back values s, the offsets of the drivers (e) and of the targets
-(o), and the predictions p. From the plant's `Linear` form,
+The filter's state v holds the fed-back values s, the biases e of the drivers, the offsets o of the
+targets, and the predictions y. From the plant's `Linear` form,
 
-    s⁺ = A s + B e        e⁺ = e        o⁺ = ρ o        p⁺ = C s + D e + o⁺
+    s⁺ = A s + B e        e⁺ = e        o⁺ = ρ o        y⁺ = C s + D e + o⁺
 
-which is v⁺ = F v, plus noise of covariance Q. The measurements are H v, some of p, plus noise of
+which is v⁺ = F v, plus noise of covariance Q. The measurements are H v, some of y, plus noise of
 covariance R. The Riccati recursion gives the gain K of each sample in turn:
 
     P ← F P Fᵀ + Q        K = P Hᵀ (H P Hᵀ + R)⁻¹        P ← P − K H P
@@ -15,10 +15,21 @@ one by some ΔC, which adds ΔC times the state's error to each residual. So R a
 of that product, trace(cov(ΔC) P). It keeps the first gains, which are taken while P is large, from
 overshooting where the curve is steep.
 
+Q and R are diagonal in their sources. With σ a target's RMS error in the model, and the three
+levels of `Noise`, each variance is:
+
+    of a measurement         measurement · σ²
+    added to an offset       offset · σ² (1 − ρ²), which keeps its variance at offset · σ²
+    added to a newest s      state · (η Δ)²
+
+Δ is the RMS change of that s in one step, and η the largest σ as a share of its target's spread. So
+each step is taken to be as wrong, in proportion, as the model's outputs are. Noise on an offset, or
+on a target that is fed back, also moves that target's y.
+
 The noise levels are not known, so `Noise` is searched for on real runs. Any value of it gives a
 filter that is stable on the linear plant, which a search over the gains themselves would not. The
-variances of the start and of the drivers' offsets are not searched for. A search would inflate them
-to follow the record's errors, and an offset that is wrong then builds up in a free run.
+variances of the start and of the drivers' biases are not searched for. A search would inflate them
+to follow the record's errors, and a bias that is wrong then builds up in a free run.
 """
 
 from dataclasses import dataclass
@@ -30,7 +41,7 @@ from rbfpso.model import Flags, Floats, Ints
 from rbfpso.model.linearised import Linear
 from rbfpso.model.recurrence import compiled
 
-# Samples before a driver's offset is estimated. A warm-up is too short to find it, and a free run
+# Samples before a driver's bias is estimated. A warm-up is too short to find it, and a free run
 # would add up the error.
 BIAS_DELAY = 50
 
@@ -73,15 +84,15 @@ def gains(plant: Linear, sensors: Sensors, noise: Noise, biases: Floats, starts:
 
     `biases`, [drivers], are the standard deviations of e. The stages begin at the counts `starts`.
     """
-    # The places in v of s, e and p, and of the sensors' own offsets and predictions.
+    # The places in v of s, e and y, and of the sensors' own offsets and predictions.
     (entries, drivers), targets = plant.b.shape, len(plant.c)
     s, e = slice(0, entries), slice(entries, entries + drivers)
-    p, size = slice(e.stop + targets, None), e.stop + 2 * targets
-    offsets, measured = e.stop + sensors.targets, p.start + sensors.targets
+    y, size = slice(e.stop + targets, None), e.stop + 2 * targets
+    offsets, measured = e.stop + sensors.targets, y.start + sensors.targets
     level, unit = Noise(*np.exp(noise)), np.eye(size)
 
     f = np.zeros((size, size))
-    f[s, s], f[s, e], f[p, s], f[p, e] = plant.a, plant.b, plant.c, plant.d
+    f[s, s], f[s, e], f[y, s], f[y, e] = plant.a, plant.b, plant.c, plant.d
     f[e, e] = np.eye(drivers)
     f[offsets, offsets] = f[measured, offsets] = sensors.persistences
 
@@ -89,7 +100,7 @@ def gains(plant: Linear, sensors: Sensors, noise: Noise, biases: Floats, starts:
     error_share = (sensors.errors / sensors.spreads).max()
     newest = np.array([lag == 1 for _, lag in plant.entries], bool)
     on_states = unit[:, s].copy()
-    on_states[p] = plant.is_target
+    on_states[y] = plant.is_target
     offset_variances = level.offset * sensors.errors**2
     renewed = np.sqrt(offset_variances * (1 - sensors.persistences**2))
     of_states = on_states * newest * plant.step_sizes * error_share * np.sqrt(level.state)
@@ -120,11 +131,15 @@ def gains(plant: Linear, sensors: Sensors, noise: Noise, biases: Floats, starts:
 
     start = np.zeros((1, len(measured), size))
     start[0, heeded, s] = _start_gain(plant, sensors.targets[heeded], sensors.errors[heeded])
-    return np.vstack([start, table])[:, :, : p.start]
+    return np.vstack([start, table])[:, :, : y.start]
 
 
 def _start_gain(plant: Linear, targets: Ints, errors: Floats) -> Floats:
-    """[targets, s]: half of the regression of s on these targets, since it is taken in rounds."""
+    """[targets, s]: half of the regression of s on these targets.
+
+    `recurrence.start` applies it `START_ROUNDS` times, with a fresh prediction for each. A half
+    step then converges wherever the plant's slope is under four times its mean.
+    """
     c = plant.c[targets]
     with_states = c @ plant.start_covariance
     of_targets = with_states @ c.T + np.diag(errors**2)
