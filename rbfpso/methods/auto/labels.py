@@ -53,7 +53,7 @@ class Labels:
 
     def __init__(self, ensemble: Ensemble, data: TrainingSet) -> None:
         self._ensemble, self._rows = ensemble, data.rows
-        self._is_curve = len(ensemble.varying) == 1
+        self._has_one_input = len(ensemble.varying) == 1
         self.x = np.vstack([places_for_labels(data), ensemble.x])
         self._set_points = slice(-len(ensemble.x), None)
         self.prediction = ensemble(self.x)
@@ -98,7 +98,7 @@ class Labels:
         points = self._ensemble.x
         past = np.abs(self.x - self.x.clip(points.min(axis=0), points.max(axis=0)))
         beyond = (past > FINEST * np.ptp(self.x, axis=0)).any(axis=1)
-        if not (self._is_curve and beyond.any()):
+        if not (self._has_one_input and beyond.any()):
             return data
         mean, outputs = self.prediction.mean[beyond], []
         for column, least, most in zip(data.outputs, mean.min(0), mean.max(0), strict=True):
@@ -123,7 +123,7 @@ class Labels:
         Inputs that move together leave corners of the box where none would. Nor would one fall
         beyond a target's range, unless scattered rows have missed that part of the box by chance.
         """
-        if self._is_curve:  # every value of a lone input is some measurement's
+        if self._has_one_input:  # every value of a lone input is some measurement's
             return np.ones(len(self.x), bool), np.ones(len(self.x), bool)
         varying, points = self._ensemble.varying, len(self._ensemble.x)
         centred = (self.x - self._ensemble.x.mean(axis=0))[:, varying]
@@ -152,7 +152,7 @@ class Labels:
 
     def _allowance_at_the_ends(self) -> Floats | float:
         """Noise can carry the mean past the last reading, where a monotone curve is held back."""
-        if not self._is_curve:
+        if not self._has_one_input:
             return 0.0
         x = self.x[:, self._ensemble.varying]
         second, last_but_one = np.sort(x[self._set_points], axis=0)[[1, -2]]

@@ -3,6 +3,7 @@
 No one kind of fit suits every table. A smooth law is best where there is one, and noise to average
 out. Precise data wants a curve through its points, and a knee wants one that bends only there. So
 the sensor's law and several simple smoothers are fitted to the set points, and all scored alike.
+The law is no formula, but an average of very smooth Gaussian processes (`sensor_law.py`).
 
 With eₖᵢ the error of member k at point i when that point is left out, its weight at x is
 
@@ -16,6 +17,8 @@ there are too few points for one.
 
 The mean is Σ wₖ meanₖ, and the model's variance is Σ vₖ (varianceₖ + (meanₖ − mean)²). The errors
 of the member that won flatter it, so the weights vₖ are flatter than the wₖ.
+
+Distances are called `steps`. They go by rank, so that neighbouring set points are about 1 apart.
 """
 
 from dataclasses import dataclass, field
@@ -71,7 +74,7 @@ class Ensemble:
         self.x = np.tile(rows.x[0], (len(x), 1))
         self.x[:, self.varying] = x * self._x_signs
 
-        self.interpolates = points.is_curve and len(x) < SMOOTHED_POINTS
+        self.interpolates = points.has_one_input and len(x) < SMOOTHED_POINTS
         self._law_misses = y - law.predict(x).mean
         fitted = y if self.interpolates else y - self._law_misses
         between = law.predict(points.half_a_level_inward()).model_std
@@ -120,7 +123,7 @@ class _Mixture:
         self._residuals = np.abs(self._fitted - y)
         self._left_out = np.abs([law_left_out, *(member.left_out for member in self._members)])
         # Among several inputs most points are on an edge, so all of them weigh the members.
-        self._scored = points.inner | (not points.is_curve)
+        self._scored = points.inner | (not points.has_one_input)
         self._log_errors = self._floored_log_errors(law_std_between)
 
     def predict(self, x: Floats, steps: Floats, law: Prediction) -> Floats:
@@ -142,7 +145,7 @@ class _Mixture:
         """If the points only rise or only fall, a member keeps between its values at them."""
         rises = np.diff(self._y)
         direction = int((rises >= 0).all()) - int((rises <= 0).all())
-        if not (direction and self._points.is_curve):
+        if not (direction and self._points.has_one_input):
             return answers
         beyond = np.array([-np.inf, np.inf]) * direction
         values = np.pad(self._fitted, [(0, 0), (1, 1)], constant_values=[(0, 0), beyond])
@@ -154,7 +157,7 @@ class _Mixture:
         points, scored = self._points, self._scored
         steps = points.steps[:, scored]
         squares = (self._left_out**2 * points.weights)[:, scored]
-        if points.is_curve:
+        if points.has_one_input:
             # An end is not left out, but a member that misses it even so is charged next to it.
             for end in np.flatnonzero(~scored):
                 neighbour = steps[end].argmin()
@@ -184,7 +187,7 @@ class _Mixture:
         points hardly show. A law that has many degrees of freedom to spare, and leaves residuals of
         one size all along, has explained the table. Among several inputs nothing interpolates.
         """
-        if not self._points.is_curve:
+        if not self._points.has_one_input:
             return 0.0
         # A residual over its leave-one-out error is 1 less the point's leverage.
         spare_freedom = np.minimum(self._residuals[0] / (self._left_out[0] + _TINY), 1).sum()
@@ -214,10 +217,13 @@ class _Mixture:
         growth = np.maximum(steps.min(axis=1) / spacings, noise / (total + _TINY))
         curve = np.maximum(total - noise, 0) * growth
 
-        # The law knows its own variances, but its errors may show more than those explain.
-        shown = (curve[0] + noise[0] - law_noise) * (len(self._y) >= SMOOTHED_POINTS)
+        # The law has its own variances. That of its curve is raised to whatever its errors show
+        # beyond its noise, if there are points enough: max(its own, curve + noise − its noise).
+        if len(self._y) >= SMOOTHED_POINTS:
+            law_variance = np.maximum(law_variance, curve[0] + noise[0] - law_noise)
+        # The other members saw only means. A mean of n repeats lacks 1 − 1/n of a reading's noise.
         noise += law_noise * points.averaged_out
-        curve[0], noise[0] = np.maximum(law_variance, shown), law_noise
+        curve[0], noise[0] = law_variance, law_noise
         return curve, noise
 
     def _local_squares(self, near: Floats, sizes: Floats) -> Floats:

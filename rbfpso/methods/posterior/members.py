@@ -42,7 +42,7 @@ def _kinds(points: SetPoints, y: Floats) -> dict[str, Smoothing]:
     kinds: dict[str, Smoothing] = {}
     if len(y) >= SMOOTHED_POINTS and min(map(len, points.levels)) > FEW_LEVELS:
         kinds["matern"] = matern_process
-    if points.is_curve:
+    if points.has_one_input:
         through = partial(partial, interpolants.interpolated)
         kinds["segments"] = through(interpolants.straight_segments)
         kinds["cubic"] = through(interpolants.monotone_cubic)

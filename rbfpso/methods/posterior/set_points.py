@@ -25,8 +25,8 @@ class SetPoints:
     """
 
     def __init__(self, rows: Rows, x: Floats, y: Floats, weights: Floats) -> None:
-        self.x, self.y, self.weights, self.is_curve = x, y, weights, x.shape[1] == 1
-        self.levels = [x[:, 0]] if self.is_curve else rows.levels
+        self.x, self.y, self.weights, self.has_one_input = x, y, weights, x.shape[1] == 1
+        self.levels = [x[:, 0]] if self.has_one_input else rows.levels
         self.readings = len(rows.x)
         self.averaged_out = 1 - len(x) / len(rows.x)  # the share of the noise that means lose
         self.steps = self.steps_from(x)  # [points, points]
@@ -34,7 +34,7 @@ class SetPoints:
         # Leaving out the end of a sweep scores extrapolation, which the model never needs.
         inner = np.ones(len(x), bool)
         for values, levels in zip(x.T, self.levels, strict=True):
-            if self.is_curve or len(levels) > FEW_LEVELS:
+            if self.has_one_input or len(levels) > FEW_LEVELS:
                 inner &= (values > levels[:2].mean()) & (values < levels[-2:].mean())
         self.inner = inner if inner.any() else ~inner
 
