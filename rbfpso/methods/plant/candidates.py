@@ -11,11 +11,14 @@ import numpy as np
 from scipy.ndimage import uniform_filter1d
 
 from rbfpso.fit.lags import Timeline, half_octaves, named_lags, own_correlation, time_scale
+from rbfpso.fit.runs import mean_square
 from rbfpso.limits import MAX_INPUTS, check_limit
 from rbfpso.model import Floats, Lag
 from rbfpso.model.dynamics import held, lagged
 
 _NEAR = 16  # samples: the spread of the delays that every plant is offered
+_FAR = 64  # samples: the most, for a slow and noisy plant
+_BLUR = 0.05  # noise, as a share of the change over the near delays, that hides a rate
 _SERIES_DELAYS = range(1, 25)  # the hours of a day, or two years of months
 _LONGEST_DEAD_TIME = 512  # samples that the scan for a dead time covers
 _ONSET = 2  # samples by which a driver's effect may begin before it is strongest
@@ -36,8 +39,9 @@ def candidate_lags(timeline: Timeline) -> tuple[Lag, ...]:
         return named_lags(dataset, dict.fromkeys(dataset.targets, delays))
 
     scale, gap = time_scale(y), timeline.spacing
-    # A slow plant changes too little in a few samples for its rate to show above the noise.
-    steps = half_octaves(max(_NEAR, scale // 2))
+    # Far lags need a long warm-up. They are offered only where the near ones cannot show a rate.
+    is_blurred = gap > 1 or _is_noisy(y)
+    steps = half_octaves(int(np.clip(scale // 2, _NEAR, _FAR)) if is_blurred else _NEAR)
     # What happens between two measurements is not seen, so lags that close would be guesses.
     delays = [1, *(1 + step for step in steps if step >= min(gap // 4, _NEAR))]
     wanted = dict.fromkeys(dataset.targets, _first(delays, share, 1, reach))
@@ -79,6 +83,13 @@ def _reach(timeline: Timeline) -> int:
             by_history = np.bincount(history[moved], moves[moved]).cumsum()
             reach = min(reach, int((by_history > _MOVES_LOST * by_history[-1]).argmax()))
     return max(reach, min(stretch // 2, 3), 1)
+
+
+def _is_noisy(y: Floats) -> bool:
+    """Whether noise blurs an output's change over the longest of its near lags."""
+    noise = mean_square(np.diff(y, 2, axis=0) ** 2) / 6  # second differences have 6 variances
+    change = mean_square((y[_NEAR:] - y[:-_NEAR]) ** 2)
+    return bool((noise > _BLUR**2 * change).any())
 
 
 def _around(peaks: Sequence[int], steps: Sequence[int]) -> list[int]:

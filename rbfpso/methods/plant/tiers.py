@@ -1,5 +1,10 @@
 """A tier, which is one family of plant models up to one size, and its error on held-out runs.
 
+The record is cut into eight stretches of time, and each fold's fits lack two of them:
+
+    stretch                  0 1 2 3 4 5 6 7
+    the fold that lacks it   0 1 2 3 0 1 2 3
+
 In each fold, a tier's winner is its candidate that runs best on that fold's two stretches. Joined
 over the folds, the winners' errors cover the whole record. With sᵢ the squared error on row i, the
 one measure of the contest is
@@ -53,7 +58,7 @@ def penalised(error: float, model: Model, fitted: bool = False) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Tier:
-    """Every fold has some of its candidates."""
+    """The candidates of one family up to one size. They must include some from every fold."""
 
     family: Family
     candidates: Sequence[Candidate]
@@ -113,5 +118,6 @@ class Tier:
     def _joined(self, parts: Sequence[tuple[Candidate, Flags]]) -> Floats:
         """[rows, outputs]: the weighted squares of the candidate that is given each row, or NaN."""
         total = np.sum([np.where(rows[:, None], each.squares, 0) for each, rows in parts], axis=0)
-        count = np.sum([rows for _, rows in parts], axis=0)  # every fold has a validation file's
+        # No fold has seen the rows of a validation file, so these get the mean over the folds.
+        count = np.sum([rows for _, rows in parts], axis=0)
         return np.asarray(self.weights * total / np.where(count, count, np.nan)[:, None])
