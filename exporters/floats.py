@@ -41,6 +41,7 @@ class FloatBuilder(Builder):
         self.derived: list[CurveLookup | PhaseAngle] = []
         outputs = range(len(program.sums))
         self.sums: list[Operand] = [Variable(f"sum{o}", "float") for o in outputs]
+        # The part of each output's scaling that is multiplied into its coefficients.
         self.folds = [fold_of(program, o) for o in outputs]
 
     def build(self) -> Routine:
@@ -131,6 +132,11 @@ class FloatBuilder(Builder):
         return self._coefficients("polynomial", **values) if values else []
 
     def _add_differences(self, output: int, total: Sum) -> None:
+        """Add the terms c · (one lag − another) of a plant.
+
+        Two lags of a slow output nearly cancel, so each is kept as a float and the `x_residual`
+        that rounding took from it. "minus" is a subtraction that -ffast-math cannot regroup.
+        """
         for step in total.differences:
             first, second = (self.program.readings[k] for k in (step.feature, step.less))
             change, residual = (

@@ -179,7 +179,7 @@ def time_scale(values: Floats) -> int:
 
 
 def half_octaves(most: int) -> list[int]:
-    """1, 2, 3, 4, 6, 8, 12, 16, ... up to `most`: the orders and delays that are worth a try."""
+    """1, 2, 3, 4, 6, 8, 12, 16, ... up to `most`: the orders that are worth a try."""
     powers = [2**k for k in range(most.bit_length())]
     return sorted({n for power in powers for n in (power, power + power // 2) if n <= most})
 

@@ -29,7 +29,8 @@ from rbfpso.fit.layout import BIAS, KINDS, LINEAR, PRODUCT, WEIGHT, Layout
 from rbfpso.fit.objective import Objective
 from rbfpso.model import Floats
 
-# τ² of each kind before any data, for standardised columns. The bias is left all but free.
+# τ² of each kind before any data, in the order of `KINDS` and for standardised columns. The last is
+# the bias, which is left all but free.
 TYPICAL_VARIANCE = np.array([0.5, 1.0, 0.1, 1.0, 0.1, 0.1, 1e3])
 _TYPICAL_COUNT = 2.0  # how many parameters' worth of say that has
 # The evidence does not know that each node was picked for fitting this noise, so it trusts large
@@ -143,7 +144,8 @@ def tune(
             else:
                 stuck = True
                 break
-            # Nielsen's rule: the closer the gain is to the predicted one, the less damping.
+            # Nielsen's rule: the closer the gain is to the predicted one, the less damping. It may
+            # fall to a quarter here, where he has a third, since a search gives a fit few steps.
             predicted_gain = step @ (downhill + damping * step)
             damping *= max(0.25, 1 - (2 * gain / predicted_gain - 1) ** 3)
             theta, current, cost = moved, attempt, cost - gain
@@ -159,7 +161,10 @@ def tune(
 
 
 def _cholesky(curvature: Floats, diagonal: Floats) -> Floats:
-    """The lower factor of curvature + diagonal, with as much jitter as its rounding calls for."""
+    """The lower factor of curvature + diagonal, with as much jitter as its rounding calls for.
+
+    If every jitter fails, the factor is rubbish. Its step then lowers no cost, and is refused.
+    """
     for jitter in _JITTERS:
         matrix = curvature.copy()
         matrix.flat[:: len(matrix) + 1] += diagonal + jitter * curvature.diagonal()

@@ -1,8 +1,9 @@
 """The lags that `--lags auto` chooses from, placed by the data's time scale and dead times.
 
-A target's lags begin at 1, and a driver's at its dead time. From there they thin out in half
-octaves, as an old sample tells little that its neighbours do not. Each list has the nearest first,
-since many columns may have to share a model's inputs.
+A target's lags begin at 1, and a driver's at its dead time. From there they thin out, as an old
+sample tells little that its neighbours do not. A driver's stay two samples apart for long: with
+half octaves, the error on the Wiener-Hammerstein benchmark, whose filters ring, was three times as
+large. Far lags need a long warm-up, so they are offered only where noise hides a slow plant's rate.
 """
 
 from collections.abc import Iterable, Sequence
@@ -10,16 +11,21 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
-from rbfpso.fit.lags import Timeline, half_octaves, named_lags, own_correlation, time_scale
+from rbfpso.fit.lags import Timeline, named_lags, own_correlation, time_scale
 from rbfpso.fit.runs import mean_square
 from rbfpso.limits import MAX_INPUTS, check_limit
 from rbfpso.model import Floats, Lag
 from rbfpso.model.dynamics import held, lagged
 
-_NEAR = 16  # samples: the spread of the delays that every plant is offered
-_FAR = 64  # samples: the most, for a slow and noisy plant
+# Each list has the most useful first, since many columns have to share the inputs.
+_TARGET_DELAYS = (1, 2, 3, 5, 4, 9, 6, 17, 7, 13)
+_FAR_DELAYS = (33, 65)  # for a slow plant, whose rate of change noise would hide in fewer samples
 _BLUR = 0.05  # noise, as a share of the change over the near delays, that hides a rate
 _SERIES_DELAYS = range(1, 25)  # the hours of a day, or two years of months
+_AROUND_DEAD_TIME = (
+    *(0, 1, -1, 2, -2, 3, 4, -4, -3, 6, 8, -6, 5, 10, -8, 7),
+    *(12, -12, 14, 16, -16, 18, 20, -24, *range(22, 38, 2)),
+)
 _LONGEST_DEAD_TIME = 512  # samples that the scan for a dead time covers
 _ONSET = 2  # samples by which a driver's effect may begin before it is strongest
 _SAMPLES_PER_DELAY = 8  # a stretch of data must be this many times as long as a lag
@@ -39,16 +45,18 @@ def candidate_lags(timeline: Timeline) -> tuple[Lag, ...]:
         return named_lags(dataset, dict.fromkeys(dataset.targets, delays))
 
     scale, gap = time_scale(y), timeline.spacing
-    # Far lags need a long warm-up. They are offered only where the near ones cannot show a rate.
-    is_blurred = gap > 1 or _is_noisy(y)
-    steps = half_octaves(int(np.clip(scale // 2, _NEAR, _FAR)) if is_blurred else _NEAR)
+    memory = 8 + 4 * scale  # how long an input can go on acting
+    far = [delay for delay in _FAR_DELAYS if 2 * delay <= scale and (gap > 1 or _noisy(y))]
     # What happens between two measurements is not seen, so lags that close would be guesses.
-    delays = [1, *(1 + step for step in steps if step >= min(gap // 4, _NEAR))]
-    wanted = dict.fromkeys(dataset.targets, _first(delays, share, 1, reach))
+    delays = [d for d in (*_TARGET_DELAYS, *far) if d == 1 or d > min(gap // 4, 16)]
+    wanted = dict.fromkeys(dataset.targets, _first(delays, share, 1, min(reach, memory)))
     share = (MAX_INPUTS - sum(map(len, wanted.values()))) // len(dataset.inputs)
     for driver in dataset.inputs:
         peaks = _strongest_delays(timeline, driver, min(reach, _LONGEST_DEAD_TIME))
-        near = _around(peaks, half_octaves(2 * steps[-1]))
+        near = [peak + step for step in _AROUND_DEAD_TIME if abs(step) <= memory for peak in peaks]
+        near += [
+            peak + step for delay in far for step in (delay * 3 // 2, delay * 2) for peak in peaks
+        ]
         wanted[driver] = _first(near, share, 0, max(reach, *peaks))
     return named_lags(dataset, wanted)
 
@@ -64,7 +72,7 @@ def state_lags(
     for driver in drivers[:most]:
         peaks = _strongest_delays(timeline, driver, min(reach, _LONGEST_DEAD_TIME))
         first = max(min(peaks) - _ONSET, 0)
-        near = [first, 0, *_around(peaks, half_octaves(_ONSET))]
+        near = [first, 0, *(peak + step for step in _AROUND_DEAD_TIME[:5] for peak in peaks)]
         delays = _first(near, max(most // len(drivers), 1), 0, max(reach, *peaks))
         lags += [Lag(driver, delay) for delay in sorted(delays)]
         leading.append(Lag(driver, first))
@@ -85,16 +93,12 @@ def _reach(timeline: Timeline) -> int:
     return max(reach, min(stretch // 2, 3), 1)
 
 
-def _is_noisy(y: Floats) -> bool:
+def _noisy(y: Floats) -> bool:
     """Whether noise blurs an output's change over the longest of its near lags."""
-    noise = mean_square(np.diff(y, 2, axis=0) ** 2) / 6  # second differences have 6 variances
-    change = mean_square((y[_NEAR:] - y[:-_NEAR]) ** 2)
+    longest = max(_TARGET_DELAYS)
+    noise = mean_square(np.diff(y, 2, axis=0) ** 2) / 6  # a second difference has 6 variances
+    change = mean_square((y[longest:] - y[:-longest]) ** 2)
     return bool((noise > _BLUR**2 * change).any())
-
-
-def _around(peaks: Sequence[int], steps: Sequence[int]) -> list[int]:
-    """The peaks, and then the delays that lie each of these steps after and before them."""
-    return [*peaks, *(peak + sign * step for step in steps for sign in (1, -1) for peak in peaks)]
 
 
 def _around_season(y: Floats, reach: int) -> list[int]:
@@ -113,8 +117,12 @@ def _strongest_delays(timeline: Timeline, driver: str, reach: int) -> list[int]:
     columns, targets = timeline.dataset.columns, timeline.dataset.targets
     measured = np.isfinite(timeline.y).any(axis=1)
     gap, values = timeline.spacing, held(timeline.values)
-    delays = [gap * (1 + step) for step in (0, *half_octaves(_NEAR))]
-    own = [Lag(name, d) for name in targets for d in delays if d <= min(reach, _NEAR + 2 * gap)]
+    own = [
+        Lag(name, gap * d)
+        for name in targets
+        for d in _TARGET_DELAYS
+        if gap * d <= min(reach, 17 + 2 * gap)
+    ]
     scanned = [Lag(driver, delay) for delay in range(reach + 1)]
     now = [Lag(target, 0) for target in targets]
     rows = np.flatnonzero(timeline.reachable([*own, *scanned, *now], values) & measured)

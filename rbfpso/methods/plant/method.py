@@ -29,6 +29,9 @@ from rbfpso.model import MAX_CONDITION, Floats, Model, SizePoint
 Pools = dict[Family, list[Candidate]]
 
 _CLEARLY = 0.9  # of the mean's error: a smaller gain may be chance, and seldom lasts on later data
+# The spread may at most double the held-out RMSE. Made-up inputs can be ones that the plant never
+# gets, such as a current and a voltage that contradict each other, and any models part on those.
+_MOST_VARIANCE = 3.0
 _SEARCH_SHARE = 0.8  # of the progress bar
 
 
@@ -169,7 +172,8 @@ class PlantContest:
         fitted = mean_square(chosen.squares) * self.record.checks.scales**2
         allowance = np.maximum(fitted - tier.rmse**2, 0)
         if self.record.horizon is None and self.record.rows_for.validation is None:
-            allowance += model_variance(tier.winners, self.record)
+            variance = model_variance(tier.winners, self.record)
+            allowance += np.minimum(variance, _MOST_VARIANCE * tier.rmse**2)
         return allowance
 
     def _most_accurate(self, tiers: list[Tier]) -> Tier:
