@@ -56,6 +56,11 @@ def test_a_model_that_runs_away_on_one_stretch_is_not_forgiven(record):
     assert of_steady < of_runaway
 
 
+def test_a_quiet_stretch_does_not_hide_the_errors_of_the_rest(record):
+    (rmse,) = errors_of(record, [0] + [4] * 7)
+    assert rmse > 1.9 * record.checks.scales[0]
+
+
 def test_a_winner_is_not_scored_on_the_stretch_that_it_was_picked_on(record):
     lucky = in_every_fold(record, [1] * 4 + [9] * 4) + in_every_fold(record, [9] * 4 + [1] * 4)
     tier = Tier(None, lucky, record.checks, stretch_weights(lucky, record.checks))

@@ -38,9 +38,7 @@ class Record:
     """`sample` has every lag on offer, on evenly spread pieces of the record or on all of it."""
 
     timeline: Timeline
-    assumed: (
-        Flags  # [timeline]: a steady start that was never recorded, and is fitted but not scored
-    )
+    assumed: Flags  # [timeline]: a steady start that was drawn out. It is fitted but not scored
     rows_for: RowsFor
     origins: Ints  # of all the rows that have those lags
     sample: TrainingSet

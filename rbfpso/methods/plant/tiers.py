@@ -9,11 +9,14 @@ In each fold, a tier's winner is its candidate that runs best on that fold's two
 over the folds, the winners' errors cover the whole record. With sᵢ the squared error on row i, the
 one measure of the contest is
 
-    Σ wᵢ sᵢ / Σ wᵢ,    wᵢ = 1 / the RMSE that good candidates have on the stretch of row i.
+    Σ wᵢ sᵢ / Σ wᵢ,    wᵢ = 1 / max(hᵢ, median h),
+
+where hᵢ is the RMSE that good candidates have on the stretch of row i.
 
 Without the weights, a stretch that holds the record's only overflow or knee would decide alone: no
 fit that lacks it can predict it, so every size would look alike. The weights are the same for every
-candidate, so one that runs away on a stretch pays in full.
+candidate, so one that runs away on a stretch pays in full. A quiet stretch gets no more than the
+median weight, or it would hide the errors of all the rest.
 """
 
 from collections.abc import Sequence
@@ -36,14 +39,16 @@ _ROUNDING = 1e-12  # a standardised mean square that float32 blurs: the smaller 
 
 def stretch_weights(candidates: Sequence[Candidate], checks: Checks) -> Floats:
     """[rows, 1]: the weights w, with a mean of 1. Rows that no fold was fitted to have 1."""
-    weights = np.ones(len(checks.stretches))
+    hardness = np.full(len(checks.stretches), np.nan)  # the RMSE of good candidates, by row
     for stretch in range(STRETCHES):
         if len(rows := np.flatnonzero(checks.measured & (checks.stretches == stretch))):
             unseeing = [each for each in candidates if each.fold == stretch % FOLDS]
             errors = [mean_square(each.squares[rows]).mean() for each in unseeing]
-            weights[rows] = (np.quantile(errors, _GOOD) + _ROUNDING) ** -0.5
-    if (in_stretches := checks.measured & (checks.stretches >= 0)).any():
-        weights[in_stretches] /= weights[in_stretches].mean()
+            hardness[rows] = np.sqrt(np.quantile(errors, _GOOD) + _ROUNDING)
+    weights = np.ones(len(hardness))
+    if (held_out := np.isfinite(hardness)).any():
+        weights[held_out] = 1 / np.maximum(hardness[held_out], np.median(hardness[held_out]))
+        weights[held_out] /= weights[held_out].mean()
     return weights[:, None]
 
 
