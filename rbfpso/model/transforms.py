@@ -37,7 +37,7 @@ class Transform(ABC):
     linear = False  # true only of the identity, whose arithmetic the exports fold away
     edge = -math.inf  # f is defined for x > edge. The edge is left out, as f′ may be infinite there
     on_any_chip = False  # whether the integer core has it and it is priced, so --mcu may take it
-    origin = 0.0  # f(origin) = 0
+    origin = 1.0  # any value within the domain: it is the offset while a column has none yet
     export_unit = 1.0  # exports compute u / export_unit, where that is cheaper than u
 
     @abstractmethod
@@ -91,6 +91,7 @@ class Identity(Transform):
 
     key, name = "", "value"
     linear = on_any_chip = True
+    origin = 0.0
 
     def forward(self, x: Values, offset: Values) -> Floats:
         return np.asarray(x - offset)
@@ -112,7 +113,7 @@ class Logarithm(Transform):
     """f(x) = ln x. An error in u is then a share of the reading."""
 
     key, name = "log", "logarithm"
-    edge, origin = 0.0, 1.0
+    edge = 0.0
     on_any_chip = True
     export_unit = math.log(2)  # a float's exponent field gives the logarithm in base 2
 
