@@ -1,7 +1,7 @@
 """Complete rows with their scaling: what every design method is given."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -14,6 +14,7 @@ from rbfpso.fit.held_targets import repeated_readings
 from rbfpso.fit.repeats import levels, sampled, set_points
 from rbfpso.limits import MAX_INPUTS, MAX_ROWS, MAX_TARGETS, check_limit
 from rbfpso.model import (
+    TRANSFORMS,
     Dynamics,
     Flags,
     Floats,
@@ -24,6 +25,7 @@ from rbfpso.model import (
     Network,
     Output,
     OutputStage,
+    Transform,
 )
 
 MIN_ROWS = 2  # two points give a line
@@ -111,6 +113,8 @@ class TrainingSet:
     dynamics: Dynamics | None = None
     given_validation: Rows | None = None
     computed: frozenset[str] = frozenset()  # inputs that the user does not have, and cannot set
+    # Those that a method may give a column.
+    transforms: tuple[Transform, ...] = field(default_factory=lambda: TRANSFORMS)
 
     @classmethod
     def of(

@@ -94,6 +94,8 @@ def designed(method: Method, data: TrainingSet, options: Options, progress: Prog
     options = replace(options, keep_outliers=options.keep_outliers or forced)
     bounded(data.outputs, options)  # refuses before the work is done
     refuse_shares_of_zero(data, options)
+    if options.mcu:
+        data = replace(data, transforms=tuple(t for t in data.transforms if t.on_any_chip))
     design = method(data, options, lambda share: progress(share / (2 if specs else 1)))
     if specs:
         from rbfpso.methods.auto.refit import Refit

@@ -42,15 +42,15 @@ _SMALL_VALUES = 0.25  # the share of the rows, from the smallest up, whose error
 _UNEVEN = 1.5  # their relative error over that of the rest; relative noise gives 1
 
 
-def offer(values: Floats, price: float = _PRICE) -> Offer:
+def offer(values: Floats, transforms: Sequence[Transform] = TRANSFORMS) -> Offer:
     """The identity, which is free, and each transform that admits this column and bends it."""
     ends = np.array([values.min(), values.max()])
     found: Offer = {IDENTITY: 0.0}
-    for transform in TRANSFORMS:
+    for transform in transforms:
         if ends[0] > transform.least:
             slopes = transform.inverse_slope(ends)
             if slopes.max() > _LEAST_BEND * slopes.min():
-                found[transform] = price
+                found[transform] = _PRICE
     return found
 
 
@@ -117,14 +117,14 @@ def with_best_transforms(
     that share to the error, the second twice as much, and so on, as ever less is left for nodes.
     """
     x, y = data.rows.x, data.rows.y
-    offers = [offer(values) for values in x.T]
+    offers = [offer(values, data.transforms) for values in x.T]
     if labels is None:
         # Nodes resolve a skewed input's crowded end badly, which no polynomial's error shows.
         for i in np.flatnonzero(skewed(x)):
             offers[i][LOGARITHM] = -_PRICE
     over_decades = spans_decades(y) if labels else _errs_by_a_share(data)
     for values, is_relative, is_over_decades in zip(y.T, relative, over_decades, strict=True):
-        own = offer(values)
+        own = offer(values, data.transforms)
         if is_relative and LOGARITHM in own:
             own = {LOGARITHM: 0.0}
         elif labels is None:
