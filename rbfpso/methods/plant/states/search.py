@@ -82,7 +82,8 @@ def search(runs: Runs, room: Room, rng: np.random.Generator) -> list[System]:
     found += seeds
 
     width = int(np.clip(_CHAIN_EFFORT // len(runs.z), *_CHAINS))
-    chains, failures = [seeds[k % len(seeds)] for k in range(width + 1)], Counter[System]()
+    count = width + 1 if curved_seeds else width  # the fit on squares has a chain of its own
+    chains, failures = [seeds[k % len(seeds)] for k in range(count)], Counter[System]()
     for generation in range(_GENERATIONS):
         following = []
         for system in chains:
