@@ -6,13 +6,12 @@ that most lowers
     deviance + PRICE · parameters.
 
 Such a greedy path depends on where it starts, so the chains start from unlike seeds: the mean,
-subspace fits on the drivers and on their squares, and a rectifier, which is a filter whose output
-loses its sign. A chain ends when no part pays, and the weaker ones are dropped as the others grow.
-Each system on the way is returned, since stretches that this search never saw will choose the size.
+subspace fits of a few orders, and a rectifier, which is a filter whose output loses its sign. A
+chain ends when no part pays, and the weaker ones are dropped as the others grow. Each system on the
+way is returned, since stretches that this search never saw will choose the size.
 """
 
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,7 +20,7 @@ from rbfpso.fit.lags import half_octaves
 from rbfpso.methods.plant.states.fitting import PRICE, Fit, pruned, tune
 from rbfpso.methods.plant.states.growth import RECTIFIER_STATES, Kind, grown, rectifier, widened
 from rbfpso.methods.plant.states.likelihood import Likelihood, Runs
-from rbfpso.methods.plant.states.subspace import hammerstein_systems, subspace_systems
+from rbfpso.methods.plant.states.subspace import subspace_systems
 from rbfpso.methods.plant.states.system import System
 
 _LOW_ORDER = 3  # a chain also starts from the best within it: a high order may only mimic a curve
@@ -63,27 +62,20 @@ class Room:
 def search(runs: Runs, room: Room, rng: np.random.Generator) -> list[System]:
     """Systems of many sizes, all within the room."""
     constant = System.constant(runs.zeros, runs.y.shape[1], len(runs.firsts) - 1)
-    orders = sorted({*half_octaves(room.states[-1]), room.states[-1]})
-    linear = _while_gaining(runs, constant, subspace_systems(runs, runs.leading, orders))
+    linear = _linear_systems(runs, room, constant)
     best_linear = _ranked(runs, linear)[0]
     best_low = _ranked(runs, [system for system in linear if system.states <= _LOW_ORDER])[0]
     runs = replace(runs, integrating=any(s.integrating.any() for s in (best_linear, best_low)))
 
-    found, curved_seeds = list(linear), []
-    if room.bells[-1] > 0:
-        low_orders = [order for order in orders if order <= _LOW_ORDER]
-        squared = _while_gaining(runs, constant, hammerstein_systems(runs, low_orders))
-        found += squared
-        curved_seeds.append(_ranked(runs, squared)[0])
-        if room.states[-1] >= RECTIFIER_STATES:
-            curved_seeds.append(_best_rectifier(runs, constant, rng))
+    seeds = [constant]
+    if room.states[-1] >= RECTIFIER_STATES and room.bells[-1] > 0:
+        seeds.append(_best_rectifier(runs, constant, rng))
     lowest_orders = linear[1:3]  # the first is the mean
-    seeds = list(dict.fromkeys([constant, *curved_seeds, best_low, best_linear, *lowest_orders]))
-    found += seeds
+    seeds = list(dict.fromkeys([*seeds, best_low, best_linear, *lowest_orders]))
 
     width = int(np.clip(_CHAIN_EFFORT // len(runs.z), *_CHAINS))
-    count = width + 1 if curved_seeds else width  # the fit on squares has a chain of its own
-    chains, failures = [seeds[k % len(seeds)] for k in range(count)], Counter[System]()
+    chains = [seeds[k % len(seeds)] for k in range(width)]
+    found, failures = [*linear, *seeds], Counter[System]()
     for generation in range(_GENERATIONS):
         following = []
         for system in chains:
@@ -114,10 +106,10 @@ def refitted(runs: Runs, system: System, room: Room) -> System:
     return smaller if room.holds(smaller) else fit.system
 
 
-def _while_gaining(runs: Runs, constant: System, rising: Iterable[System]) -> list[System]:
-    """The mean, then these systems of rising order, each tuned, for as long as they gain."""
-    systems = [constant]
-    for system in rising:
+def _linear_systems(runs: Runs, room: Room, constant: System) -> list[System]:
+    """The mean, then subspace fits of rising order, for as long as they gain."""
+    systems, most = [constant], room.states[-1]
+    for system in subspace_systems(runs, runs.leading, sorted({*half_octaves(most), most})):
         systems.append(_settled(*_with_own_noise(runs, system)).system)
         if _ranked(runs, systems)[0] not in systems[-1 - _PATIENCE :]:
             break
