@@ -23,7 +23,8 @@ from rbfpso.methods.plant.states.search import Room
 from rbfpso.model import Lag
 from rbfpso.options import Options
 
-_FEW_VALUES = 20  # independent ones: a gain, a time constant and a bend could follow so few
+_PARAMETERS_PER_DRIVER = 3  # about a gain, a time constant and a bend
+_SLOW_DRIVER = 1.3  # its optimism: it holds fewer than 20 independent values
 
 
 def best_plant(record: Record, options: Options, signs: Signs, progress: Progress) -> Outcome:
@@ -48,7 +49,7 @@ def _contest(record: Record, options: Options, signs: Signs) -> PlantContest:
     measured = int(np.isfinite(record.timeline.y[record.origins]).any(axis=1).sum())
     plan = Plan.of(options, measured, len(data.outputs), SETTINGS)
     plan = plan if plan.sizes[-1] else plan.with_settings(degree=1)
-    goal = goal_rmse(data, options)
+    goal, optimism = goal_rmse(data, options), _optimism(record)
     for_lags, for_states = np.random.default_rng(options.seed).spawn(2)
 
     families: list[Family] = []
@@ -57,7 +58,7 @@ def _contest(record: Record, options: Options, signs: Signs) -> PlantContest:
         room = Room(range(least, most + 1), plan.sizes)
         # A slow driver can serve as a clock for this one record, so the rest also compete alone.
         drivers = record.varying_drivers
-        quick = [name for name in drivers if not _is_slow(record, name)]
+        quick = [name for name in drivers if optimism[name] < _SLOW_DRIVER]
         for names in [drivers, quick] if choosing and 0 < len(quick) < len(drivers) else [drivers]:
             lags = _state_lags(record, names, choosing, MAX_INPUTS - most)
             frame = Frame.of(record.timeline, data, *lags)
@@ -66,13 +67,32 @@ def _contest(record: Record, options: Options, signs: Signs) -> PlantContest:
         families.append(LaggedFamily(record, plan, choosing, goal is None, for_lags))
     families.append(ArxFamily(record, dense_lags(record) if choosing else [record.lags]))
     mean = ArxFamily(record, [record.lags[:1] if choosing else record.lags], constant=True)
-    return PlantContest(record, plan, mean, families, options.states, signs.broken_by, goal)
+    return PlantContest(
+        record,
+        plan,
+        mean,
+        families,
+        options.states,
+        signs.broken_by,
+        goal,
+        optimism,
+    )
 
 
-def _is_slow(record: Record, driver: str) -> bool:
-    """Whether it holds so few independent values that it could mark the time in this record."""
-    values = record.timeline.complete[record.origins, record.timeline.dataset.columns.index(driver)]
-    return len(values) / persistence((values - values.mean())[:, None]) < _FEW_VALUES
+def _optimism(record: Record) -> dict[str, float]:
+    """For each driver, the factor by which held-out stretches flatter a model that reads it.
+
+    A slow driver holds few independent values, and the stretches on both sides of a held-out one
+    have nearly the same. This is Akaike's final prediction error for so many values.
+    """
+    factors = {}
+    for name in record.varying_drivers:
+        values = record.timeline.complete[
+            record.origins, record.timeline.dataset.columns.index(name)
+        ]
+        independent = len(values) / persistence((values - values.mean())[:, None])
+        factors[name] = 1 + 2 * _PARAMETERS_PER_DRIVER / independent
+    return factors
 
 
 def _state_lags(

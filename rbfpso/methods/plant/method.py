@@ -8,7 +8,7 @@
 The error that is reported is that of step 2, with an allowance for new inputs from `spread.py`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,6 +60,7 @@ class PlantContest:
     states: int | None  # the number that was asked for
     wrong_signs: Callable[[Model], list[str]]  # the drivers whose gains break what was asked for
     goal: Floats | None  # [outputs]: an RMSE that is good enough
+    optimism: Mapping[str, float]  # by driver: a factor of the mean square error, for reading it
 
     def run(self, jobs: int | None, progress: Progress) -> Outcome:
         pools = self._searched(jobs, progress)
@@ -154,7 +155,7 @@ class PlantContest:
         return tiers
 
     def _chosen(self, tiers: list[Tier]) -> Tier:
-        entries = [tier.entry(self.plan) for tier in tiers]
+        entries = [tier.entry(self.plan, self.optimism) for tier in tiers]
         if self.goal is None:
             return winner(entries).candidate
         tiers = [entry.candidate for entry in sorted(entries, key=lambda entry: entry.cost)]
@@ -177,7 +178,7 @@ class PlantContest:
         return allowance
 
     def _most_accurate(self, tiers: list[Tier]) -> Tier:
-        return most_accurate([tier.entry(self.plan) for tier in tiers]).candidate
+        return most_accurate([tier.entry(self.plan, self.optimism) for tier in tiers]).candidate
 
     def _best_of_each_size(self, tiers: list[Tier]) -> dict[Size, Tier]:
         by_size: dict[Size, list[Tier]] = {}

@@ -19,7 +19,8 @@ candidate, so one that runs away on a stretch pays in full. A quiet stretch gets
 median weight, or it would hide the errors of all the rest.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -30,7 +31,7 @@ from rbfpso.fit.runs import mean_square
 from rbfpso.methods.contest import Entry
 from rbfpso.methods.plant.checks import FOLDS, STRETCHES, Checks
 from rbfpso.methods.plant.family import Candidate, Family
-from rbfpso.model import Flags, Floats, Model
+from rbfpso.model import Flags, Floats, Model, State
 
 _GOOD = 0.15  # the quantile of the candidates' errors on a stretch that tells how hard it is
 _PARAMETER_PRICE = 1.006  # the factor of the mean square error that each has to take off
@@ -101,15 +102,20 @@ class Tier:
         """[outputs], in the user's units."""
         return np.sqrt(mean_square(self.nested_squares)) * self.checks.scales
 
-    def entry(self, plan: Plan) -> Entry["Tier"]:
-        """The winners' own errors flatter a tier, and the nested ones wrong it. Both count."""
+    def entry(self, plan: Plan, optimism: Mapping[str, float]) -> Entry["Tier"]:
+        """`optimism` has a factor of the mean square error for reading each driver."""
+        # The winners' own errors flatter a tier, and picks from half of the rows wrong it.
         own = self._joined([(each, self.checks.unseen(k)) for k, each in enumerate(self.winners)])
         squares = (own + self.nested_squares) / 2
         squares = squares[np.isfinite(squares).any(axis=1)]
         # A target that is seldom measured counts as much as one that always is.
         rarities = len(squares) / np.maximum(np.isfinite(squares).sum(axis=0), 1)
+        factors = []
+        for winner in self.winners:
+            read = sorted({lag.column for lag in State(winner.model).lags_in_use})
+            factors.append(math.prod(optimism.get(name, 1.0) for name in read))
         cost = float(np.mean([plan.cost(winner.model) for winner in self.winners]))
-        return Entry(self, np.nan_to_num(squares * rarities).mean(axis=1), cost)
+        return Entry(self, np.mean(factors) * np.nan_to_num(squares * rarities).mean(axis=1), cost)
 
     def _winner(self, fold: int, rows: Flags) -> Candidate:
         places = np.flatnonzero(rows)
