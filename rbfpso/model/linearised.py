@@ -18,6 +18,7 @@ from rbfpso.model.stage import Flags, Floats
 from rbfpso.model.state import Predictor, State
 
 _MOST_ROWS = 2000  # at which slopes are taken; their mean hardly changes with more
+_NEAR_ZERO = 0.1  # of a driver's range: one that comes so near can be zero
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,13 @@ class Linear:
     integrates: bool  # whether some mode hardly decays within a recording
 
 
-def linearised(model: Predictor, runs: Sequence[Floats], drivers: Sequence[Floats]) -> Linear:
-    """From the network's inputs, [samples, inputs], and the drivers along each recording."""
+def linearised(
+    model: Predictor, runs: Sequence[Floats], drivers: Sequence[Floats], steady: bool = True
+) -> Linear:
+    """From the network's inputs, [samples, inputs], and the drivers along each recording.
+
+    A run starts `steady` at its first drivers, or else where the record's states tend to be then.
+    """
     state, flat = State(model), model.flat
     depths = state.dynamics.depths(model.network.used_inputs)
     fed_back = [name for name in flat.output_names if name in depths]
@@ -58,9 +64,11 @@ def linearised(model: Predictor, runs: Sequence[Floats], drivers: Sequence[Float
     u = np.where(np.isfinite(u), u, 0.0)
 
     longest = max(map(len, runs))
-    steady, integrates = _steady_states(a, longest)
-    slopes = steady @ b
-    level = s.mean(axis=0) + steady @ changes.mean(axis=0) - slopes @ u.mean(axis=0)
+    settling, integrates = _steady_states(a, longest)
+    slopes = settling @ b
+    level = s.mean(axis=0) + settling @ changes.mean(axis=0) - slopes @ u.mean(axis=0)
+    if not steady:
+        level, slopes = _expected_states(level, slopes, s, u, zeros=-resting_u)
 
     columns = {column.name: column for column in flat.outputs}
     start = np.tile([columns[name].offset for name, _ in entries], (len(s), 1))
@@ -130,6 +138,30 @@ def _entries_along(
     for k, (name, delay) in enumerate(entries):
         s[:, k] = outputs[np.maximum(times + 1 - delay, 0), flat.output_names.index(name)]
     return s
+
+
+def _expected_states(
+    level: Floats, slopes: Floats, s: Floats, u: Floats, zeros: Floats
+) -> tuple[Floats, Floats]:
+    """The steady states, `level` + `slopes` · u, with only as much slope as the record shows.
+
+    A slow state has hardly begun to follow a driver that changes quickly, so one sample of that
+    driver says little of it. Each slope is therefore that of a regression of s on u, held between 0
+    and its steady value. The line turns about the plant's rest, where it stays exact: there each
+    driver is zero, or at its mean if it cannot be.
+    """
+    at_rest = np.where(can_be_zero(u, zeros), zeros, u.mean(axis=0))
+    resting_s = level + slopes @ at_rest
+    found = np.linalg.lstsq(u - at_rest, s - resting_s)[0].T
+    found = found.clip(np.minimum(slopes, 0), np.maximum(slopes, 0))
+    return resting_s - found @ at_rest, found
+
+
+def can_be_zero(u: Floats, zeros: Floats) -> Flags:
+    """[drivers]: those of u, [samples, drivers], that come near the value which stands for zero."""
+    low, high = u.min(axis=0), u.max(axis=0)
+    margin = _NEAR_ZERO * (high - low)
+    return np.asarray((low - margin <= zeros) & (zeros <= high + margin))
 
 
 def _steady_states(a: Floats, samples: int) -> tuple[Floats, bool]:

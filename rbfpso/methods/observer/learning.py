@@ -39,22 +39,31 @@ def with_observer(
     recordings: Sequence[Floats],
     starts: Floats | None = None,
     validation: Floats | None = None,
+    steady: bool = True,
 ) -> Model:
     """The model with an observer that is learned on `recordings`, [samples, drivers + targets].
 
     `starts`, [recordings, hidden states], is the state that each began in, if the fit found it.
     `validation`, [targets], is the free run's RMSE on unseen data, for the error bars.
+    `steady` is as for `linearised`.
     """
     plain = model.unobserved
-    runs = _network_inputs(plain, recordings, starts)
     if starts is None and model.states:
         # A first, untuned observer finds the states that the record passes through.
-        rough = _Learner(plain, recordings, runs, None)
-        runs = _network_inputs(
-            _with(model, rough.slots.observer(rough.untuned())), recordings, None
-        )
+        runs = _network_inputs(with_untuned_observer(plain, recordings), recordings, None)
+    else:
+        runs = _network_inputs(plain, recordings, starts)
     with np.errstate(over="ignore", invalid="ignore"):  # a filter that overflows just loses
-        return _with(model, _Learner(plain, recordings, runs, validation).learn())
+        return _with(model, _Learner(plain, recordings, runs, validation, steady).learn())
+
+
+def with_untuned_observer(
+    model: Model, recordings: Sequence[Floats], starts: Floats | None = None, steady: bool = True
+) -> Model:
+    """With the default noise levels, which start a run about as well in a hundredth of the time."""
+    runs = _network_inputs(model, recordings, starts)
+    learner = _Learner(model, recordings, runs, None, steady)
+    return _with(model, learner.slots.observer(learner.untuned()))
 
 
 def _with(model: Model, observer: Observer) -> Model:
@@ -82,11 +91,12 @@ class _Learner:
         recordings: Sequence[Floats],
         runs: list[Floats],
         validation: Floats | None,
+        steady: bool,
     ) -> None:
         """`runs` has the network's inputs along each recording."""
         self.model, self.state, self.validation = model, State(model), validation
         drivers = len(self.state.drivers)
-        self.plant = linearised(model, runs, [each[:, :drivers] for each in recordings])
+        self.plant = linearised(model, runs, [each[:, :drivers] for each in recordings], steady)
         self.filters = len(self.plant.entries) <= _MOST_FILTERED
 
         self.measured = np.vstack(recordings)[:, drivers:]

@@ -16,7 +16,7 @@ from rbfpso.fit.lags import half_octaves
 from rbfpso.fit.training_set import TrainingSet
 from rbfpso.limits import MAX_INPUTS, MAX_STATES
 from rbfpso.methods.plant.checks import FOLDS
-from rbfpso.methods.plant.family import Candidate, Search
+from rbfpso.methods.plant.family import Candidate, Family, Search
 from rbfpso.methods.plant.record import Record
 from rbfpso.model import Lag, Model, Network
 
@@ -25,7 +25,7 @@ _CUTOFF = 1e-7  # of the largest singular value: float32 could not follow a weak
 
 
 @dataclass(frozen=True, eq=False)
-class ArxFamily:
+class ArxFamily(Family):
     """One candidate for each of these sets of lags. With `constant`, it is the mean."""
 
     record: Record

@@ -112,6 +112,18 @@ class Checks:
         x = unfed(model, Rows(x, self.rows.y, apart), self.horizon)
         return self.squares(feed_back(model, x))
 
+    def of_observed(self, model: Model) -> Floats:
+        """`squares` for a model whose own observer starts each run, from its warm-up."""
+        timeline, predicted = self.timeline, []
+        drivers = list(map(timeline.dataset.columns.index, timeline.dataset.inputs))
+        for warmup, run in zip(self.warmups(), self.runs(), strict=True):
+            u, measured = (
+                timeline.complete[np.ix_(np.append(warmup, run), drivers)],
+                timeline.y[warmup],
+            )
+            predicted.append(model.start(u, measured).advance(u, measured)[0][len(warmup) :])
+        return self.squares(np.vstack(predicted))
+
     def squares(self, predicted: Floats) -> Floats:
         """[rows, outputs]: standardised and weighted, and NaN where nothing was measured."""
         squares = ((predicted - self.rows.y) / self.scales) ** 2 * self._weights

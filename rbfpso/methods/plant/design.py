@@ -145,7 +145,7 @@ def _designed(record: Record, outcome: Outcome) -> Design:
         saw_whole = outcome.chosen.fold is None or len(record.sample) == len(record.origins)
         if model.states and saw_whole and isinstance(outcome.family, StatesFamily):
             recordings, starts = outcome.family.recordings(outcome.chosen)
-        model = with_observer(model, recordings, starts, outcome.rmse)
+        model = with_observer(model, recordings, starts, outcome.rmse, outcome.chosen.steady)
     if not outcome.beats_the_mean and clearly_less(outcome.linear_rmse, outcome.mean_rmse):
         notes, responses = (_NO_ROOM, *notes), ()
     elif not outcome.beats_the_mean:

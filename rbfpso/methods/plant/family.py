@@ -27,6 +27,7 @@ class Candidate:
     form: Any = None
     fold: int | None = None  # that it has not seen; None once it is fitted to every row
     start: Floats = field(default_factory=lambda: np.zeros(0))  # [states]: as the record begins
+    steady: bool = True  # whether its observer starts a run in the first drivers' steady state
 
     @cached_property
     def error(self) -> float:
@@ -48,3 +49,7 @@ class Family(Protocol):
 
     def refitted(self, rivals: Sequence[Candidate]) -> list[Candidate]:
         """Models that are fitted to every row, starting from these candidates."""
+
+    def as_shipped(self, candidate: Candidate) -> list[Candidate]:
+        """With the errors that a user's runs would have, for each way in which they could start."""
+        return [candidate]

@@ -19,7 +19,7 @@ from rbfpso.fit.training_set import Rows
 from rbfpso.methods.auto.final_refit import final_refit
 from rbfpso.methods.auto.starts import LINEAR, Size, run_starts
 from rbfpso.methods.plant.checks import FOLDS
-from rbfpso.methods.plant.family import Candidate, Search
+from rbfpso.methods.plant.family import Candidate, Family, Search
 from rbfpso.methods.plant.record import Record
 from rbfpso.methods.plant.search import FEW_STEPS, STEPS, RunSearch
 from rbfpso.model import Model
@@ -48,7 +48,7 @@ _LEAST_SHORT = 0.1  # the least weight of short runs
 
 
 @dataclass(frozen=True, eq=False)
-class LaggedFamily:
+class LaggedFamily(Family):
     """With `choosing`, a model keeps only the lags that it uses. `leeway` is as for `finish`."""
 
     record: Record

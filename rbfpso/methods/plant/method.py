@@ -3,7 +3,8 @@
 1. Each family searches once or more for each fold, from nothing, without that fold's stretches.
 2. Each family up to each size is a tier, and `tiers.py` gives its error on the held-out stretches.
 3. The cheapest tier that is not measurably worse than the best one wins, as in every contest.
-4. That tier's winners are fitted to every row, and the one that then runs best is the model.
+4. That tier's winners are fitted to every row, and the one that then runs best, when it is started
+   as a user would start it, is the model.
 
 The error that is reported is that of step 2, with an allowance for new inputs from `spread.py`.
 """
@@ -16,7 +17,7 @@ import numpy as np
 from rbfpso.errors import NoRoomError
 from rbfpso.fit.plan import Plan
 from rbfpso.fit.runs import mean_square
-from rbfpso.methods.contest import most_accurate, winner
+from rbfpso.methods.contest import NEGLIGIBLE, most_accurate, winner
 from rbfpso.methods.contract import Progress, first_to_reach, size_point
 from rbfpso.methods.parallel import run_all
 from rbfpso.methods.plant.checks import FOLDS
@@ -164,8 +165,15 @@ class PlantContest:
     def _refitted(self, tier: Tier) -> Candidate:
         """A refit can break a limit, or run worse. The winners as they are stand in for it then."""
         winners = sorted(tier.winners, key=lambda each: penalised(each.error, each.model))
-        rivals = [*filter(self._is_allowed, tier.family.refitted(winners)), *winners]
-        return min(rivals, key=lambda each: penalised(each.error, each.model, fitted=True))
+        scores = {}
+        for rival in [*filter(self._is_allowed, tier.family.refitted(winners)), *winners]:
+            for shipped in tier.family.as_shipped(rival):
+                # A few starts of an observer are partly luck, so the exact ones count as much.
+                error = (rival.error + shipped.error) / 2
+                # Users expect a steady start, so any other has to be measurably better.
+                error *= 1 if shipped.steady else 1 + NEGLIGIBLE
+                scores[shipped] = penalised(error, shipped.model, fitted=True)
+        return min(scores, key=scores.__getitem__)
 
     def _allowance(self, chosen: Candidate, tier: Tier) -> Floats:
         """[outputs]: what a new run adds to the mean square error of the held-out stretches."""

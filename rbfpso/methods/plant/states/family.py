@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rbfpso.methods.observer import with_untuned_observer
 from rbfpso.methods.plant.checks import FOLDS
-from rbfpso.methods.plant.family import Candidate, Search
+from rbfpso.methods.plant.family import Candidate, Family, Search
 from rbfpso.methods.plant.record import Record
 from rbfpso.methods.plant.states.frame import Frame
 from rbfpso.methods.plant.states.likelihood import Runs
@@ -31,7 +32,7 @@ class Form(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class StatesFamily:
+class StatesFamily(Family):
     record: Record
     frame: Frame
     room: Room
@@ -62,6 +63,21 @@ class StatesFamily:
             nearest = np.searchsorted(places, [piece[0] for piece in pieces]).clip(max=len(x) - 1)
             system = refitted(runs, replace(system, starts=x[nearest]), self.room)
             found.append(self._scored(runs, pieces, system, None))
+        return found
+
+    def as_shipped(self, candidate: Candidate) -> list[Candidate]:
+        """The search finds each start exactly, by `warmup.py`. A chip has only tables of gains.
+
+        Those can lose a slow state that the exact estimate finds, so the finalists are run again.
+        """
+        if not candidate.model.states:
+            return [candidate]
+        recordings, starts = self.recordings(candidate)
+        found = []
+        for steady in (True, False):
+            model = with_untuned_observer(candidate.model, recordings, starts, steady)
+            squares = self.record.checks.of_observed(model)
+            found.append(replace(candidate, squares=squares, steady=steady))
         return found
 
     def recordings(self, candidate: Candidate) -> tuple[list[Floats], Floats]:

@@ -21,13 +21,13 @@ from rbfpso.fit.objective import persistence
 from rbfpso.methods.plant.states import loops
 from rbfpso.methods.plant.states.system import Layout, System
 from rbfpso.model import Flags, Floats, Ints
+from rbfpso.model.linearised import can_be_zero
 
 _LEAST_COUNT = 100.0  # with fewer, the priors would allow no part at all
 _TIME_CONSTANTS = (3.0, 12.0, 50.0, 200.0)  # of a disturbance, in samples
 # How many times less the slowest errors count than the fastest. They may be the model's own fault,
 # and a free run is judged on them, so they are never discounted by more than this.
 _DISCOUNTS = (5.0, 30.0)
-_NEAR_ZERO = 0.1  # of a driver's range: one that comes so near can be zero
 _RUNAWAY = 1e6  # deviations: a trial step may be unstable, and must not overflow
 _WELL_FITTED = 0.01  # of the outputs' mean square error: no part is spent on one that is so exact
 
@@ -61,9 +61,7 @@ class Runs:
     @cached_property
     def can_be_zero(self) -> Flags:
         """[drivers]."""
-        low, high = self.z.min(axis=0), self.z.max(axis=0)
-        margin = _NEAR_ZERO * (high - low)
-        return np.asarray((low - margin <= self.zeros) & (self.zeros <= high + margin))
+        return can_be_zero(self.z, self.zeros)
 
     @cached_property
     def saturates(self) -> bool:
