@@ -56,10 +56,10 @@ def linearised(
     c_changes = local_slopes[:, : len(c)] @ reads - c
     c_covariances = np.einsum("rti,rtj->tij", c_changes, c_changes) / len(c_changes)
 
-    # s after each step, and the drivers of that step, one row a sample.
-    after = [_entries_along(flat, entries, flat.forward(x)[0]) for x in runs]
-    changes = np.vstack([np.diff(s, axis=0) for s in after])
-    s, resting_u = np.vstack(after), state.resting[: len(state.drivers)]
+    # s as each step finds it, and the drivers of that step, one row a sample.
+    along = [_entries_along(flat, entries, x) for x in runs]
+    changes = np.vstack([np.diff(s, axis=0) for s in along])
+    s, resting_u = np.vstack(along), state.resting[: len(state.drivers)]
     u = np.vstack(drivers) - resting_u
     u = np.where(np.isfinite(u), u, 0.0)
 
@@ -130,13 +130,18 @@ def _matrices(
     return a, b, by_entry[: len(state.outputs)], by_driver[: len(state.outputs)]
 
 
-def _entries_along(
-    flat: Predictor, entries: tuple[tuple[str, int], ...], outputs: Floats
-) -> Floats:
-    """[samples, outputs] -> [samples, entries]."""
-    s, times = np.empty((len(outputs), len(entries))), np.arange(len(outputs))
+def _entries_along(flat: Predictor, entries: tuple[tuple[str, int], ...], x: Floats) -> Floats:
+    """The network's inputs, [samples, inputs] -> [samples, entries].
+
+    Before the first sample, each column is taken to have held the value that its lags then read.
+    """
+    assert flat.dynamics is not None
+    outputs, times = flat.forward(x)[0], np.arange(len(x))
+    read = [lag.column for lag in flat.dynamics.lags]
+    s = np.empty((len(x), len(entries)))
     for k, (name, delay) in enumerate(entries):
-        s[:, k] = outputs[np.maximum(times + 1 - delay, 0), flat.output_names.index(name)]
+        values = np.append(x[0, read.index(name)], outputs[:, flat.output_names.index(name)])
+        s[:, k] = values[np.maximum(times + 1 - delay, 0)]
     return s
 
 

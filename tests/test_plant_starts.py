@@ -1,0 +1,65 @@
+"""Where a plant's run starts, and that the contest judges the start that is shipped.
+
+All the plants are simulated.
+"""
+
+import numpy as np
+import pytest
+from plants_with_states import held_steps, logged, state_space
+
+from rbfpso.data.dataset import Dataset, Recording
+from rbfpso.fit.lags import Timeline
+from rbfpso.methods.observer import with_untuned_observer
+from rbfpso.methods.plant.record import Record, RowsFor
+from rbfpso.model import Lag
+from rbfpso.options import Options
+
+
+def counter_and_lags():
+    """An integrator, a slow state and a fast one. Each of the last two has a gain of 1."""
+    a, b = np.diag([1, 0.99, 0.0]), [[0.001], [0.01], [1.0]]
+    return state_space(a, b, [[1.0, 1.0, 0.1]], [[0.0]])
+
+
+def noisy_log(seed, hold=1):
+    u = held_steps(np.random.default_rng(seed), 2000, hold=hold)
+    return logged(counter_and_lags(), u, np.zeros(3), noise=0.002, seed=seed)
+
+
+def started(steady, hold=1):
+    log = noisy_log(0, hold)
+    return with_untuned_observer(counter_and_lags(), [log], np.zeros((1, 3)), steady)
+
+
+def test_the_expected_start_follows_a_quick_input_only_with_the_quick_state():
+    """The input keeps its last value in four samples of five."""
+    steady, expected = (np.array(started(s, hold=5).dynamics.observer.rest) for s in (True, False))
+    assert steady[1:, 1] == pytest.approx([1, 1])
+    assert expected[1:, 1] == pytest.approx([0.02, 0.8], abs=0.03)
+
+
+@pytest.mark.parametrize("steady", [True, False])
+def test_either_start_is_at_rest_when_the_input_is_zero(steady):
+    assert np.ptp(started(steady).simulate(np.zeros(500), warmup=0)) < 1e-3
+
+
+@pytest.mark.parametrize("steady", [True, False])
+def test_a_first_input_that_has_only_just_come_does_not_mislead_an_integrator(steady):
+    """The quick state does not hold that input yet. A filter that took it to would err by 0.4."""
+    u = np.vstack([[1.0], noisy_log(1)[:, :1]])
+    log = logged(counter_and_lags(), u, np.zeros(3), noise=0.002)
+    errors = started(steady).simulate(u, log[:5, 1:]) - log[:, 1]
+    assert np.sqrt(np.mean(errors**2)) < 0.02
+
+
+def test_the_checks_of_an_observed_model_are_the_runs_that_a_user_gets():
+    log, model = noisy_log(2), started(steady=False)
+    timeline = Timeline.of(Dataset(("u0", "y0"), ("y0",), (Recording(log),)))
+    rows_for = RowsFor(Options(), None)
+    checks = Record.of(timeline, np.zeros(len(log), bool), rows_for, [Lag("u0", 1)], None).checks
+    runs = []
+    for warmup, run in zip(checks.warmups(), checks.runs(), strict=True):
+        u = log[warmup[0] : run[-1] + 1, :1]
+        runs.append(model.simulate(u, log[warmup, 1:])[len(warmup) :] - log[run, 1])
+    squares = checks.of_observed(model)[:, 0] * checks.scales**2
+    assert squares == pytest.approx(np.concatenate(runs) ** 2, rel=1e-5)
