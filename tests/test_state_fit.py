@@ -15,7 +15,8 @@ from rbfpso.methods.plant.states.fitting import pruned, tune
 from rbfpso.methods.plant.states.frame import Frame
 from rbfpso.methods.plant.states.likelihood import Likelihood, Noise, Runs
 from rbfpso.methods.plant.states.poles import Section
-from rbfpso.methods.plant.states.subspace import subspace_systems
+from rbfpso.methods.plant.states.search import Room
+from rbfpso.methods.plant.states.subspace import hammerstein_systems, subspace_systems
 from rbfpso.methods.plant.states.system import Layout, System
 from rbfpso.methods.plant.states.warmup import estimated_starts
 from rbfpso.model import Lag, State
@@ -143,6 +144,32 @@ def test_a_state_that_never_moves_still_makes_a_model():
     frame = Frame.of(timeline, timeline.training_set(lags, True, None, None), lags, lags)
     system = System.constant(np.zeros(1), 1, 1).with_section(Section.with_pole(0.5 + 0j))
     assert np.isfinite(frame.model(system, np.zeros((50, 1))).condition)
+
+
+def test_the_subspace_fit_on_squares_finds_a_heater_that_has_no_linear_effect():
+    z = np.random.default_rng(0).normal(size=(600, 2))
+    heat = lfilter([0, 0.1], [1, -0.9], z[:, 1] ** 2 - 1 + 0.5 * z[:, 0])
+    runs = runs_of(z, heat[:, None])
+    (system,) = hammerstein_systems(runs, [1])
+    assert system.products.tolist() == [[0, 0], [1, 1]]
+    assert system.sections[0].block()[0, 0] == pytest.approx(0.9, abs=1e-3)
+    assert np.ptp((runs.simulate(system)[1] - runs.y)[100:]) < 0.01 * heat.std()
+
+
+def test_a_shipped_start_is_scored_through_the_observer_both_ways():
+    """The slow state is far from the steady state of any one sample of the quick input."""
+    u = np.random.default_rng(0).uniform(-1, 1, 1500)
+    y = lfilter([0, 0.001], [1, -1], u) + lfilter([0, 0.01], [1, -0.99], u)
+    values = np.c_[u, y + np.random.default_rng(1).normal(0, 0.002, len(u))]
+    timeline, lags = Timeline.of(Dataset(("u", "y"), ("y",), (Recording(values),))), [Lag("u", 0)]
+    record = Record.of(timeline, np.zeros(len(u), bool), RowsFor(Options(), None), lags, None)
+    frame = Frame.of(timeline, record.sample, lags, lags)
+    family = StatesFamily(record, frame, Room(range(2, 3), range(1)), np.random.default_rng(0))
+    best = min(family.searches()[1](), key=lambda candidate: candidate.error)
+    steady, expected = family.as_shipped(best)
+    assert steady.steady
+    assert not expected.steady
+    assert expected.error < 0.7 * steady.error
 
 
 def test_a_refit_never_starts_a_recording_from_the_end_of_the_one_before(monkeypatch):

@@ -6,12 +6,13 @@ that most lowers
     deviance + PRICE · parameters.
 
 Such a greedy path depends on where it starts, so the chains start from unlike seeds: the mean,
-subspace fits of a few orders, and a rectifier, which is a filter whose output loses its sign. A
-chain ends when no part pays, and the weaker ones are dropped as the others grow. Each system on the
-way is returned, since stretches that this search never saw will choose the size.
+subspace fits on the drivers and on their squares, and a rectifier, which is a filter whose output
+loses its sign. A chain ends when no part pays, and the weaker ones are dropped as the others grow.
+Each system on the way is returned, since stretches that this search never saw will choose the size.
 """
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,10 +21,12 @@ from rbfpso.fit.lags import half_octaves
 from rbfpso.methods.plant.states.fitting import PRICE, Fit, pruned, tune
 from rbfpso.methods.plant.states.growth import RECTIFIER_STATES, Kind, grown, rectifier, widened
 from rbfpso.methods.plant.states.likelihood import Likelihood, Runs
-from rbfpso.methods.plant.states.subspace import subspace_systems
+from rbfpso.methods.plant.states.subspace import hammerstein_systems, subspace_systems
 from rbfpso.methods.plant.states.system import System
 
 _LOW_ORDER = 3  # a chain also starts from the best within it: a high order may only mimic a curve
+# Of a linear fit's mean square error. Squares that leave more may only follow a slow disturbance.
+_SQUARES_LEAVE = 0.5
 _STEPS, _FEW_STEPS = 10, 5  # of tuning: to settle a system, and to judge a new part
 _TRIED = 3  # kinds of part that are really fitted, in each step of a chain
 _GENERATIONS = 10  # parts that a chain may add, which bounds the time
@@ -62,14 +65,21 @@ class Room:
 def search(runs: Runs, room: Room, rng: np.random.Generator) -> list[System]:
     """Systems of many sizes, all within the room."""
     constant = System.constant(runs.zeros, runs.y.shape[1], len(runs.firsts) - 1)
-    linear = _linear_systems(runs, room, constant)
+    orders = sorted({*half_octaves(room.states[-1]), room.states[-1]})
+    linear = _while_gaining(runs, constant, subspace_systems(runs, runs.leading, orders))
     best_linear = _ranked(runs, linear)[0]
     best_low = _ranked(runs, [system for system in linear if system.states <= _LOW_ORDER])[0]
     runs = replace(runs, integrating=any(s.integrating.any() for s in (best_linear, best_low)))
 
     seeds = [constant]
-    if room.states[-1] >= RECTIFIER_STATES and room.bells[-1] > 0:
-        seeds.append(_best_rectifier(runs, constant, rng))
+    if room.bells[-1] > 0:
+        low_orders = [order for order in orders if order <= _LOW_ORDER]
+        squared = _while_gaining(runs, constant, hammerstein_systems(runs, low_orders))
+        best_squared = _ranked(runs, squared)[0]
+        if _squares(runs, best_squared) < _SQUARES_LEAVE * _squares(runs, best_low):
+            seeds = [best_squared]
+        if room.states[-1] >= RECTIFIER_STATES:
+            seeds.append(_best_rectifier(runs, constant, rng))
     lowest_orders = linear[1:3]  # the first is the mean
     seeds = list(dict.fromkeys([*seeds, best_low, best_linear, *lowest_orders]))
 
@@ -106,10 +116,10 @@ def refitted(runs: Runs, system: System, room: Room) -> System:
     return smaller if room.holds(smaller) else fit.system
 
 
-def _linear_systems(runs: Runs, room: Room, constant: System) -> list[System]:
-    """The mean, then subspace fits of rising order, for as long as they gain."""
-    systems, most = [constant], room.states[-1]
-    for system in subspace_systems(runs, runs.leading, sorted({*half_octaves(most), most})):
+def _while_gaining(runs: Runs, constant: System, rising: Iterable[System]) -> list[System]:
+    """The mean, then these systems of rising order, each tuned, for as long as they gain."""
+    systems = [constant]
+    for system in rising:
         systems.append(_settled(*_with_own_noise(runs, system)).system)
         if _ranked(runs, systems)[0] not in systems[-1 - _PATIENCE :]:
             break
@@ -194,6 +204,10 @@ def _best(fits: list[Fit]) -> Fit:
 
 def _ranked(runs: Runs, systems: list[System]) -> list[System]:
     """The best first. Scores compare only under one noise: that of the one which errs least."""
-    errors = [np.sum((runs.y - runs.simulate(s)[1]).T ** 2 * runs.weights) for s in systems]
-    likelihood = Likelihood.of(runs, systems[np.argmin(errors)])
+    likelihood = Likelihood.of(runs, min(systems, key=lambda system: _squares(runs, system)))
     return sorted(systems, key=lambda s: likelihood.trial(s).deviance + PRICE * s.complexity)
+
+
+def _squares(runs: Runs, system: System) -> float:
+    """The weighted sum of its free runs' squared errors."""
+    return float(np.sum((runs.y - runs.simulate(system)[1]).T ** 2 * runs.weights))

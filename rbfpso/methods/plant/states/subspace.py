@@ -53,6 +53,30 @@ def subspace_systems(runs: Runs, inputs: Ints, orders: Sequence[int]) -> Iterato
             yield _in_sections(runs, inputs, matrix[:, :order], matrix[:, order:-1])
 
 
+def hammerstein_systems(runs: Runs, orders: Sequence[int]) -> Iterator[System]:
+    """The same, driven by each leading driver and by its square.
+
+    A current heats by its square. A linear fit to such a plant has the wrong poles, and adding one
+    product at a time seldom leads from there to the right ones.
+    """
+    drivers, leading = runs.z.shape[1], runs.leading
+    squared = replace(
+        runs,
+        z=np.hstack([runs.z, runs.z[:, leading] ** 2]),
+        zeros=np.append(runs.zeros, runs.zeros[leading] ** 2),
+    )
+    of_squares = drivers + np.arange(len(leading))
+    for wide in subspace_systems(squared, np.append(leading, of_squares), orders):
+        linear = np.delete(wide.gains, 1 + of_squares, axis=1)
+        yield replace(
+            wide,
+            zeros=runs.zeros,
+            gains=np.hstack([linear, wide.gains[:, 1 + of_squares]]),
+            products=np.column_stack([leading, leading]),
+            mixing=np.delete(wide.mixing, of_squares, axis=1),
+        )
+
+
 def _regression(x: Floats, y: Floats) -> Floats:
     curvature = x.T @ x + _RIDGE * len(x) * np.eye(x.shape[1])
     return np.asarray(np.linalg.solve(curvature, x.T @ y), float)
