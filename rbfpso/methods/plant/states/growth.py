@@ -205,11 +205,16 @@ class _Parts:
             yield Offer(signal, rows, 2, partial(self._with_product, pair, rows))
 
     def bells(self) -> Iterator[Offer]:
-        """Of a bare variable, of a feature that exists, or of an output's linear part."""
+        """Of a bare variable, a feature that exists, an output's linear part, or a state's rate.
+
+        Friction, a rate limit, and cooling that is slower than heating all depend on a rate.
+        """
         system = self.system
         linear = system.gains[self.outputs, 1 : 1 + system.variables]
         of_states = linear * (np.arange(system.variables) >= system.drivers)
-        mixed = np.vstack([system.mixing, linear, of_states])
+        rates = system.matrix[: system.states, 1 : 1 + system.variables].copy()
+        rates[:, system.drivers :] -= np.eye(system.states)
+        mixed = np.vstack([system.mixing, linear, of_states, rates])
         mixed = pivoted(mixed[mixed.any(axis=1)])[0]
         bare = np.eye(system.variables)[self.readable]
         odds = np.concatenate([np.full(len(each), 1 / max(len(each), 1)) for each in (bare, mixed)])
