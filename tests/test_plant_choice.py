@@ -61,6 +61,18 @@ def test_a_sensor_that_loses_the_sign_is_seen_through():
     assert free_run_error(model, u, y) < 0.25 * y.std()
 
 
+def test_an_actuator_whose_speed_is_limited_gets_a_curve_of_its_rate():
+    def record(seed):
+        rng = np.random.default_rng(seed)
+        demand, position = steps(rng, 500, 50), [0.0]
+        for value in demand[:-1]:
+            position.append(position[-1] + np.clip((value - position[-1]) / 3, -0.06, 0.06))
+        return demand, position + rng.normal(0, 0.005, 500)
+
+    model, (u, y) = train(*record(0), states=1, max_nodes=4), record(1)
+    assert free_run_error(model, u, y) < 0.05 * y.std()
+
+
 @pytest.mark.parametrize("states", [0, None])
 def test_a_resonant_plant_gets_a_linear_model_of_its_own_order(states):
     def record(seed):

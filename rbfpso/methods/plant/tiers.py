@@ -6,8 +6,8 @@ The record is cut into eight stretches of time, and each fold's fits lack two of
     the fold that lacks it   0 1 2 3 0 1 2 3
 
 In each fold, a tier's winner is its candidate that runs best on that fold's two stretches. Joined
-over the folds, the winners' errors cover the whole record. With sᵢ the squared error on row i, the
-one measure of the contest is
+over the folds, the winners' errors cover the whole record. With sᵢ the squared error on row i, a
+tier's error is
 
     Σ wᵢ sᵢ / Σ wᵢ,    wᵢ = 1 / max(hᵢ, median h),
 
@@ -17,6 +17,9 @@ Without the weights, a stretch that holds the record's only overflow or knee wou
 fit that lacks it can predict it, so every size would look alike. The weights are the same for every
 candidate, so one that runs away on a stretch pays in full. A quiet stretch gets no more than the
 median weight, or it would hide the errors of all the rest.
+
+`Tier.rmse`, which is printed, takes sᵢ from a winner that was picked on the fold's other stretch.
+`Tier.entry`, which chooses, averages that with the winners' own sᵢ, and puts a price on slow drivers.
 """
 
 import math
