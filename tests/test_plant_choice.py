@@ -167,6 +167,14 @@ def test_a_glitch_or_a_burst_is_set_aside_and_nothing_else_is(column, rows, valu
     assert f"rows {rows[0] + 1}" in note
 
 
+def test_a_peak_that_is_reached_by_degrees_is_no_glitch():
+    rng = np.random.default_rng(0)
+    u = steps(rng, 600, 60)
+    values = np.c_[u, lag(u, 0.9) + rng.normal(0, 0.005, 600)]
+    values[300:307, 1] += 0.5 * np.array([1, 2, 3, 4, 3, 2, 1])
+    assert without_glitches(Dataset(("u", "y"), ("y",), (Recording(values),)))[1] == ()
+
+
 def test_a_glitch_of_an_input_costs_only_itself():
     rng = np.random.default_rng(0)
     u = steps(rng, 500, 60)

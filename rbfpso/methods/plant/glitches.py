@@ -2,7 +2,8 @@
 
 A suspect is a short excursion from its column's running median that the heavy-tailed likelihood of
 `rbfpso.model.likelihood` takes for a mistake, on the scale of that column's large ordinary steps.
-It is convicted if, by the same likelihood, a linear one-step model of the plant finds the rows
+One of its own steps must be such a mistake too, since a real pulse is reached by degrees. A suspect
+is convicted if, by the same likelihood, a linear one-step model of the plant finds the rows
 around it far more probable once it is repaired. So a pulse that the plant answered stays, and so
 does a spike that the inputs explain. A convicted sample is taken as missing.
 """
@@ -54,7 +55,7 @@ def without_glitches(dataset: Dataset) -> tuple[Dataset, tuple[str, ...]]:
 
 
 def _suspects(signal: Floats, dataset: Dataset) -> tuple[Floats, Flags]:
-    """[samples] twice: the running median within each recording, and the samples far from it."""
+    """[samples] twice: the running median within each recording, and the samples that leap off it."""
     known, smooth = np.isfinite(signal), signal.copy()
     if known.sum() < _LEAST_SAMPLES or spacing(known) > 1:
         return smooth, np.zeros(len(signal), bool)
@@ -63,8 +64,11 @@ def _suspects(signal: Floats, dataset: Dataset) -> tuple[Floats, Flags]:
         part[own] = median_filter(part[own], 2 * _LONGEST_BURST + 1, mode="mirror")
     span = np.ptp(np.quantile(signal[known], [0.02, 0.98])) or np.ptp(signal[known]) or 1.0
     scale = max(np.quantile(np.abs(np.diff(signal[known])), _LARGE_STEP), _LEAST_STEP * span)
+    excursions = label(mistaken(soundness((signal - smooth)[known], scale)))[0]
+    jumps = mistaken(soundness(np.diff(signal[known]), scale))
+    abrupt = np.union1d(excursions[:-1][jumps], excursions[1:][jumps])
     found = np.zeros(len(signal), bool)
-    found[known] = mistaken(soundness((signal - smooth)[known], scale))
+    found[known] = np.isin(excursions, abrupt[abrupt > 0])
     return smooth, found
 
 
