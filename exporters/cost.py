@@ -72,7 +72,9 @@ class Parts(NamedTuple):
     @property
     def kind(self) -> str:
         """Each kind of code has margins of its own. Loops and calls are the hardest to foresee."""
-        hard = ("step", "loop", "gaussian", "mac32", "term32", "in_turn")
+        if self.run["step"]:
+            return "plant"
+        hard = ("loop", "gaussian", "mac32", "term32", "in_turn")
         if any(self.run[part] for part in hard):
             return "looped"
         return "lookup" if self.held["table byte"] or self.run["angle"] else "straight"
@@ -204,6 +206,9 @@ def parts_of(model: Model, program: Program, routine: Routine, floats: bool) -> 
     }
     stepping, holding = priced_parts(model, program)
     own = counted(routine)
+    if floats and program.compensated and holding["start"]:
+        # `init` predicts too, and the float header puts the network in line in both calls.
+        holding += Counter({part: n for part, n in own.held.items() if part != "table byte"})
     return Parts(own.run + Counter(around) + stepping, own.held + Counter(around) + holding)
 
 

@@ -149,6 +149,15 @@ class History:
     def depth(self) -> int:
         return max(*self.delays.values(), 1)
 
+    @property
+    def turns(self) -> bool:
+        """Whether the samples stay where they are, and an index of the newest goes round them.
+
+        Otherwise each step moves every sample along by one place. That takes a load and a store,
+        about half of what it takes to find a sample by the index, or to advance the index.
+        """
+        return self.depth > 2 * len(self.delays) + 1
+
 
 @dataclass(frozen=True)
 class Program:

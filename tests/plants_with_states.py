@@ -93,7 +93,7 @@ def observed(name) -> Model:
     if name == "cell":
         logs = [discharge(cell(), seed) for seed in (0, 1)]
         return with_observer(cell(), logs, np.array([[0.95, 0.0]] * 2))
-    model = resonant() if name == "resonant" else lagged()
+    model = {"resonant": resonant, "lagged": lagged, "echoing": echoing}[name]()
     log = logged(model, held_steps(rng, 600, hold=4), noise=0.02)
     log[:, 1] += lfilter([0.02], [1, -0.97], rng.normal(size=len(log)))  # a slow disturbance
     return with_observer(model, [log])
@@ -106,6 +106,14 @@ def lagged():
     network = Network.polynomial(4, ((0,), (1,), (2,), (3,)), np.c_[[0, 0.1, 1.2, -0.2, -0.15]])
     outputs = (Output("y", (-1.0, 1.0), 0.0, 1.0, bounds=(-0.875, None)),)
     return Model(inputs, outputs, network, Dynamics(("u",), lags))
+
+
+def echoing():
+    """It reads so few of its past samples that, in C, they stay in place and an index moves."""
+    lags = (Lag("u", 5), Lag("y", 1), Lag("y", 7))
+    inputs = tuple(Input.spanning(lag.name, -1, 1) for lag in lags)
+    network = Network.polynomial(3, ((0,), (1,), (2,)), np.c_[[0, 0.2, 0.6, 0.2]])
+    return Model(inputs, (Output("y", (-1.0, 1.0), 0.0, 1.0),), network, Dynamics(("u",), lags))
 
 
 def typical_observed_model(seed) -> Model:

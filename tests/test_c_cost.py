@@ -13,6 +13,8 @@ from chip_costs import (
     typical_curved_model,
     typical_model,
 )
+from networks import random_model
+from plants_with_states import typical_observed_model
 from toolchains import require_target
 
 from rbfpso import RbfpsoError
@@ -71,6 +73,19 @@ def test_the_ceiling_holds_for_a_table_of_32_bit_values(chip):
     assert "between32" in to_c(model, fixed=True, decimals=decimals)
     most = parts(model, False, units_of(Program.of(model), decimals)).ceiling(chip)
     assert (np.array(measured(model, chip, decimals)) <= astuple(most)).all()
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+def test_the_ceiling_holds_for_a_network_that_starts_its_own_run(chip):
+    """Its `init` predicts too, so the code may hold the network twice."""
+    require_target(chip)
+    simple = typical_observed_model(5)
+    assert any(any(table.start) for table in simple.dynamics.observer.tables)
+    nodes = random_model(0, len(simple.inputs), 12, bell="compact").network
+    network = replace(nodes, weights=nodes.weights / 100, bias=nodes.bias / 100)
+    model = replace(simple, network=network)
+    cost = np.array(measured(model, chip, some_decimals(model, 0)))
+    assert (cost <= astuple(ceiling(model, chip))).all()
 
 
 def test_the_slow_multiplier_is_estimated_within_a_tenth():

@@ -44,6 +44,7 @@ PLANTS = {
     "two outputs": two_output_plant,
     "series": lambda: random_plant(3, {"y": [2, 5]}),
     "no feedback": lambda: random_plant(4, {"u": [0, 1, 7]}, linear=True),
+    "long delays": lambda: random_plant(9, {"u": [2, 9], "y": [1, 8]}, linear=True),
     "log": with_log_lag,
     "bounded": saturating,
     "linear": lambda: random_plant(8, {"u": [1], "y": [1, 2]}, nodes=0, linear=True),
@@ -119,7 +120,12 @@ def test_the_state_holds_only_the_lags_in_use():
     assert rings == [("2", "u_u"), ("3", "out_y")]
 
 
-OBSERVED = ["cell", "resonant", "lagged"]
+def test_only_a_long_ring_has_an_index():
+    header = to_c(random_plant(6, {"u": [1, 9], "y": [1, 2]}))
+    assert re.findall(r"int newest;\s+} (\w+);", header) == ["u_u"]
+
+
+OBSERVED = ["cell", "resonant", "lagged", "echoing"]
 
 
 def field_log(model):
@@ -196,14 +202,17 @@ def test_the_states_jacobian_is_pythons():
     assert found == pytest.approx(np.append(results, slopes), rel=1e-5, abs=1e-7)
 
 
-def test_arithmetic_on_bits_is_a_floats():
+@pytest.mark.parametrize("target", ["host", "cortex-m4f", "avr"])  # each has its own code
+def test_arithmetic_on_bits_is_a_floats(target):
+    require_target(target)
     rng = np.random.default_rng(0)
     x = rng.normal(size=(4000, 2)) * 10.0 ** rng.uniform(-6, 6, (4000, 2))
     x[:500, 1] = -x[:500, 0] * (1 + 10.0 ** rng.uniform(-7, 0, 500))
     x[500:800][rng.random((300, 2)) < 0.4] = 0
     x = np.vstack([x, [3e38, 3e38], [1e-37, -0.99e-37]]).astype(np.float32)
     body = "y[0] = model_float_sum(x[0], x[1]); y[1] = model_float_product(x[0], x[1]); return 0;"
-    found = Runner(to_c(observed("lagged"), fixed=True), flags=SANITIZE).call(body, x, 2).y
+    flags = SANITIZE if target == "host" else ()
+    found = Runner(to_c(observed("lagged"), fixed=True), target, flags=flags).call(body, x, 2).y
     exact = np.column_stack([x.astype(float).sum(axis=1), x.astype(float).prod(axis=1)])
     np.testing.assert_allclose(found[:-2], exact[:-2], rtol=1.05 * 2.0**-24)
     assert found[-2:].tolist() == [[np.finfo(np.float32).max] * 2, [0, 0]]

@@ -73,7 +73,7 @@ def headers():
         "mean": the_mean(),
         "logs": with_own_error(random_model(0, 1, 3, logs=True)),
         "plant": two_output_plant(),
-        "series": random_plant(3, {"y": [1, 2]}, nodes=2),
+        "series": random_plant(3, {"y": [1, 6]}, nodes=2),
         "states": typical_observed_model(0),
         "observed": typical_observed_model(1),
         "filter": random_plant(4, {"u": [0]}, nodes=1),

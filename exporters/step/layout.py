@@ -1,8 +1,9 @@
 """The members of a running plant's state `s` in C, and arithmetic on them.
 
 It holds a ring of past samples for each column that the network reads; a hidden state is a ring of
-one. With an observer it also holds the offsets, the last predictions, and two counters for each
-target. A *column* is a place among the drivers, the targets and the hidden states, in that order.
+one. A ring keeps its newest sample first, unless it is so long that it `turns`. With an observer
+the state also holds the offsets, the last predictions, and two counters for each target. A *column*
+is a place among the drivers, the targets and the hidden states, in that order.
 
 Every value is a float in its column's own unit, in the integer header too. There, the little
 arithmetic that is done outside the network goes through helpers that work on the floats' bits.
@@ -34,8 +35,8 @@ class Ring:
 
     def place(self, delay: int) -> Operand:
         """Of the sample that the next step reads at this lag. A driver's lag 0 gives the newest."""
-        if self.history.depth == 1:
-            return 0
+        if not self.history.turns:
+            return max(delay - 1, 0)
         return (
             self.newest if delay <= 1 else Op("older", self.newest, delay - 1, self.history.depth)
         )

@@ -12,7 +12,14 @@ def priced_parts(model: Model, program: Program) -> tuple[Counter[str], Counter[
         return Counter(), Counter()
     observer, rings = model.dynamics.observer, program.histories
     run = Counter(step=1, ring=len(rings), lag=len(program.readings))
-    run["deep ring"] = sum(ring.depth > 1 for ring in rings)
+    for ring in rings:
+        words = 2 if ring.compensated else 1
+        run["compensated lag"] += len(ring.delays) * ring.compensated
+        if ring.turns:
+            run["turning ring"] += 1
+            run["turning lag"] += len(ring.delays)
+        else:
+            run["moved word"] += (ring.depth - 1) * words
     if not observer:
         return run, run
     run["observed target"], run["offset"] = len(model.outputs), len(observer.offsets)

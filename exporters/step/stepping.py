@@ -14,7 +14,7 @@ def init(plant: Layout) -> Routine:
         is_hidden = column >= plant.targets.stop
         first = _resting_state(plant, builder, column) if is_hidden else _first(plant, column)
         first = builder.set(f"{ring.member}_first", "float", first)
-        if ring.history.depth > 1:
+        if ring.history.turns:
             assign(builder, ring.newest, 0)
         with builder.loop(ring.history.depth, "k") as k:
             assign(builder, ring.value_at(k), first)
@@ -139,10 +139,15 @@ def _run_network(
 def _turn_rings(
     plant: Layout, builder: Builder, present: dict[int, Operand], results: Variable
 ) -> None:
-    builder.body.append("The oldest place in each ring becomes the newest.")
+    builder.body.append("Each ring drops its oldest sample, and takes this one.")
     for column, ring in plant.rings.items():
-        if ring.history.depth > 1:
+        if ring.history.turns:
             assign(builder, ring.newest, ring.place(ring.history.depth))
+        else:
+            for place in reversed(range(1, ring.history.depth)):
+                assign(builder, ring.value_at(place), ring.value_at(place - 1))
+                if ring.history.compensated:
+                    assign(builder, ring.residual_at(place), ring.residual_at(place - 1))
         result = Variable(results.name, "float", plant.index(column))
         assign(builder, ring.value(1), present.get(column, result))
         if ring.history.compensated:
