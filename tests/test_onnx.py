@@ -309,6 +309,21 @@ def test_a_plain_network_takes_few_operators():
     assert len(to_onnx(model, bare=True).graph.node) <= 10
 
 
+@pytest.mark.parametrize("low", [-1.0, 0.0, 0.7, 3.0, 1000.0])
+@pytest.mark.parametrize("seed", range(4))
+def test_one_operator_clamps_the_inputs_unless_their_offsets_would_cost_the_tolerance(seed, low):
+    model = random_model(seed, 3, 8, degree=3)
+    columns = (Input.spanning(f"x{k}", low * 3.3**k, (low + 1) * 3.3**k) for k in range(3))
+    model = replace(model, inputs=tuple(map(Input.for_degree, columns, model.network.degrees)))
+    if low < 1000:  # as ill-conditioned as one operator allows
+        growth = 0.999 * MAX_CONDITION / model.condition / (1 + 2 * abs(2 * low + 1))
+        [output] = model.outputs
+        model = replace(model, outputs=(replace(output, scale=output.scale * growth),))
+    assert ("Clip" in {node.op_type for node in to_onnx(model).graph.node}) == (low < 1000)
+    x = all_probes(model)
+    assert_as_python(model, x, *session(model).run(None, {"X": x}))
+
+
 OLD_ONNXRUNTIME = """
 import onnxruntime
 assert onnxruntime.__version__.startswith("1.15")

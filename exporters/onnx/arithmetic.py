@@ -120,10 +120,13 @@ def _readings(graph: Graph, program: Program, x: str) -> tuple[Affine, Affine, A
     picks = [*range(len(readings)), *uncentred]
     shifts = np.append(offsets * plain, np.zeros(len(uncentred)))
     limits = (np.array([column.limits for column in columns])[picks].T - shifts) * gains[picks]
+    if not uncentred and _may_share_limits(program):
+        gains = (gains / limits[1]).astype(np.float32).astype(float)
+        limits = np.sign(limits)
     rows = (Affine.of(x, len(readings))[picks] + -shifts) * gains[picks]
     # A monomial's factors can be copied from this tensor if it also has a row of ones.
     if has_products := program.model.network.degrees.max() > 1:
-        rows, limits = Affine.stack([rows, one]), np.column_stack([limits, np.ones(2)])
+        rows, limits = Affine.stack([rows, one]), np.column_stack([limits, [-1.0, 1.0]])
     rows = graph.clamp(rows, *limits)
 
     features = rows[: len(readings)] * (1 / gains)
@@ -140,6 +143,23 @@ def _readings(graph: Graph, program: Program, x: str) -> tuple[Affine, Affine, A
     features *= [reading.gain for reading in readings]
     clamped = np.diag(1 / gains)[:, uncentred] @ rows[len(readings) : len(picks)]
     return features, rows[-1:] if has_products else one, clamped
+
+
+def _may_share_limits(program: Program) -> bool:
+    """Whether every input may be scaled to limits of ±1, so that one operator clamps them all.
+
+    Such a gain is no power of two. The input and its offset are then each rounded before they
+    cancel, which magnifies the errors by up to 1 + 2 |offset| / scale.
+    """
+    columns = [reading.column for reading in program.readings]
+    if not all(column.transform.linear for column in columns):
+        return False
+    offsets, scales = np.array([(column.offset, column.scale) for column in columns]).T
+    low, high = np.array([column.limits for column in columns]).T
+    rounding = np.spacing(np.maximum(-low, high).astype(np.float32))
+    centred = (low < high) & (np.abs((low + high) / 2 - offsets) <= rounding)
+    magnified = program.model.condition * (1 + 2 * np.abs(offsets / scales).max())
+    return bool(centred.all() and magnified <= MAX_CONDITION)
 
 
 def _sums(graph: Graph, program: Program, features: Affine, one: Affine, clamped: Affine) -> Affine:
