@@ -23,6 +23,7 @@ STATUS = Variable("status", "short")
 
 _INPUTS = Op("N_INPUTS")
 _INVALID = Op("==", STATUS, Op("INVALID"))
+_MOST_WRITTEN = 2  # inputs whose clamps are shorter written out than as a table and a loop
 _PERIOD_BITS = 12  # of its first part, whose product with up to 4,096 turns is then exact
 
 
@@ -48,7 +49,7 @@ def clamp_routine(program: Program, fixed: bool = False) -> Routine:
     builder = Builder(program)
     angles = [reading for reading in program.readings if reading.column.period]
     builder.body.append(_status("OK" if angles else "OUT_OF_RANGE"))
-    _hold(builder, fixed)
+    _hold(builder, fixed, tested=True)
     # An angle is judged once it is wrapped, and any other input before it is clamped.
     for source, is_angle in (("x", False), ("held", True)) if angles else ():
         own = (each for each in program.readings if bool(each.column.period) == is_angle)
@@ -115,27 +116,28 @@ def jacobian_routine(program: Program, count: str) -> Routine:
     return builder.body
 
 
-def std_routine(bars: Program) -> Routine:
+def std_routine(program: Program, bars: Program) -> Routine:
     """The status is the prediction's, unless an input that only the error bars read is invalid."""
     builder = Builder(bars)
     builder.body.append(Array("held", "float", _INPUTS))
     status = Op("select", Op("in_range", X), Op("OK"), Op("clamp", X, HELD))
     builder.set("status", "short", status)
-    _hold(builder, fixed=False)
+    slots = [{reading.slot for reading in each.readings} for each in (bars, program)]
+    _hold(builder, fixed=False, tested=not set.issubset(*slots))
     _unless_invalid(builder, [Do(Op("bars", HELD, Variable("std", "floats")))], "std")
     return builder.body
 
 
-def _hold(builder: Builder, fixed: bool) -> None:
-    """Fills `held`. An input that is not finite sets the status."""
+def _hold(builder: Builder, fixed: bool, tested: bool) -> None:
+    """Fills `held`. If the inputs are to be `tested`, one that is not finite sets the status."""
     readings = builder.program.readings
     for angles, table in ((False, "limits"), (True, "turns")):
-        for reading in builder.rolled(
-            table, (r for r in readings if bool(r.column.period) == angles)
-        ):
+        own = [reading for reading in readings if bool(reading.column.period) == angles]
+        for reading in builder.rolled(table, own) if len(own) > _MOST_WRITTEN else own:
             x, column = _x(reading), reading.column
-            with builder.when(Op("!", Op("is_finite", x))):
-                builder.body.append(_status("INVALID"))
+            if tested:
+                with builder.when(Op("!", Op("is_finite", x))):
+                    builder.body.append(_status("INVALID"))
             held = (
                 _wrapped(x, column, fixed) if angles else Op("clamped", x, *_floats(column.limits))
             )
