@@ -10,8 +10,9 @@ from plants_with_states import held_steps, logged, state_space
 from rbfpso.data.dataset import Dataset, Recording
 from rbfpso.fit.lags import Timeline
 from rbfpso.methods.observer import with_untuned_observer
+from rbfpso.methods.plant.method import Outcome
 from rbfpso.methods.plant.record import Record, RowsFor
-from rbfpso.model import Lag
+from rbfpso.model import Lag, SizePoint
 from rbfpso.options import Options
 
 
@@ -63,3 +64,12 @@ def test_the_checks_of_an_observed_model_are_the_runs_that_a_user_gets():
         runs.append(model.simulate(u, log[warmup, 1:])[len(warmup) :] - log[run, 1])
     squares = checks.of_observed(model)[:, 0] * checks.scales**2
     assert squares == pytest.approx(np.concatenate(runs) ** 2, rel=1e-5)
+
+
+def test_an_error_that_the_shipped_start_adds_is_printed_with_every_other_figure():
+    held_out, linear, mean = np.array([[3.0, 1.0], [5.0, 2.0], [9.0, 9.0]])
+    sizes = (SizePoint(0, 4, (3.0, 1.0)),)
+    outcome = Outcome(None, None, [], held_out, linear, mean, True, sizes, [])
+    raised = outcome.no_better_than(np.array([5.0, 0.5]))
+    assert raised.rmse.tolist() == list(raised.sizes[0].rmse) == [5, 1]
+    assert raised.linear_rmse**2 == pytest.approx([25 + 16, 4])

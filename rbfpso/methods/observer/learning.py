@@ -60,7 +60,7 @@ def with_observer(
 def with_untuned_observer(
     model: Model, recordings: Sequence[Floats], starts: Floats | None = None, steady: bool = True
 ) -> Model:
-    """With the default noise levels, which start a run about as well in a hundredth of the time."""
+    """With the default noise levels, which take a hundredth of the time that a search does."""
     runs = _network_inputs(model, recordings, starts)
     learner = _Learner(model, recordings, runs, None, steady)
     return _with(model, learner.slots.observer(learner.untuned()))

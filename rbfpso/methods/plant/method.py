@@ -10,9 +10,11 @@ The error that is reported is that of step 2, with an allowance for new inputs f
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rbfpso.errors import NoRoomError
 from rbfpso.fit.plan import Plan
@@ -50,6 +52,21 @@ class Outcome:
     sizes: tuple[SizePoint, ...]
     overruled: list[str]  # the drivers whose signs kept out a model that would have won
     notes: tuple[str, ...] = ()
+
+    def no_better_than(self, rmse: Floats) -> Self:
+        """With the chosen model's error at least this. The others' errors grow by as much."""
+        added = np.maximum(rmse**2 - self.rmse**2, 0)
+
+        def grown(error: ArrayLike) -> Floats:
+            return np.sqrt(np.square(error) + added)
+
+        return replace(
+            self,
+            rmse=grown(self.rmse),
+            linear_rmse=grown(self.linear_rmse),
+            mean_rmse=grown(self.mean_rmse),
+            sizes=tuple(replace(s, rmse=tuple(grown(s.rmse).tolist())) for s in self.sizes),
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,7 +189,8 @@ class PlantContest:
                 error = (rival.error + shipped.error) / 2
                 # Users expect a steady start, so any other has to be measurably better.
                 error *= 1 if shipped.steady else 1 + NEGLIGIBLE
-                scores[shipped] = penalised(error, shipped.model, fitted=True)
+                finalist = replace(rival, steady=shipped.steady)
+                scores[finalist] = penalised(error, rival.model, fitted=True)
         return min(scores, key=scores.__getitem__)
 
     def _allowance(self, chosen: Candidate, tier: Tier) -> Floats:
