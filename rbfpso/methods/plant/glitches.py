@@ -55,7 +55,7 @@ def without_glitches(dataset: Dataset) -> tuple[Dataset, tuple[str, ...]]:
 
 
 def _suspects(signal: Floats, dataset: Dataset) -> tuple[Floats, Flags]:
-    """[samples] twice: the running median within each recording, and the samples that leap off it."""
+    """[samples] twice: each recording's running median, and the samples that leap off it."""
     known, smooth = np.isfinite(signal), signal.copy()
     if known.sum() < _LEAST_SAMPLES or spacing(known) > 1:
         return smooth, np.zeros(len(signal), bool)

@@ -19,7 +19,7 @@ candidate, so one that runs away on a stretch pays in full. A quiet stretch gets
 median weight, or it would hide the errors of all the rest.
 
 `Tier.rmse`, which is printed, takes sᵢ from a winner that was picked on the fold's other stretch.
-`Tier.entry`, which chooses, averages that with the winners' own sᵢ, and puts a price on slow drivers.
+`Tier.entry`, which chooses, averages that with the winners' own sᵢ, and charges for slow drivers.
 """
 
 import math
