@@ -3,6 +3,8 @@
 All the plants are simulated.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from plants_with_states import held_steps, logged, state_space
@@ -12,7 +14,7 @@ from rbfpso.fit.lags import Timeline
 from rbfpso.methods.observer import with_untuned_observer
 from rbfpso.methods.plant.method import Outcome
 from rbfpso.methods.plant.record import Record, RowsFor
-from rbfpso.model import Lag, SizePoint
+from rbfpso.model import Lag, SizePoint, State
 from rbfpso.options import Options
 
 
@@ -53,17 +55,34 @@ def test_a_first_input_that_has_only_just_come_does_not_mislead_an_integrator(st
     assert np.sqrt(np.mean(errors**2)) < 0.02
 
 
-def test_the_checks_of_an_observed_model_are_the_runs_that_a_user_gets():
-    log, model = noisy_log(2), started(steady=False)
+def checks_of(log, lag):
     timeline = Timeline.of(Dataset(("u0", "y0"), ("y0",), (Recording(log),)))
     rows_for = RowsFor(Options(), None)
-    checks = Record.of(timeline, np.zeros(len(log), bool), rows_for, [Lag("u0", 1)], None).checks
+    return Record.of(timeline, np.zeros(len(log), bool), rows_for, [lag], None).checks
+
+
+def test_the_checks_of_an_observed_model_are_the_runs_that_a_user_gets():
+    log, model = noisy_log(2), started(steady=False)
+    checks = checks_of(log, Lag("u0", 1))
     runs = []
     for warmup, run in zip(checks.warmups(), checks.runs(), strict=True):
         u = log[warmup[0] : run[-1] + 1, :1]
-        runs.append(model.simulate(u, log[warmup, 1:])[len(warmup) :] - log[run, 1])
+        given = log[warmup[0] :, 1:][: max(len(warmup), State(model).warmup)]
+        runs.append(model.start(u, given).advance(u, given)[0][len(warmup) :, 0] - log[run, 1])
     squares = checks.of_observed(model)[:, 0] * checks.scales**2
     assert squares == pytest.approx(np.concatenate(runs) ** 2, rel=1e-5)
+
+
+def test_a_run_that_begins_amid_a_record_finds_its_state_after_the_dead_time():
+    """For 80 samples, the run reads inputs that it was never given."""
+    delayed, prompt = Lag("u0", 80), state_space([[0.98]], [[0.02]], [[1.0]], [[0.0]])
+    inputs = (replace(prompt.inputs[0], name=delayed.name), prompt.inputs[1])
+    dynamics = replace(prompt.dynamics, lags=(delayed, prompt.dynamics.lags[1]))
+    plant = replace(prompt, inputs=inputs, dynamics=dynamics)
+    log = logged(plant, held_steps(np.random.default_rng(0), 2000), np.zeros(1), noise=0.01)
+    checks = checks_of(log, delayed)
+    squares = checks.of_observed(with_untuned_observer(plant, [log], np.zeros((1, 1)), True))
+    assert np.sqrt(squares.mean()) * checks.scales[0] < 0.011
 
 
 def test_an_error_that_the_shipped_start_adds_is_printed_with_every_other_figure():

@@ -5,8 +5,9 @@ targets, and the predictions y. From the plant's `Linear` form,
 
     s⁺ = A s + B e        e⁺ = e        o⁺ = ρ o        y⁺ = C s + D e + o⁺
 
-which is v⁺ = F v, plus noise of covariance Q. The measurements are H v, some of y, plus noise of
-covariance R. The Riccati recursion gives the gain K of each sample in turn:
+where ρ is the share of an offset that one sample leaves. That is v⁺ = F v, plus noise of covariance
+Q. The measurements are H v, some of y, plus noise of covariance R. The Riccati recursion gives the
+gain K of each sample in turn:
 
     P ← F P Fᵀ + Q        K = P Hᵀ (H P Hᵀ + R)⁻¹        P ← P − K H P
 
@@ -15,19 +16,24 @@ one by some ΔC, which adds ΔC times the state's error to each residual. So R a
 of that product, trace(cov(ΔC) P). It keeps the first gains, which are taken while P is large, from
 overshooting where the curve is steep.
 
-Q and R are diagonal in their sources. With σ a target's RMS error in the model, and the three
-levels of `Noise`, each variance is:
+R is diagonal, and Q = G Gᵀ, where G has a column for each independent noise. With σ a target's RMS
+error in the model, and the three logarithms of `Noise`, each variance is:
 
-    of a measurement         measurement · σ²
-    added to an offset       offset · σ² (1 − ρ²), which keeps its variance at offset · σ²
-    added to a newest s      state · (η Δ)²
+    of a measurement         exp(measurement) σ²
+    added to an offset       exp(offset) σ² (1 − ρ²), which keeps its variance at exp(offset) σ²
+    added to a newest s      exp(state) (η Δ)²
 
 Δ is the RMS change of that s in one step, and η the largest σ as a share of its target's spread. So
 each step is taken to be as wrong, in proportion, as the model's outputs are. Noise on an offset, or
 on a target that is fed back, also moves that target's y.
 
-The noise levels are not known, so `Noise` is searched for on real runs. Any value of it gives a
-filter that is stable on the linear plant, which a search over the gains themselves would not. The
+A run knows no inputs from before its first sample, and takes them to have been steady. Until the
+plant's dead time has passed, the filter therefore corrects a response to inputs that may be wrong.
+For that long, every sample adds the covariance of the start to P. The state then just follows the
+measurements, and the filter starts afresh when the inputs are known.
+
+The noise levels are not known, so `Noise` is searched for on real runs. Unlike a search over the
+gains themselves, that keeps to Kalman filters, which are stable on a detectable linear plant. The
 variances of the start and of the drivers' biases are not searched for. A search would inflate them
 to follow the record's errors, and a bias that is wrong then builds up in a free run.
 """
@@ -69,10 +75,16 @@ class Sensors:
     errors: Floats  # the RMS of the model's errors
     spreads: Floats  # the standard deviations of the targets themselves
     persistences: Floats  # ρ
+    restart: int  # the measurements within the dead time, after which the filter starts again
 
 
-def stage_starts(states: int, measurements: int) -> Ints:
-    """Each measurement has its own gain until every state has had two; then stages lengthen."""
+def stage_starts(states: int, measurements: int, restart: int = 0) -> Ints:
+    """Each measurement has its own gain until every state has had two; then stages lengthen.
+
+    One stage serves for the dead time, up to the count `restart`.
+    """
+    if restart:
+        return np.union1d([0, 1], restart + stage_starts(states, measurements))
     starts = list(range(2 * states + 2))
     while starts[-1] * _STAGE_GROWTH < measurements:
         starts.append(int(np.ceil(starts[-1] * _STAGE_GROWTH)))
@@ -110,14 +122,19 @@ def gains(plant: Linear, sensors: Sensors, noise: Noise, biases: Floats, starts:
     first = np.zeros((size, size))
     first[s, s] = plant.start_covariance
     first[offsets, offsets] = offset_variances
-    # e joins P after the warm-up. By then it has moved the state, which is a mean over the warm-up,
-    # by as much as it does in half of that time.
+    # What P gains beside Q, at each sample of each stage.
+    ends = np.append(starts[1:], np.ceil(starts[-1] * _STAGE_GROWTH)).astype(np.intp)
+    arrivals = np.zeros((len(starts), size, size))
+    arrivals[starts <= sensors.restart] = f @ first @ f.T
+    arrivals[0] += sources @ sources.T
+    # The biases e join P once, with the first stage after `BIAS_DELAY` samples. By then they have
+    # moved the state, which is a mean over those samples, by as much as they do in half of them.
     biased = np.linalg.matrix_power(f, BIAS_DELAY // 2)[:, e] * biases
-    first_biased = np.searchsorted(starts * sensors.gap, BIAS_DELAY)
+    first_biased = np.searchsorted((starts - sensors.restart) * sensors.gap, BIAS_DELAY)
     transition, added = _over(sensors.gap, f, sources @ sources.T)
     heeded = _heeded_first(plant, sensors)
     table = _riccati(
-        f @ first @ f.T + sources @ sources.T,
+        arrivals,
         transition,
         added,
         biased @ biased.T,
@@ -126,7 +143,7 @@ def gains(plant: Linear, sensors: Sensors, noise: Noise, biases: Floats, starts:
         level.measurement * sensors.errors**2,
         plant.c_covariances[sensors.targets],
         heeded,
-        np.append(starts[1:], np.ceil(starts[-1] * _STAGE_GROWTH)).astype(np.intp),
+        ends,
     )
 
     start = np.zeros((1, len(measured), size))
@@ -147,7 +164,10 @@ def _start_gain(plant: Linear, targets: Ints, errors: Floats) -> Floats:
 
 
 def _heeded_first(plant: Linear, sensors: Sensors) -> Flags:
-    """[measured targets]: those that a first row is met in, from the best modelled to the worst.
+    """[measured targets]: whether the first sample's value of each is used.
+
+    They are taken in turn, the best modelled first. One is skipped if those before it already
+    explain most of its variance.
 
     A first value may be a mere guess, at odds with another target that tells of the same state, as
     a cell's charge and its voltage do. To meet both would hide the conflict in some slow state, for
@@ -175,30 +195,33 @@ def _over(steps: int, f: Floats, q: Floats) -> tuple[Floats, Floats]:
 
 @compiled
 def _riccati(
-    p: Floats,
+    arrivals: Floats,
     f: Floats,
     q: Floats,
-    late: Floats,
-    late_stage: int,
+    of_biases: Floats,
+    first_biased: int,
     measured: Ints,
     r: Floats,
     c_covariances: Floats,
     heeded: Flags,
     ends: Ints,
 ) -> Floats:
-    """[stages, measured, v]: the mean gain up to each of `ends`. P is that of the first sample.
+    """[stages, measured, v]: the mean gain up to each of `ends`.
 
-    The first stage, which is the first sample, takes only the measurements that are `heeded`.
-    `late` is added to P as `late_stage` begins.
+    P begins at 0. Before each measurement it gains that stage's `arrivals`, [stages, v, v], and as
+    the stage `first_biased` begins it gains `of_biases`. The first stage, which is the first sample,
+    takes only the measurements that are `heeded`.
     """
+    p = np.zeros_like(q)
     size, entries, count = len(p), c_covariances.shape[1], 0
     table, gain = np.zeros((len(ends), len(r), size)), np.zeros((len(r), size))
     column, half, moved = np.empty(size), np.empty_like(p), np.empty_like(p)
     for stage in range(len(ends)):
         length = ends[stage] - count
-        if stage == late_stage:
-            p += late
+        if stage == first_biased:
+            p += of_biases
         for _ in range(length):
+            p += arrivals[stage]
             # R is diagonal, so the measurements can be taken in turn, with no inverse. Each one's
             # residual is what the earlier corrections left of it, which changes their gains too.
             for m in range(len(r)):

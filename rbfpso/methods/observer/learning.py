@@ -151,13 +151,15 @@ class _Learner:
             persistences = _persistences(memory, gap)
         else:
             persistences = np.hstack([schedules[k,].persistences for k in targets])
-        return Sensors(np.array(own), gap, self.errors[own], self.spreads[own], persistences)
+        errors, spreads, restart = self.errors[own], self.spreads[own], self.trials.dead_time // gap
+        return Sensors(np.array(own), gap, errors, spreads, persistences, restart)
 
     def _filtered(self, sensors: Sensors, noise: Noise, biased: bool = True) -> Schedule:
         if not self.filters:
             return self._idle(sensors)
         measurements = min(self.trials.longest // sensors.gap, _MOST_MEASUREMENTS)
-        after = kalman.stage_starts(min(len(self.slots.corrected), MAX_STATES), measurements)
+        states = min(len(self.slots.corrected), MAX_STATES)
+        after = kalman.stage_starts(states, measurements, sensors.restart)
         gains = kalman.gains(self.plant, sensors, noise, self.biases * biased, after)
         return Schedule(after, gains, sensors.persistences)
 
@@ -199,17 +201,24 @@ class _Learner:
         def fixed(settings: Floats) -> Schedule:
             return self._fixed(sensors(settings[0]), *settings[1:])
 
-        def filtered(settings: Floats, biased: bool = True, **absent: float) -> Schedule:
+        def filtered(
+            settings: Floats, biased: bool = True, restart: int = usual.restart, **absent: float
+        ) -> Schedule:
             noise = Noise(*settings[1:])._replace(**absent)
-            return self._filtered(sensors(settings[0]), noise, biased)
+            return self._filtered(replace(sensors(settings[0]), restart=restart), noise, biased)
 
         # The rivals come in order of what they cost on a chip.
         substitution = self._fixed(usual, on_sample=np.inf, on_offset=-np.inf)
         rivals = [self._idle(usual), substitution]
         if self.filters:
             settings = _compass(lambda v: cost(filtered(v)), np.array([_MEMORY, *Noise()]))
-            rivals.append(filtered(settings, biased=False, offset=-np.inf))
-            rivals += [filtered(settings, biased=False), filtered(settings)]
+            # To wait out a dead time wastes measurements where the inputs seldom move.
+            restart = min({0, usual.restart}, key=lambda n: cost(filtered(settings, restart=n)))
+            rivals += [
+                filtered(settings, False, restart, offset=-np.inf),
+                filtered(settings, False, restart),
+                filtered(settings, True, restart),
+            ]
         else:
             rivals.append(fixed(_compass(lambda v: cost(fixed(v)), np.array([_MEMORY, 0.0, 0.0]))))
         costs = np.array([cost(each) for each in rivals])

@@ -55,7 +55,10 @@ class Trials:
         self.longest = max(map(len, recordings))
         # Each hidden state needs two measurements, and more if they can be spared from the record.
         finding = min(max(2 * len(state.hidden), self.longest // _SPARED), WARMUPS[0])
-        self.hidden_warmup = finding if state.hidden else 0
+        # For so many samples, a run reads inputs from before it began. The start covers a lag of 1.
+        delays = [lag.delay for lag in state.lags_in_use if lag.column in state.drivers]
+        self.dead_time = max((delay for delay in delays if delay > 1), default=0)
+        self.hidden_warmup = self.dead_time + finding if state.hidden else 0
         self.warmup = min(max(state.warmup, self.hidden_warmup, 1), self.longest // 2)
 
     def errors(self, tables: ObserverTables, run: Run) -> Floats:

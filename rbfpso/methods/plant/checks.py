@@ -18,7 +18,7 @@ from rbfpso.fit.runs import relative_weights, unfed
 from rbfpso.fit.training_set import Rows, TrainingSet
 from rbfpso.model import Flags, Floats, Ints, Model
 from rbfpso.model.dynamics import lagged
-from rbfpso.model.state import feed_back
+from rbfpso.model.state import State, feed_back
 
 FOLDS = 4  # each is a whole search, and still sees three quarters of the record
 STRETCHES = 8  # two for each fold, so that a fold misses no whole regime
@@ -91,9 +91,12 @@ class Checks:
         """[rows]: the measured ones that a fit of this fold has not seen."""
         return self.measured & (held_out(self.stretches, fold) | (self.stretches == _NEVER_FITTED))
 
-    def warmups(self) -> list[Ints]:
-        """For each run, the places in the timeline of its warm-up: some hold two measurements."""
-        length = max(WARMUP, 2 * self.timeline.spacing)
+    def warmups(self, least: int = 0) -> list[Ints]:
+        """For each run, the places in the timeline of its warm-up.
+
+        That has `least` samples or more, and two measurements, as far as the recording goes back.
+        """
+        length = max(WARMUP, 2 * self.timeline.spacing, least)
         begins = self.rows.origin[self.firsts[:-1]]
         return list(map(np.arange, begins - np.minimum(self.history, length), begins))
 
@@ -113,14 +116,17 @@ class Checks:
         return self.squares(feed_back(model, x))
 
     def of_observed(self, model: Model) -> Floats:
-        """`squares` for a model whose own observer starts each run, from its warm-up."""
-        timeline, predicted = self.timeline, []
+        """`squares` for a model whose own observer starts each run, from its warm-up.
+
+        No warm-up is shorter than the model's default, which covers its dead time. Near the start of
+        a recording, it may therefore reach into the run.
+        """
+        timeline, default, predicted = self.timeline, State(model).warmup, []
         drivers = list(map(timeline.dataset.columns.index, timeline.dataset.inputs))
-        for warmup, run in zip(self.warmups(), self.runs(), strict=True):
-            u, measured = (
-                timeline.complete[np.ix_(np.append(warmup, run), drivers)],
-                timeline.y[warmup],
-            )
+        for warmup, run in zip(self.warmups(default), self.runs(), strict=True):
+            places = np.append(warmup, run)
+            u = timeline.complete[np.ix_(places, drivers)]
+            measured = timeline.y[places[: max(len(warmup), default)]]
             predicted.append(model.start(u, measured).advance(u, measured)[0][len(warmup) :])
         return self.squares(np.vstack(predicted))
 
