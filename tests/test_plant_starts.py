@@ -14,6 +14,7 @@ from rbfpso.fit.lags import Timeline
 from rbfpso.methods.observer import with_untuned_observer
 from rbfpso.methods.plant.method import Outcome
 from rbfpso.methods.plant.record import Record, RowsFor
+from rbfpso.methods.plant.states.family import affordable_pieces
 from rbfpso.model import Lag, SizePoint, State
 from rbfpso.options import Options
 
@@ -92,3 +93,22 @@ def test_an_error_that_the_shipped_start_adds_is_printed_with_every_other_figure
     raised = outcome.no_better_than(np.array([5.0, 0.5]))
     assert raised.rmse.tolist() == list(raised.sizes[0].rmse) == [5, 1]
     assert raised.linear_rmse**2 == pytest.approx([25 + 16, 4])
+
+
+def pieces_of(*lengths):
+    return np.split(np.arange(sum(lengths)), np.cumsum(lengths)[:-1])
+
+
+def test_short_recordings_cost_a_long_one_only_their_own_samples():
+    pieces = pieces_of(40_000, *[200] * 15)
+    assert [len(each) for each in affordable_pieces(pieces, 16, 65_536)] == [40_000, *[200] * 15]
+    assert [len(each) for each in affordable_pieces(pieces, 16, 10_000)] == [7000, *[200] * 15]
+
+
+def test_many_recordings_are_thinned_evenly_and_a_long_one_is_kept():
+    """Tests at rising operating points would otherwise be fitted at the highest ones alone."""
+    pieces = pieces_of(*range(100, 160), 1000)
+    kept = [len(each) for each in affordable_pieces(pieces, 16, 65_536)]
+    assert len(kept) == 16
+    assert kept[-1] == 1000
+    assert np.diff([100, *kept[:-1], 160]).max() <= 8
