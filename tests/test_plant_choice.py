@@ -8,7 +8,7 @@ from scipy.signal import lfilter
 import rbfpso
 from rbfpso.data.dataset import Dataset, Recording
 from rbfpso.errors import RbfpsoError
-from rbfpso.methods.plant.glitches import without_glitches
+from rbfpso.methods.plant.glitches import caused, without_glitches
 
 FIRST_ORDER = {"x1": [1], "y": [1]}
 
@@ -199,3 +199,13 @@ def test_a_limit_that_leaves_only_the_mean_is_named_as_the_cause():
     report = train(u, lag(u, 0.8), states=0, nodes=0, max_params=1).report
     assert "verdict" not in report.settings
     assert any("allow a larger one" in note for note in report.notes)
+
+
+def test_spikes_that_no_driver_caused_seldom_pass_for_the_plants_own():
+    """Four drivers and 64 delays are many chances of a coincidence."""
+    rng = np.random.default_rng(0)
+    drivers = rng.normal(size=(2000, 4))
+    excused = [caused(np.sort(rng.integers(64, 2000, 3)), drivers).any() for _ in range(300)]
+    assert np.mean(excused) < 0.03
+    after_the_largest_moves = np.sort(np.argsort(np.abs(np.diff(drivers[:, 2])))[-3:]) + 3
+    assert caused(after_the_largest_moves, drivers).all()

@@ -4,8 +4,12 @@ A suspect is a short excursion from its column's running median that the heavy-t
 `rbfpso.model.likelihood` takes for a mistake, on the scale of that column's large ordinary steps.
 One of its own steps must be such a mistake too, since a real pulse is reached by degrees. A suspect
 is convicted if, by the same likelihood, a linear one-step model of the plant finds the rows
-around it far more probable once it is repaired. So a pulse that the plant answered stays, and so
-does a spike that the inputs explain. A convicted sample is taken as missing.
+around it far more probable once it is repaired. So an input's pulse that the plant responded to
+stays, and so does a target's spike that the inputs explain. A convicted sample is taken as missing.
+
+A linear model cannot explain all that a real plant does, so two more kinds of suspect stay: a
+target's spikes that follow large moves of an input at one delay, and an input's pulse whose rows
+still hold a gross error after the repair.
 """
 
 from dataclasses import replace
@@ -26,7 +30,8 @@ _LONGEST_BURST = 5  # samples
 _LARGE_STEP = 0.95  # the quantile of a column's steps that is its scale
 _LEAST_STEP = 0.01  # of the span: in a coarse or resting signal, most steps are zero
 _LEAST_SAMPLES = 50  # with fewer, the quantile of the steps is itself a glitch
-_LONGEST_CAUSE, _CHANCE = 64, 0.02  # samples from a move to its spike; the odds of a coincidence
+_LONGEST_CAUSE = 64  # samples from a driver's move to the spike that it causes
+_CHANCE = 0.02  # at most, that any of a target's glitches passes for the effect of a driver
 _FITTED_ROWS, _ROUNDS = 8192, 3  # of the reweighted one-step fit
 
 
@@ -42,7 +47,8 @@ def without_glitches(dataset: Dataset) -> tuple[Dataset, tuple[str, ...]]:
             if found.any() and dataset.columns[k] in dataset.targets:
                 excursions = label(found)[0]
                 firsts = np.flatnonzero(np.diff(excursions, prepend=0) > 0)
-                found &= ~np.append(False, _caused(firsts, drivers))[excursions]
+                caused_labels = 1 + np.flatnonzero(caused(firsts, drivers))
+                found &= ~np.isin(excursions, caused_labels)
             suspects[:, k] = found
         if suspects.any():
             glitches = _convicted(dataset, np.where(suspects, smooth, values), suspects)
@@ -93,21 +99,28 @@ def _convicted(dataset: Dataset, repaired: Floats, suspects: Flags) -> Flags:
     weights, scales = (np.transpose(each) for each in zip(*fits, strict=True))
 
     values = timeline.filled.copy()
+
+    def deviations(rows: Ints) -> Floats:
+        """The one-step errors of `values` on these rows' measurements, over their scales."""
+        errors = values[rows][:, targets] - regressors(values, rows) @ weights
+        return np.asarray(errors / scales)[np.isfinite(timeline.y[rows])]
+
     for k in np.flatnonzero(suspects.any(axis=0)):
         for (excursion,) in find_objects(label(suspects[:, k])[0]):
             rows = origins[
                 slice(*np.searchsorted(origins, [excursion.start, excursion.stop + reach]))
             ]
-            measured, densities = np.isfinite(timeline.y[rows]), []
-            for version in (recorded.filled, timeline.filled):
-                values[excursion, k] = version[excursion, k]
-                errors = values[rows][:, targets] - regressors(values, rows) @ weights
-                densities.append(log_density(errors, scales)[measured].sum())
-            convicted[excursion, k] = mistaken(expit(densities[0] - densities[1]))
-            if dataset.columns[k] in dataset.inputs and convicted[excursion, k].any():
-                # A saturating plant answers a pulse by less than the linear model expects.
-                answered = mistaken(soundness((errors / scales)[measured], 1.0)).any()
-                convicted[excursion, k] = not answered
+            values[excursion, k] = recorded.filled[excursion, k]
+            as_recorded = deviations(rows)
+            values[excursion, k] = timeline.filled[excursion, k]
+            as_repaired = deviations(rows)
+
+            # The probability that the recorded values are the true ones, from even odds.
+            sound = expit(np.sum(log_density(as_recorded, 1.0) - log_density(as_repaired, 1.0)))
+            # A saturating plant responds to a pulse by less than the linear model expects.
+            responded = mistaken(soundness(as_repaired, 1.0)).any()
+            is_input = dataset.columns[k] in dataset.inputs
+            convicted[excursion, k] = mistaken(sound) and not (is_input and responded)
     return convicted
 
 
@@ -142,21 +155,25 @@ def _ends(dataset: Dataset) -> Ints:
     return np.cumsum([len(recording.values) for recording in dataset.recordings])[:-1]
 
 
-def _caused(spikes: Ints, drivers: Floats) -> Flags:
+def caused(spikes: Ints, drivers: Floats) -> Flags:
     """[spikes]: those that follow large moves of a driver, at one delay, more than chance allows.
 
     They are the plant's own, such as an inrush, which no linear model would explain.
     By chance, the share of moves that are as large as the one before a spike is uniform, so the
-    j-th smallest of n such shares has a Beta(j, n − j + 1) distribution.
+    j-th smallest of n such shares has a Beta(j, n − j + 1) distribution. That gives a p-value for
+    each driver, delay and j. `_CHANCE` is divided among all these tests (Bonferroni), with more of
+    it for the short delays, which are likelier.
     """
     delays, ranks = np.arange(_LONGEST_CAUSE)[:, None], np.arange(1, len(spikes) + 1)
-    caused = np.zeros(len(spikes), bool)
+    weights = 1 / (1 + delays)
+    weights /= weights.sum() * drivers.shape[1] * len(spikes) or 1
+    found = np.zeros(len(spikes), bool)
     for moves in np.nan_to_num(np.abs(np.diff(held(drivers), axis=0, prepend=np.nan))).T:
         before = moves[np.maximum(spikes - delays, 0)]
         shares = 1 - np.searchsorted(np.sort(moves), before) / len(moves)
         ordered = np.sort(shares, axis=1)
-        odds = betainc(ranks, ranks[::-1], ordered) * (1 + delays)  # a short delay is likelier
-        delay, last = np.unravel_index(odds.argmin(), odds.shape)
-        if odds[delay, last] * len(spikes) < _CHANCE:
-            caused |= shares[delay] <= ordered[delay, last]
-    return caused
+        p_values = betainc(ranks, ranks[::-1], ordered) / weights
+        delay, last = np.unravel_index(p_values.argmin(), p_values.shape)
+        if p_values[delay, last] < _CHANCE:
+            found |= shares[delay] <= ordered[delay, last]
+    return found
