@@ -8,6 +8,7 @@ from scipy.signal import lfilter
 
 from rbfpso.data.dataset import Dataset, Recording
 from rbfpso.fit.lags import Timeline
+from rbfpso.methods.observer import with_untuned_observer
 from rbfpso.methods.plant.family import Candidate
 from rbfpso.methods.plant.record import Record, RowsFor
 from rbfpso.methods.plant.states.family import Form, StatesFamily
@@ -169,7 +170,17 @@ def test_a_shipped_start_is_scored_through_the_observer_both_ways():
     steady, expected = family.as_shipped(best)
     assert steady.steady
     assert not expected.steady
-    assert expected.error < 0.7 * steady.error
+
+    checks, unaided = record.checks, []
+    warmup, run = checks.warmups()[-1], checks.runs()[-1]
+    for shipped in (steady, expected):
+        model = with_untuned_observer(best.model, *family.recordings(best), shipped.steady)
+        users = model.simulate(u[np.append(warmup, run)], values[warmup, 1])[len(warmup) :]
+        squares = ((users - values[run, 1]) / checks.scales) ** 2
+        assert shipped.squares[checks.firsts[-2] :, 0] == pytest.approx(squares, rel=1e-5)
+        # The starts differ most where no measurement corrects them.
+        unaided.append(np.mean((model.simulate(u) - y) ** 2))
+    assert unaided[1] < 0.7 * unaided[0]
 
 
 def test_a_refit_never_starts_a_recording_from_the_end_of_the_one_before(monkeypatch):

@@ -287,8 +287,8 @@ class Model:
         """Run a model with lags on its own outputs, for each row of u, or for `steps` samples.
 
         u is [rows, drivers]. Only the first `warmup` rows of y are read, and they are returned as
-        they are. The default is all of a y shorter than the run, else the longest lag in use, or up
-        to 20 rows for hidden states.
+        they are. The default is all of a y shorter than the run, else the longest lag in use or,
+        for hidden states, up to 20 rows after any dead time.
         """
         run, status = simulate(self, u, y, warmup, steps)
         run = run[:, 0] if len(self.outputs) == 1 else run

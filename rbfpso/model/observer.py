@@ -86,9 +86,9 @@ class Observer:
 
     A sample takes the first of `tables` that has all its measured targets. The last has every one.
 
-    `rest`, [hidden states, 1 + drivers], gives each state's steady value as a constant plus a slope
-    times each driver's distance from its resting value. A run starts there, within the state's
-    training range.
+    `rest`, [hidden states, 1 + drivers], gives the value that each state starts a run with, as a
+    constant plus a slope times each driver's distance from its resting value. It is then kept
+    within the state's training range.
     """
 
     corrected: tuple[tuple[Name, Count], ...]

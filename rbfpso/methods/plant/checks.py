@@ -118,8 +118,8 @@ class Checks:
     def of_observed(self, model: Model) -> Floats:
         """`squares` for a model whose own observer starts each run, from its warm-up.
 
-        No warm-up is shorter than the model's default, which covers its dead time. Near the start of
-        a recording, it may therefore reach into the run.
+        No warm-up is shorter than the model's default, which covers its dead time. Near the start
+        of a recording, it may therefore reach into the run.
         """
         timeline, default, predicted = self.timeline, State(model).warmup, []
         drivers = list(map(timeline.dataset.columns.index, timeline.dataset.inputs))
