@@ -3,6 +3,16 @@
 The call is the one that a budget is for: the float header's on a Cortex-M4F, and elsewhere the
 integer header's `_q` call; `_predict`, or with lags `_step`. Counts are for the worst input in
 range, at -O2. Flash is for that call alone or, with lags, with `_init` and `_observe`.
+
+`cost_parts.py` counts the call's parts: its operations, and such things as loops and bytes of
+tables. `costs.csv` has a price for each on each chip, fitted to runs on the emulators. Then
+
+    likely  = Σ count · price
+    ceiling = likely · (1 + margin) + margin a call + margin a column · (inputs + 1)
+
+The cost of integer code also depends on two things that an export settles. `units` are the integer
+steps in 1.0 of each column, which `--decimals` sets. `wide` holds those of the polynomial and the
+nodes whose factors need 32 bits, where the others have 16.
 """
 
 import csv
@@ -44,7 +54,7 @@ _STEPS = 30_000  # across its range: assumed of a column whose decimals are not 
 
 @dataclass(frozen=True)
 class Cost:
-    """On AVR, instructions are cycles. On RISC-V, whose timings vary, cycles are instructions."""
+    """On AVR the first two both count cycles. On RISC-V, whose timings vary, instructions."""
 
     instructions: float
     cycles: float
@@ -52,7 +62,7 @@ class Cost:
 
 
 class Prices(NamedTuple):
-    """What one more of each part adds, to a model with compact bells and a 16-bit core."""
+    """What one more of each of these adds, to a model with compact bells and 16-bit factors."""
 
     input: Cost
     transform: Cost  # on top of its input
@@ -133,7 +143,11 @@ def slow_multiplier_cycles(model: Model) -> int:
 
 @cache
 def prices(chip: str) -> Prices:
-    """For a search to weigh its moves by."""
+    """For a search to weigh its moves by.
+
+    The counts are rough averages over models, and negative where one part takes another's place.
+    They only steer the search: a budget is checked on the model's real parts.
+    """
 
     def price(**counts: float) -> Cost:
         return Cost(*_price(chip, counts).tolist())
@@ -166,9 +180,9 @@ def parts(
     wide: frozenset[int] | None = None,
     planned: bool = False,
 ) -> Parts:
-    """`units` and `wide` are those of an integer core. What is not given is guessed or measured.
+    """The parts of the model's call. `units` are guessed if not given, and `wide` is measured.
 
-    A core that is `planned` for a budget is wide enough for any decimals.
+    Where the call is `planned` for a budget, `wide` leaves room for other decimals than those.
     """
     program = Program.of(model.flat)
     if floats:
@@ -239,7 +253,7 @@ def _parts_of_table(model: Model, program: Program, units: Units, measured: bool
 
 
 def _planned_parts(program: Program, units: Units | None) -> frozenset[int]:
-    """Those that a budget takes to be wide.
+    """Which of the polynomial and the nodes a budget takes to need 32-bit factors.
 
     `wide_parts` measures one core and leaves room for any decimals. Where that widens anything, the
     `_q` call is measured with several decimals instead, which needs less room. Its outputs get fine

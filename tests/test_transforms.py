@@ -10,7 +10,7 @@ from networks import random_model, random_plant
 import rbfpso
 from rbfpso import RbfpsoError
 from rbfpso.exporters import float_transforms, to_c, to_formula
-from rbfpso.exporters.cost import estimates
+from rbfpso.exporters.cost import estimate, estimates
 from rbfpso.exporters.onnx import transforms as onnx_transforms
 from rbfpso.exporters.onnx.builder import Affine
 from rbfpso.exporters.routine import Op
@@ -52,11 +52,13 @@ def test_every_back_end_has_the_transform(transform):
     verify_c(verdict := Verdict(), model, to_c(model))
     onnx.verify(verdict, model, None, None)
     assert verdict.passed, [check for check in verdict.checks if check.fault]
+    assert estimate(model, "cortex-m4f").cycles > 0
     assert not transform.on_any_chip or len(estimates(model)) > 1
 
     plant = random_plant(0, {"u": [0], "y": [1]})
     plant = replace(plant, inputs=(Input.spanning("u[t]", 2.0, 90.0, transform), plant.inputs[1]))
-    run = plant.simulate([30.0, 30.0], [plant.outputs[0].offset])  # by the compiled loop
+    plant = replace(plant, outputs=(output,))
+    run = plant.simulate([30.0, 30.0], [output.offset])  # by the compiled loop
     assert run[1] == pytest.approx(plant.predict([[30.0, run[0]]])[0])
 
 

@@ -209,8 +209,8 @@ def _riccati(
     """[stages, measured, v]: the mean gain up to each of `ends`.
 
     P begins at 0. Before each measurement it gains that stage's `arrivals`, [stages, v, v], and as
-    the stage `first_biased` begins it gains `of_biases`. The first stage, which is the first sample,
-    takes only the measurements that are `heeded`.
+    the stage `first_biased` begins it gains `of_biases`. The first stage, which is the first
+    sample, takes only the measurements that are `heeded`.
     """
     p = np.zeros_like(q)
     size, entries, count = len(p), c_covariances.shape[1], 0

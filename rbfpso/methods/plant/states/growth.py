@@ -1,12 +1,16 @@
-"""Growing a system by one part: a section, a product or a bell.
+"""Growing a system by one part: a section, a product or a bell. `system.py` defines those.
 
-Each part on offer is a few signals that could feed some rows. With H and g the normal equations of
-the present parameters (1) and of the new weights (2), the new weights would lower the deviance by
+Each part on offer is a few signals that could feed some rows, which are states and outputs. With J
+the slopes of the run's errors e, let H = JᵀJ and g = Jᵀe be split between the present parameters
+(1) and the new weights (2). The new weights would then save a deviance of
 
-    gᵀ H⁻¹ g,    where H = H₂₂ − H₂₁ H₁₁⁻¹ H₁₂ and g = g₂ − H₂₁ H₁₁⁻¹ g₁,
+    rᵀ S⁻¹ r,    where S = H₂₂ − H₂₁ H₁₁⁻¹ H₁₂ and r = g₂ − H₂₁ H₁₁⁻¹ g₁,
 
 once all the others have moved to suit them. That is Rao's score test, and one pass over the record
 gives it for every offer. It is right only to first order, so the best few are then really fitted.
+
+`grown` adds a part in that way, and `widened` switches on weights between the present parts.
+`rectifier` builds the one kind of system that the test cannot find.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -37,11 +41,12 @@ Kind = Literal["integrator", "first order", "second order", "product", "bell"]
 _BELLS, _PRODUCTS, _FIRST_ORDER, _SECOND_ORDER = 24, 16, 6, 3  # on offer
 _SLOPES = (0.4, 3.0)  # of a new bell, in 1 / its feature's deviation
 _TWO_TERMS = 0.35  # the share of new bells that have a second term
-_DAMPING_RATIOS = (0.05, 1.0)  # of a new resonance, from sharp to hardly one at all
+_DECAYS = (0.05, 1.0)  # of a new resonance, over its frequency: damping ratios of 0.05 to 0.7
 _MOST_WEIGHTS = 6  # that one step adds
 _FAINT = 1e-3  # of a new weight: it starts with almost no effect, and the fit takes it from there
 RECTIFIER_STATES = 3  # a resonance and a lag
-_RECTIFIER_DEPTH, _RECTIFIER_SLOPE = 3.0, 0.6  # about the bell nearest to a standardised |x|
+# A constant less 3 exp(−½ (0.6 x)²) is roughly a standardised |x|.
+_RECTIFIER_DEPTH, _RECTIFIER_SLOPE = 3.0, 0.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,22 +85,26 @@ def grown(
     first = 0
     for kind, offer in offers:
         own = slice(first, first := first + len(offer.signals) * len(offer.rows))
-        gain, weights = _forward_selection(curvature[own, own], descent[own], at_least=1)
-        gain -= PRICE * offer.parameters
-        if weights.any() and (kind not in best or gain > best[kind][0]):
-            best[kind] = gain, offer, weights.reshape(len(offer.signals), -1)
+        saving, weights = _forward_selection(curvature[own, own], descent[own], at_least=1)
+        saving -= PRICE * offer.parameters
+        if weights.any() and (kind not in best or saving > best[kind][0]):
+            best[kind] = saving, offer, weights.reshape(len(offer.signals), -1)
     ranked = sorted(best.values(), key=lambda each: -each[0])
     return [offer.build(weights) for _, offer, weights in ranked]
 
 
 def widened(likelihood: Likelihood, fit: Fit) -> System:
-    """With those absent gains and mixes that promise to be worth their price."""
+    """The system with those zero gains and mixes switched on that the score test says will pay."""
     system = fit.system
     free = np.ones(system.gains.shape, bool)
-    free[: system.states, system.state_columns] = free[system.integrating] = False
+    # States are linked only within their sections, whose poles can only be stable.
+    free[: system.states, system.state_columns] = False
     free[: system.states, _reading_integrators(system)] = False
+    # An integrator is offered only the drivers that can be zero, so that it can rest.
+    free[system.integrating] = False
     free |= system.gains != 0
     free[system.integrating, 1 : 1 + system.drivers] = likelihood.runs.can_be_zero
+
     layout = Layout(system, free, True)
     theta, precisions = layout.pack(system), prior(fit.trial, layout)[1]
     new = np.zeros(layout.size, bool)
@@ -160,20 +169,20 @@ def _after_the_others(
 
 
 def _forward_selection(curvature: Floats, descent: Floats, at_least: int) -> tuple[float, Floats]:
-    """The gain, less their price, of the weights that pay, and those weights.
+    """The deviance that the weights which pay would save, less their price; and those weights.
 
-    The weight that gains most is taken, and eliminated from the equations of the others.
+    The weight that saves most is taken, and eliminated from the equations of the others.
     """
     schur, gradient, total = curvature, descent, 0.0
     chosen: list[int] = []
     while len(chosen) < min(len(descent), _MOST_WEIGHTS):
-        gains = gradient**2 / np.maximum(schur.diagonal(), 1e-9 * curvature.diagonal())
-        gains[chosen] = -1
-        best = int(gains.argmax())
-        if not (gains[best] > PRICE or len(chosen) < at_least) or not schur[best, best] > 0:
+        savings = gradient**2 / np.maximum(schur.diagonal(), 1e-9 * curvature.diagonal())
+        savings[chosen] = -1
+        best = int(savings.argmax())
+        if not (savings[best] > PRICE or len(chosen) < at_least) or not schur[best, best] > 0:
             break
         chosen.append(best)
-        total += gains[best] - PRICE
+        total += savings[best] - PRICE
         column = schur[best] / schur[best, best]
         schur, gradient = schur - column[:, None] * schur[best], gradient - column * gradient[best]
     weights = np.zeros(len(descent))
@@ -299,9 +308,11 @@ class _Parts:
         old, system = self.system, self.system.with_section(section)
         feeds = (weights / spreads).reshape(section.states, -1)
         gains, new = system.gains.copy(), slice(old.states, system.states)
+        # The new states' columns come before those of the products and bells, which move right.
         gains[new, columns + section.states * (columns > old.variables)] = feeds
-        if not section.integrates:
+        if not section.integrates:  # its bias cancels the means of what feeds it
             gains[new, 0] = -feeds @ self.basis[columns].mean(axis=1)
+        # Only the link from its first state to the output starts faint.
         gains[output + section.states, 1 + old.variables] = _FAINT
         return replace(system, gains=gains)
 
@@ -312,10 +323,13 @@ def _first_order(runs: Runs, place: float) -> Section:
 
 
 def _second_order(runs: Runs, rng: np.random.Generator) -> Section:
-    """A random resonance, from one cycle in the record to one in three samples."""
+    """A random resonance, from one cycle in the record to one in three samples.
+
+    The square root favours the fast ones.
+    """
     frequency = _log_uniform(rng.random() ** 0.5, min(6 / len(runs.z), 1), 2.0)
-    damping = _log_uniform(rng.random(), *_DAMPING_RATIOS)
-    return Section.with_pole(complex(np.exp(frequency * (1j - damping))))
+    decay = _log_uniform(rng.random(), *_DECAYS)
+    return Section.with_pole(complex(np.exp(frequency * (1j - decay))))
 
 
 def _log_uniform(place: Floats | float, low: float, high: float) -> Floats:
