@@ -157,7 +157,7 @@ def _expected_states(
     """
     at_rest = np.where(can_be_zero(u, zeros), zeros, u.mean(axis=0))
     resting_s = level + slopes @ at_rest
-    found = np.linalg.lstsq(u - at_rest, s - resting_s)[0].T
+    found = np.asarray(np.linalg.lstsq(u - at_rest, s - resting_s)[0].T, float)
     found = found.clip(np.minimum(slopes, 0), np.maximum(slopes, 0))
     return resting_s - found @ at_rest, found
 

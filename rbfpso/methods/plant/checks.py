@@ -125,7 +125,7 @@ class Checks:
         drivers = list(map(timeline.dataset.columns.index, timeline.dataset.inputs))
         for warmup, run in zip(self.warmups(default), self.runs(), strict=True):
             places = np.append(warmup, run)
-            u = timeline.complete[np.ix_(places, drivers)]
+            u = timeline.complete[places][:, drivers]
             measured = timeline.y[places[: max(len(warmup), default)]]
             predicted.append(model.start(u, measured).advance(u, measured)[0][len(warmup) :])
         return self.squares(np.vstack(predicted))
