@@ -88,6 +88,22 @@ def test_the_rest_before_a_step_test_is_a_steady_state(seed):
     assert model.report.rows <= 600
 
 
+def test_the_error_of_a_step_test_holds_between_its_levels():
+    """A heater's power is its voltage squared, and the test never held that near the middle."""
+    rng = np.random.default_rng(1)
+
+    def recorded(volts):
+        room = lag(rng.normal(0, 1.2, len(volts)), 60)
+        return 20 + lag(lag(0.005 * volts**2, 60), 10) + room + rng.normal(0, 0.06, len(volts))
+
+    tested = np.repeat([0.0, 100, 5, 90], [10, 170, 160, 160])
+    later = np.repeat([0.0, 45, 70, 25, 55], [20, 120, 120, 120, 120])
+    model = rbfpso.train(tested, recorded(tested), lags="auto", jobs=1)
+    y = recorded(later)
+    real = np.sqrt(np.mean((model.simulate(later, y[:20]) - y) ** 2))
+    assert real < 2.5 * model.report.errors["validation"][0]
+
+
 def test_a_lost_sample_of_a_jumpy_driver_costs_only_itself():
     rng = np.random.default_rng(0)
     u = rng.normal(size=1000)

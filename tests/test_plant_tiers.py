@@ -12,9 +12,10 @@ from rbfpso.methods.plant.arx import least_squares
 from rbfpso.methods.plant.checks import FOLDS
 from rbfpso.methods.plant.family import Candidate
 from rbfpso.methods.plant.record import Record, RowsFor
-from rbfpso.methods.plant.spread import model_variance
+from rbfpso.methods.plant.spread import NewRun
+from rbfpso.methods.plant.step_tests import is_stepped
 from rbfpso.methods.plant.tiers import Tier, stretch_weights
-from rbfpso.model import Lag
+from rbfpso.model import Lag, Network
 from rbfpso.options import Options
 
 LAGS = [Lag("u", 1), Lag("y", 1)]
@@ -71,8 +72,9 @@ def test_the_spread_is_the_typical_difference_between_the_folds_models(record):
     u, y = record.recordings[0].T
     fitted = [least_squares(record_of(u, gain).sample) for gain in (1.0, 1.1)]
     one, other = (replace(in_every_fold(record, [1] * 8)[0], model=model) for model in fitted)
-    assert model_variance([one] * 4, record) == 0
-    assert model_variance([one, one, other, other], record) == pytest.approx(0.01 * y.var(), 0.15)
+    run = NewRun.like(record)
+    assert run.variance([one] * 4) == 0
+    assert run.variance([one, one, other, other]) == pytest.approx(0.01 * y.var(), 0.15)
 
 
 def test_the_spread_runs_no_further_than_one_recording_did():
@@ -86,9 +88,42 @@ def test_the_spread_runs_no_further_than_one_recording_did():
         )
         model = least_squares(record.sample)
         fast = replace(model, network=replace(model.network, bias=model.network.bias + 1e-4))
-        variances.append(model_variance([Candidate(model, None), Candidate(fast, None)], record))
+        winners = [Candidate(model, None), Candidate(fast, None)]
+        variances.append(NewRun.like(record).variance(winners))
     assert variances[1] == pytest.approx(variances[0], 1e-3)
     assert variances[0] > 0
+
+
+def test_fits_that_agree_at_the_levels_of_a_step_test_part_between_them():
+    record = record_of(np.repeat([-1.0, 1, -1, 1], 200))
+    line = least_squares(record.sample)
+    network = line.network
+    # The scaled driver is -1 or 1 throughout the record, so there 1 - z² is zero.
+    weights = np.vstack([network.bias + 0.1, network.coefficients, [[-0.1]]])
+    arched = replace(line, network=Network.polynomial(2, (*network.monomials, (0, 0)), weights))
+    u, y = record.recordings[0].T
+    np.testing.assert_allclose(arched.simulate(u, y[:5]), line.simulate(u, y[:5]), atol=1e-6)
+
+    run = NewRun.like(record)
+    arch = 2 * 0.1 * line.outputs[0].scale  # the steady state doubles what is added at each step
+    variance = run.variance([Candidate(line, None), Candidate(arched, None)])
+    assert run.has_new_levels
+    assert variance == pytest.approx(8 / 15 * arch**2, 0.05)  # the mean of (1 - z²)²
+
+
+@pytest.mark.parametrize(
+    ("driver", "stepped"),
+    [
+        (np.repeat([0.0, 100, 5], 100), True),
+        (np.repeat([0.0, 100, 5], 100) + np.random.default_rng(0).normal(0, 0.5, 300), True),
+        (np.repeat(np.arange(40.0) % 2, 10), False),  # many moves
+        (np.sin(np.arange(600) / 100), False),  # none
+        (np.arange(600.0) % 200, False),  # a ramp in each of three recordings
+        (np.ones(100), False),
+    ],
+)
+def test_a_stepped_driver_makes_few_moves_and_holds_still_between_them(driver, stepped):
+    assert is_stepped(driver) is stepped
 
 
 def test_half_octaves():

@@ -25,7 +25,7 @@ from rbfpso.methods.plant.scores import evaluated, one_step_rows, range_notes, r
 from rbfpso.methods.plant.signs import Signs
 from rbfpso.methods.plant.stability import unstable_horizon, unstable_pole
 from rbfpso.methods.plant.states.family import StatesFamily
-from rbfpso.methods.plant.steady import with_steady_starts
+from rbfpso.methods.plant.step_tests import with_steady_starts
 from rbfpso.methods.specs import bounded
 from rbfpso.model import Model, Setting
 from rbfpso.options import Options, flag

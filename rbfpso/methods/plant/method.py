@@ -7,10 +7,12 @@
    as a user would start it, is the model.
 
 The error that is reported is that of step 2, with an allowance for new inputs from `spread.py`.
+After a step test, that allowance is most of the error, so it counts in step 3 as well.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -19,13 +21,13 @@ from numpy.typing import ArrayLike
 from rbfpso.errors import NoRoomError
 from rbfpso.fit.plan import Plan
 from rbfpso.fit.runs import mean_square
-from rbfpso.methods.contest import NEGLIGIBLE, most_accurate, winner
+from rbfpso.methods.contest import NEGLIGIBLE, Entry, most_accurate, winner
 from rbfpso.methods.contract import Progress, first_to_reach, size_point
 from rbfpso.methods.parallel import run_all
 from rbfpso.methods.plant.checks import FOLDS
 from rbfpso.methods.plant.family import Candidate, Family, Size
 from rbfpso.methods.plant.record import Record
-from rbfpso.methods.plant.spread import model_variance
+from rbfpso.methods.plant.spread import NewRun
 from rbfpso.methods.plant.tiers import Tier, penalised, stretch_weights
 from rbfpso.model import MAX_CONDITION, Floats, Model, SizePoint
 
@@ -173,7 +175,7 @@ class PlantContest:
         return tiers
 
     def _chosen(self, tiers: list[Tier]) -> Tier:
-        entries = [tier.entry(self.plan, self.optimism) for tier in tiers]
+        entries = [self._entry(tier) for tier in tiers]
         if self.goal is None:
             return winner(entries).candidate
         tiers = [entry.candidate for entry in sorted(entries, key=lambda entry: entry.cost)]
@@ -198,13 +200,27 @@ class PlantContest:
         # A refit cannot be expected to do better on new rows than on those that it has seen.
         fitted = mean_square(chosen.squares) * self.record.checks.scales**2
         allowance = np.maximum(fitted - tier.rmse**2, 0)
-        if self.record.horizon is None and self.record.rows_for.validation is None:
-            variance = model_variance(tier.winners, self.record)
-            allowance += np.minimum(variance, _MOST_VARIANCE * tier.rmse**2)
-        return allowance
+        if self._new_run is None:
+            return allowance
+        most = np.inf if self._new_run.has_new_levels else _MOST_VARIANCE * tier.rmse**2
+        return allowance + np.minimum(self._new_run.variance(tier.winners), most)
+
+    @cached_property
+    def _new_run(self) -> NewRun | None:
+        """Short runs start from measurements, and a validation file has new inputs of its own."""
+        needed = self.record.horizon is None and self.record.rows_for.validation is None
+        return NewRun.like(self.record) if needed else None
+
+    def _entry(self, tier: Tier) -> Entry[Tier]:
+        """After a step test, a tier also pays for how far its fits part at new levels."""
+        entry = tier.entry(self.plan, self.optimism)
+        if self._new_run is None or not self._new_run.has_new_levels:
+            return entry
+        variance = self._new_run.variance(tier.winners) / self.record.checks.scales**2
+        return replace(entry, squares=entry.squares + variance.mean())
 
     def _most_accurate(self, tiers: list[Tier]) -> Tier:
-        return most_accurate([tier.entry(self.plan, self.optimism) for tier in tiers]).candidate
+        return most_accurate([self._entry(tier) for tier in tiers]).candidate
 
     def _best_of_each_size(self, tiers: list[Tier]) -> dict[Size, Tier]:
         by_size: dict[Size, list[Tier]] = {}

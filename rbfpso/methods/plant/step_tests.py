@@ -1,4 +1,8 @@
-"""The rest before a step test, drawn out so that it counts as the steady state that it is."""
+"""Step tests, in which a driver is held at a few levels in turn.
+
+Such a test starts from rest, which is drawn out so that it counts as the steady state that it is.
+And it shows so few levels that `spread.py` must try the models at others.
+"""
 
 from dataclasses import replace
 
@@ -11,6 +15,13 @@ from rbfpso.model import Flags, Floats
 _MOVE, _MOST_MOVES = 0.05, 12  # of a column's range; and how many steps a step test has
 _FLAT = 0.1  # of a move: a smaller drift is still steady
 _LEAST_STEADY, _STEADY_SHARE = 3, 0.5  # in samples; and how long it is drawn out, of the recording
+
+
+def is_stepped(driver: Floats) -> bool:
+    """Whether it makes only a few moves, and holds still between them. No value may be missing."""
+    move = _MOVE * np.ptp(driver)
+    holds = np.split(driver, np.flatnonzero(np.abs(np.diff(driver)) > move) + 1)
+    return 1 < len(holds) <= 1 + _MOST_MOVES and all(hold.std() < move for hold in holds)
 
 
 def with_steady_starts(dataset: Dataset) -> tuple[Dataset, Flags]:
