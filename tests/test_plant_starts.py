@@ -15,7 +15,7 @@ from rbfpso.methods.observer import with_untuned_observer
 from rbfpso.methods.plant.method import Outcome
 from rbfpso.methods.plant.record import Record, RowsFor
 from rbfpso.methods.plant.states.family import affordable_pieces
-from rbfpso.model import Lag, SizePoint, State
+from rbfpso.model import Dynamics, Input, Lag, Model, Network, Output, SizePoint, State
 from rbfpso.options import Options
 
 
@@ -84,6 +84,19 @@ def test_a_run_that_begins_amid_a_record_finds_its_state_after_the_dead_time():
     checks = checks_of(log, delayed)
     squares = checks.of_observed(with_untuned_observer(plant, [log], np.zeros((1, 1)), True))
     assert np.sqrt(squares.mean()) * checks.scales[0] < 0.011
+
+
+def test_delayed_outputs_follow_the_measurements_through_a_dead_time():
+    """The driver steps just before the run begins, so the run cannot know that it did."""
+    lags = (Lag("u", 4), Lag("y", 1), Lag("y", 2))
+    inputs = tuple(Input.spanning(lag.name, -1, 1) for lag in lags)
+    network = Network.polynomial(3, ((0,), (1,), (2,)), np.c_[[0, 0.02, 1.65, -0.67]])
+    plant = Model(inputs, (Output("y", (-1, 1), 0.0, 1.0),), network, Dynamics(("u",), lags, 1.0))
+    rng = np.random.default_rng(0)
+    u = np.repeat([-1.0, *rng.uniform(0, 1, 9)], 100)
+    y = plant.simulate(u, [-1.0]) + rng.normal(0, 1e-4, len(u))
+    observed = with_untuned_observer(plant, [np.c_[u, y]])
+    assert np.abs(observed.simulate(u[100:], y[100:104]) - y[100:])[4:].max() < 0.005
 
 
 def test_an_error_that_the_shipped_start_adds_is_printed_with_every_other_figure():

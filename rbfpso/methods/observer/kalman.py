@@ -29,8 +29,8 @@ on a target that is fed back, also moves that target's y.
 
 A run knows no inputs from before its first sample, and takes them to have been steady. Until the
 plant's dead time has passed, the filter therefore corrects a response to inputs that may be wrong.
-For that long, every sample adds the covariance of the start to P. The state then just follows the
-measurements, and the filter starts afresh when the inputs are known.
+For that long, every sample adds the covariance of the start to the newest values in P. The state
+then just follows the measurements, and the filter starts afresh when the inputs are known.
 
 The noise levels are not known, so `Noise` is searched for on real runs. Unlike a search over the
 gains themselves, that keeps to Kalman filters, which are stable on a detectable linear plant. The
@@ -126,6 +126,8 @@ def gains(plant: Linear, sensors: Sensors, noise: Noise, biases: Floats, starts:
     ends = np.append(starts[1:], np.ceil(starts[-1] * _STAGE_GROWTH)).astype(np.intp)
     arrivals = np.zeros((len(starts), size, size))
     arrivals[starts <= sensors.restart] = f @ first @ f.T
+    older = np.flatnonzero(~newest)  # these are only shifted, so no input can make them less sure
+    arrivals[1:, older] = arrivals[1:, :, older] = 0
     arrivals[0] += sources @ sources.T
     # The biases e join P once, with the first stage after `BIAS_DELAY` samples. By then they have
     # moved the state, which is a mean over those samples, by as much as they do in half of them.

@@ -146,10 +146,9 @@ def _designed(record: Record, outcome: Outcome) -> Design:
         if model.states and saw_whole and isinstance(outcome.family, StatesFamily):
             recordings, starts = outcome.family.recordings(outcome.chosen)
         model = with_observer(model, recordings, starts, outcome.rmse, outcome.chosen.steady)
-        if model.states:
-            # The contest started them exactly. What the observer's own starts cost is added now.
-            squares = record.checks.of_observed(model)
-            outcome = outcome.no_better_than(np.sqrt(mean_square(squares)) * record.checks.scales)
+        # The contest started each run exactly. What the observer's own starts cost is added now.
+        squares = record.checks.of_observed(model)
+        outcome = outcome.no_better_than(np.sqrt(mean_square(squares)) * record.checks.scales)
     if not outcome.beats_the_mean and clearly_less(outcome.linear_rmse, outcome.mean_rmse):
         notes, responses = (_NO_ROOM, *notes), ()
     elif not outcome.beats_the_mean:
