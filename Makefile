@@ -12,8 +12,11 @@ demo: $(INSTALLED)
 	$(BIN)/rbfpso export --c --onnx build/demo/model.json
 	$(BIN)/rbfpso verify build/demo/model.json
 
+# The tests already fill every core, so each keeps to one unless it asks for a number of jobs.
+test: export OPENBLAS_NUM_THREADS = 1
+test: export LOKY_MAX_CPU_COUNT = 1
 test: $(INSTALLED)
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest -n auto
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest -n auto --dist worksteal
 
 # mypy and import-linter cannot follow exporters/ into the package, so they check a built copy.
 lint: $(INSTALLED)
