@@ -10,7 +10,7 @@ import argparse
 
 import numpy as np
 from joblib import Parallel, delayed
-from scipy.signal import lfilter
+from linear_plants import lag as lag_from_zero
 
 import rbfpso
 
@@ -19,8 +19,8 @@ HEADER = "plant | RMSE | over a linear model's | real / printed | over 2.5 | und
 
 
 def lag(x: np.ndarray, time_constant: float) -> np.ndarray:
-    pole = np.exp(-1 / time_constant)
-    return x[0] + lfilter([0, 1 - pole], [1, -pole], x - x[0])
+    """A first-order lag that starts at rest on the first value."""
+    return x[0] + lag_from_zero(x - x[0], time_constant)
 
 
 def two_heaters(u: np.ndarray) -> np.ndarray:

@@ -207,7 +207,7 @@ class PlantContest:
 
     @cached_property
     def _new_run(self) -> NewRun | None:
-        """Short runs start from measurements, and a validation file has new inputs of its own."""
+        """None with a horizon, whose runs restart from measurements, or with a validation file."""
         needed = self.record.horizon is None and self.record.rows_for.validation is None
         return NewRun.like(self.record) if needed else None
 

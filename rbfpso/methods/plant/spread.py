@@ -35,7 +35,10 @@ class NewRun:
 
     @classmethod
     def like(cls, record: Record) -> Self:
-        """No longer than that recording, since two discharges in a row would empty a cell twice."""
+        """The first recording's drivers backwards, with new levels for those that were stepped.
+
+        The run is no longer than that, since two discharges in a row would empty a cell twice.
+        """
         u, y = np.hsplit(np.vstack(record.recordings), [len(record.timeline.dataset.inputs)])
         u = held(held(u)[::-1])[::-1]  # a missing value is the last one, or else the next
         samples = min(len(record.recordings[0]), LONGEST_RUN)
@@ -46,11 +49,11 @@ class NewRun:
         return cls(np.vstack([u[: len(warmup)], new]), warmup, bool(stepped))
 
     def variance(self, winners: Sequence[Candidate]) -> Floats:
-        """[outputs], in the user's units squared: that of a fit like these, one from each fold.
+        """[outputs]: the mean square difference of two folds' models here, in the user's units.
 
         It is a median over the pairs of models, and then over time. That leaves out where a model
-        is lost only because its fold held the one stretch that showed some behaviour. New levels
-        all count, since a user may hold a driver at any of them.
+        is lost only because its fold held the one stretch that showed some behaviour. With new
+        levels it is a mean over time, since a user may hold a driver at any of them.
         """
         runs = [self._response(each) for each in winners]
         squares = np.array([(one - other) ** 2 for one, other in combinations(runs, 2)])

@@ -10,7 +10,7 @@ import numpy as np
 
 from rbfpso.data.dataset import Dataset, Recording
 from rbfpso.fit.lags import interpolated
-from rbfpso.model import Flags, Floats
+from rbfpso.model import Flags, Floats, Ints
 
 _MOVE, _MOST_MOVES = 0.05, 12  # of a column's range; and how many steps a step test has
 _FLAT = 0.1  # of a move: a smaller drift is still steady
@@ -19,9 +19,16 @@ _LEAST_STEADY, _STEADY_SHARE = 3, 0.5  # in samples; and how long it is drawn ou
 
 def is_stepped(driver: Floats) -> bool:
     """Whether it makes only a few moves, and holds still between them. No value may be missing."""
-    move = _MOVE * np.ptp(driver)
-    holds = np.split(driver, np.flatnonzero(np.abs(np.diff(driver)) > move) + 1)
-    return 1 < len(holds) <= 1 + _MOST_MOVES and all(hold.std() < move for hold in holds)
+    steps = _steps(driver[:, None])
+    if not 0 < len(steps) <= _MOST_MOVES:
+        return False
+    return all(hold.std() < _MOVE * np.ptp(driver) for hold in np.split(driver, steps))
+
+
+def _steps(drivers: Floats) -> Ints:
+    """The samples at which any of these drivers, [samples, drivers], has just made a move."""
+    moved = np.abs(np.diff(drivers, axis=0)) > _MOVE * np.ptp(drivers, axis=0)
+    return np.flatnonzero(moved.any(axis=1)) + 1
 
 
 def with_steady_starts(dataset: Dataset) -> tuple[Dataset, Flags]:
@@ -52,7 +59,7 @@ def _steady_start(recording: Recording, is_driver: Flags) -> Floats | None:
     if np.isnan(values).any():
         return None
     move = _MOVE * np.ptp(values, axis=0)
-    steps = np.flatnonzero((np.abs(np.diff(values, axis=0)) > move)[:, is_driver].any(axis=1)) + 1
+    steps = _steps(values[:, is_driver])
     if not (0 < len(steps) <= _MOST_MOVES * is_driver.sum() and steps[0] >= _LEAST_STEADY):
         return None
     steady = values[: steps[0]]
